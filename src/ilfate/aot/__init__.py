@@ -1,0 +1,1 @@
+"""What an ahead-of-time compiler did: finding a build, the join, fates, sizes and crash logs."""

@@ -1,0 +1,1 @@
+"""Errors, checked buffers, files, progress, budgets and graph walks. Nothing here knows .NET."""

@@ -1,0 +1,70 @@
+"""Array types, and the few operations on columns that several layers need."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools: TypeAlias = NDArray[np.bool_]
+Bytes: TypeAlias = NDArray[np.uint8]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Records: TypeAlias = NDArray[Any]
+
+NONE = -1
+"""In an integer column: unknown, or no such row. It becomes `None` before it leaves a column."""
+
+
+def optional(value: int | np.integer[Any]) -> int | None:
+    """Return one cell of a column, or None where it holds `NONE`."""
+    return None if value == NONE else int(value)
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """Return the concatenation of `range(start, start + length)` for each pair."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    total = int(ends[-1]) if len(ends) else 0
+    return np.arange(total, dtype=np.int64) + np.repeat(starts - (ends - lengths), lengths)
+
+
+class Groups:
+    """Row numbers grouped by a key in `range(count)`. Rows whose key is `NONE` are in no group."""
+
+    def __init__(self, keys: Ints, count: int) -> None:
+        kept = np.flatnonzero(keys >= 0)
+        self.rows: Ints = kept[np.argsort(keys[kept], kind="stable")]
+        self.sizes: Ints = np.bincount(keys[kept], minlength=count)
+        self.starts: Ints = np.concatenate(([0], np.cumsum(self.sizes)))
+
+    def __getitem__(self, key: int) -> Ints:
+        return self.rows[self.starts[key] : self.starts[key + 1]]
+
+    def gather(self, keys: Ints) -> Ints:
+        """Return the rows of all the given groups, in that order."""
+        return self.rows[spans(self.starts[keys], self.sizes[keys])]
+
+
+class Ranges:
+    """Address lookup: which of a set of disjoint ranges holds an address.
+
+    A range of unknown or zero size holds only its first address. Of ranges that start together,
+    the first given wins.
+    """
+
+    def __init__(self, starts: NDArray[np.integer[Any]], sizes: NDArray[np.integer[Any]]) -> None:
+        self._starts, self._rows = np.unique(starts.astype(np.uint64), return_index=True)
+        self._sizes = np.maximum(sizes[self._rows], 1).astype(np.uint64)
+
+    def find(self, address: int) -> int | None:
+        """Return the row of the range that holds `address`."""
+        if not 0 <= address < 1 << 64:
+            return None
+        return optional(self.find_all(np.array([address], dtype=np.uint64))[0])
+
+    def find_all(self, addresses: NDArray[np.integer[Any]]) -> Ints:
+        """Return a row for each address, or `NONE` where no range holds it."""
+        if not len(self._rows):
+            return np.full(len(addresses), NONE)
+        wanted = addresses.astype(np.uint64)
+        slots = np.searchsorted(self._starts, wanted, side="right") - 1
+        inside = (slots >= 0) & (wanted - self._starts[slots] < self._sizes[slots])
+        return np.where(inside, self._rows[slots], NONE)

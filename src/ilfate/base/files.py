@@ -1,0 +1,125 @@
+"""Input files, on disk or in a zip, behind one interface."""
+
+import mmap
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO, TypeAlias
+
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError, os_error
+from ilfate.base.limits import MAX_TEXT_BYTES, RATIO_FREE_BYTES, is_bomb
+from ilfate.base.output import protect
+from ilfate.base.text import encoding_of
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
+
+class InputFile(ABC):
+    """A file that is opened only when someone reads it."""
+
+    path: PurePath
+    """Where it lies: on disk, or inside its archive."""
+
+    label: str
+    """What messages call it."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.label!r})"
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        """The whole file, mapped into memory."""
+        return self._load()
+
+    @abstractmethod
+    def _load(self) -> Buffer: ...
+
+    def text(self) -> str:
+        """Return the whole file as text: UTF-8, or UTF-16 with a byte order mark."""
+        if len(self.buffer) > MAX_TEXT_BYTES:
+            raise InputError(self.label, f"larger than {MAX_TEXT_BYTES >> 20} MB", "check the path")
+        data = bytes(self.buffer.view)
+        codec, skip = encoding_of(data)
+        try:
+            return data[skip:].decode(codec)
+        except UnicodeDecodeError as error:
+            cause = f"not {codec.upper()} text (byte {error.start + skip})"
+            raise InputError(self.label, cause, "save it as UTF-8") from error
+
+
+class DiskFile(InputFile):
+    path: Path
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+        self.label = str(path)
+        protect(self.path)
+
+    def _load(self) -> Buffer:
+        try:
+            # Opening a pipe would wait for its writer.
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise InputError(self.label, "not a regular file", "give the path of a file")
+            with self.path.open("rb") as stream:
+                return _map(stream, self.label)
+        except OSError as error:
+            raise os_error(self.label, error, "check the path, its permissions and free memory") from error
+
+
+class ZipMember(InputFile):
+    """A member is read into memory or into a nameless temporary file, so its name never reaches the disk."""
+
+    def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
+        self._archive = archive
+        self._info = info
+        self.path = PurePosixPath(info.filename.replace("\\", "/"))
+        self.label = f"{archive.filename}/{self.path}"
+
+    def _load(self) -> Buffer:
+        try:
+            with self._archive.open(self._info) as member:
+                if self._info.file_size <= RATIO_FREE_BYTES:
+                    return Buffer(member.read(self._info.file_size + 1), self.label)
+                with tempfile.TemporaryFile() as copy:
+                    shutil.copyfileobj(member, copy, 1 << 20)
+                    copy.flush()
+                    return _map(copy, self.label)
+        except _ZIP_FAULTS as error:
+            raise InputError(self.label, f"cannot be unpacked ({error})", "copy the archive again") from error
+        except OSError as error:
+            raise os_error(self.label, error, "check the archive and the temporary folder's space") from error
+
+
+def zip_members(file: DiskFile) -> list[InputFile]:
+    """Return the files of a zip, without unpacking any."""
+    try:
+        archive = zipfile.ZipFile(file.path)
+    except _ZIP_FAULTS as error:
+        raise InputError(file.label, "not a whole zip archive", "copy or pack it again") from error
+    except OSError as error:
+        raise os_error(file.label, error, "check the path and the archive") from error
+    members = [info for info in archive.infolist() if info.filename and not info.is_dir()]
+    if is_bomb(len(file.buffer), sum(info.file_size for info in members)):
+        raise InputError(file.label, "unpacks to far more than a real build does", "check where it came from")
+    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members):
+        raise InputError(file.label, "uses a compression other than deflate", "unpack it and give the folder")
+    return [ZipMember(archive, info) for info in members]
+
+
+def _map(stream: IO[bytes], label: str) -> Buffer:
+    if os.fstat(stream.fileno()).st_size == 0:
+        return Buffer(b"", label)
+    return Buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), label)

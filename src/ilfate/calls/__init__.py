@@ -1,0 +1,1 @@
+"""What the IL alone can tell: live code, call targets and preexistence."""

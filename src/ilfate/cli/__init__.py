@@ -1,0 +1,1 @@
+"""One small module per command: parse, call the library, render."""

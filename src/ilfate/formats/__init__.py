@@ -1,0 +1,1 @@
+"""Bytes to columns: one module or package per file format. Readers take buffers, not paths."""

@@ -1,0 +1,1 @@
+"""What the JIT did: live and saved traces, compilations and inlining decisions."""

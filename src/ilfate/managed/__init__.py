@@ -1,0 +1,1 @@
+"""Assemblies, method identity, display names and patterns."""

@@ -1,0 +1,1 @@
+"""Text, JSON, CSV, Markdown and HTML. Views render values and compute nothing."""

@@ -1,0 +1,119 @@
+"""Fixtures that every test may use: the command, the corpus, the SDK and the oracles."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("ILFATE_SHARED", ROOT.parent / "shared"))
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    def refusal(self, status=2):
+        """Assert that the command gave one line and no result, and return that line."""
+        assert (self.status, self.out) == (status, ""), self.err
+        lines = [line for line in self.err.splitlines() if line.startswith("ilfate: error: ")]
+        assert len(lines) == 1, self.err
+        assert "Traceback" not in self.err
+        return lines[0]
+
+
+@pytest.fixture
+def run(capfd):
+    """Run the command in this process: `run("methods", folder, "--json").json`."""
+    from ilfate.cli.main import main
+
+    def call(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Result(status, *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def spawn():
+    """Run the command as a process of its own. Keywords go to `subprocess.run`."""
+
+    def call(*arguments, **options):
+        command = [sys.executable, "-m", "ilfate", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, **options)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder that holds the corpus, the samples and the oracles."""
+    if not (SHARED / "tools" / "corpus").exists():
+        pytest.skip("needs the corpus: set ILFATE_SHARED to its folder")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    """Return the folder of a corpus entry. Copy it before you change it."""
+
+    @cache
+    def entry(name):
+        return Path(subprocess.check_output([shared / "tools" / "corpus", name], text=True).strip())
+
+    return entry
+
+
+@pytest.fixture(scope="session")
+def sdk_environment(shared):
+    """An environment in which `dotnet` publishes with Native AOT."""
+    script = f'eval "$({shlex.quote(str(shared / "tools" / "sdk"))})" && env -0'
+    pairs = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
+    return dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+
+
+@pytest.fixture
+def sdk(sdk_environment, monkeypatch):
+    """Put the SDK and its packages into this process's environment, for one test."""
+    for name, value in sdk_environment.items():
+        if name == "PATH" or name.startswith(("DOTNET_", "NUGET_")):
+            monkeypatch.setenv(name, value)
+    return Path(sdk_environment["DOTNET_ROOT"])
+
+
+@pytest.fixture(scope="session")
+def oracle(corpus, sdk_environment):
+    """Run `ildump`, `mstatdump` or `tracedump`, and return its rows as lists of fields."""
+
+    def call(tool, *arguments):
+        command = [corpus("tools") / "bin" / tool, *arguments]
+        output = subprocess.check_output(command, env=sdk_environment, encoding="utf-8")
+        return [line.split("\t") for line in output.split("\n")[:-1]]
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Return the path of an installed program, such as `llvm-symbolizer` or `xmllint`, or skip."""
+
+    def find(name):
+        return shutil.which(f"{name}-19") or shutil.which(name) or pytest.skip(f"needs {name}")
+
+    return find

@@ -1,0 +1,1 @@
+"""Native images and their symbol files. ELF, PE and Mach-O sit behind `NativeImage` and `SymbolFile`."""

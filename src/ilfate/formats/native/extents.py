@@ -1,0 +1,70 @@
+"""Where each managed body starts and ends, from the unwind entries of its main part and its funclets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from ilfate.base.arrays import Bytes, Ints, Ranges
+
+# The byte that ILC puts after the platform's own unwind data.
+_KIND_MASK = 0x03
+_FILTER = 2
+HAS_ASSOCIATED_DATA = 0x10
+
+
+@dataclass(frozen=True, slots=True)
+class Funclet:
+    """A `catch`, `finally` or `fault` block (a handler), or the `when` clause of a `catch` (a filter)."""
+
+    address: int
+    kind: Literal["handler", "filter"]
+
+
+@dataclass(frozen=True)
+class UnwindEntries:
+    """One row for each body and each funclet, with the address of its flag byte."""
+
+    starts: Ints
+    ends: Ints
+    flag_addresses: Ints
+
+    def take(self, rows: Ints) -> "UnwindEntries":
+        return UnwindEntries(self.starts[rows], self.ends[rows], self.flag_addresses[rows])
+
+
+class Extents:
+    """The managed bodies in address order, funclets included.
+
+    Unless `exact`, a size may include padding (Mach-O) or leave out a trailing jump table (arm64).
+    """
+
+    def __init__(self, entries: UnwindEntries, flags: Bytes, exact: bool) -> None:
+        """`entries` must be in address order."""
+        self._entries = entries
+        self._kinds = flags & _KIND_MASK
+        self._bounds = np.append(np.flatnonzero(self._kinds == 0), len(flags))
+        bodies = self._bounds[:-1]
+        self.starts: Ints = entries.starts[bodies]
+        self.sizes: Ints = entries.ends[self._bounds[1:] - 1] - self.starts
+        self.flag_addresses: Ints = entries.flag_addresses[bodies]
+        self.exact = exact
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """Finds the row of the body that holds an address."""
+        return Ranges(self.starts, self.sizes)
+
+    def funclets(self, address: int) -> list[Funclet]:
+        """Return the funclets of the body that holds `address`."""
+        row = self.ranges.find(address)
+        if row is None:
+            return []
+        return [
+            Funclet(int(self._entries.starts[n]), "filter" if self._kinds[n] == _FILTER else "handler")
+            for n in range(self._bounds[row] + 1, self._bounds[row + 1])
+        ]

@@ -1,0 +1,143 @@
+"""A linked Native AOT program or library, whatever its format. Addresses are virtual addresses as linked."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.formats.native import instructions
+from ilfate.formats.native.extents import Extents, UnwindEntries
+from ilfate.formats.native.sections import Architecture, FileRange, OperatingSystem, Section, tile, within
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """Bytes of the file that the loader maps to an address."""
+
+    address: int
+    file_offset: int
+    file_size: int
+    executable: bool
+
+
+class NativeImage(ABC):
+    format: ClassVar[Literal["ELF", "PE", "Mach-O"]]
+    operating_system: ClassVar[OperatingSystem]
+
+    buffer: Buffer
+    """The file; for a universal Mach-O file, the part for one architecture."""
+
+    architecture: Architecture
+
+    base: int
+    """The address of the file's first byte, from which the offsets in crash logs count."""
+
+    size: int
+    """Bytes of address space from `base` to the end of the loaded image."""
+
+    sections: list[Section]
+    segments: list[Segment]
+
+    @property
+    @abstractmethod
+    def build_id(self) -> str | None:
+        """The build id, GUID and age, or UUID. It equals that of the image's symbol file."""
+
+    @property
+    def timestamp(self) -> int | None:
+        """The linker's stamp, by which Windows logs identify an image."""
+        return None
+
+    @property
+    def symbol_file_name(self) -> str | None:
+        """The name, without a folder, that the image gives for its symbol file."""
+        return None
+
+    @property
+    @abstractmethod
+    def has_symbols(self) -> bool:
+        """Whether the image was left unstripped, so that `open_symbols` can read it too."""
+
+    @property
+    @abstractmethod
+    def managed_code(self) -> range:
+        """The addresses of all method bodies. Stubs and the native runtime lie outside."""
+
+    @abstractmethod
+    def pointer(self, address: int) -> int:
+        """Return the address that the loader would leave in the 8 bytes at `address`."""
+
+    @abstractmethod
+    def _file_parts(self) -> list[FileRange]: ...
+
+    @abstractmethod
+    def _unwind_entries(self) -> UnwindEntries:
+        """Return the entries that start in managed code, in any order."""
+
+    @cached_property
+    def layout(self) -> list[FileRange]:
+        """Named ranges, in file order, that hold every byte of `buffer` once. Names may repeat."""
+        return tile(self._file_parts(), len(self.buffer))
+
+    @cached_property
+    def extents(self) -> Extents:
+        entries = self._unwind_entries()
+        entries = entries.take(np.unique(entries.starts, return_index=True)[1])
+        if np.any((entries.ends <= entries.starts) | (entries.ends > self.managed_code.stop)):
+            raise self.buffer.damaged("an unwind entry has an impossible size")
+        flags = self.buffer.octets[self.file_offsets(entries.flag_addresses, 1, "unwind data")]
+        return Extents(entries, flags, exact=self.architecture == "x64" and self.format != "Mach-O")
+
+    def __contains__(self, address: int) -> bool:
+        return 0 <= address - self.base < self.size
+
+    def section_at(self, address: int) -> Section | None:
+        return next((section for section in self.sections if address in section.addresses), None)
+
+    def mapped(self, address: int) -> Buffer | None:
+        """Return the bytes from `address` to the end of its segment; None where the file holds none."""
+        for segment in self.segments:
+            if 0 <= (skip := address - segment.address) < segment.file_size:
+                return self.buffer.window(segment.file_offset + skip, segment.file_size - skip, "a segment")
+        return None
+
+    def read(self, address: int, size: int | None, what: str = "an address") -> Buffer:
+        """Return `size` bytes at `address`; with None, all up to the end of the segment."""
+        rest = self.mapped(address)
+        if rest is None:
+            raise self.buffer.damaged(f"{what} lies outside the image")
+        return rest.window(0, size, what)
+
+    def file_offsets(self, addresses: Ints, size: int, what: str) -> Ints:
+        """Return where in `buffer` the `size` bytes at each address are."""
+        offsets = np.full(len(addresses), NONE)
+        for segment in self.segments:
+            inside = within(addresses, range(segment.address, segment.address + segment.file_size - size + 1))
+            offsets[inside] = addresses[inside] + (segment.file_offset - segment.address)
+        if np.any(offsets == NONE):
+            raise self.buffer.damaged(f"{what} lies outside the image")
+        return offsets
+
+    def jump_target(self, address: int) -> int | None:
+        """Return where the code at `address` goes if its first instruction is a direct jump."""
+        return instructions.jump_target(self.architecture, self._stub(address), address)
+
+    def unboxing_target(self, address: int) -> int | None:
+        """Return the method that the unboxing stub at `address` enters; None for any other code."""
+        return instructions.unboxing_target(self.architecture, self._stub(address), address)
+
+    def follows_call(self, address: int) -> bool:
+        """Return whether `address` could be a return address: a call in executable code ends there."""
+        section = self.section_at(address - 1)
+        if section is None or not section.executable or (self.architecture == "arm64" and address % 4):
+            return False
+        start = max(section.address, address - instructions.LONGEST_CALL)
+        return instructions.ends_with_call(self.architecture, self._stub(start)[: address - start])
+
+    def _stub(self, address: int) -> bytes:
+        code = self.mapped(address)
+        return b"" if code is None else bytes(code.view[: instructions.LONGEST_STUB])

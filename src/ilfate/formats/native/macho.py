@@ -1,0 +1,234 @@
+"""Mach-O images, universal files and the DWARF file of a dSYM (`mach-o/loader.h`, `fat.h`, `nlist.h`)."""
+
+import uuid
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.formats.native.dwarf import DwarfLines
+from ilfate.formats.native.eh_frame import read_eh_frame
+from ilfate.formats.native.extents import UnwindEntries
+from ilfate.formats.native.image import NativeImage, Segment
+from ilfate.formats.native.sections import (
+    MANAGED_SECTION,
+    Architecture,
+    FileRange,
+    Section,
+    check_addresses,
+    unsupported_machine,
+    within,
+)
+from ilfate.formats.native.symbols import SourceLine, SymbolFile, table_strings
+
+_THIN = b"\xcf\xfa\xed\xfe"
+_THIN_32_BIT = b"\xce\xfa\xed\xfe"
+_UNIVERSAL = {b"\xca\xfe\xba\xbe": (">I4xII4x", 20), b"\xca\xfe\xba\xbf": (">I4xQQ8x", 32)}
+# A Java class has the same magic, and then a version of at least 45 where the count is.
+_MAX_SLICES = 44
+
+_CPUS: dict[int, Architecture] = {0x01000007: "x64", 0x0100000C: "arm64"}
+_MH_OBJECT, _MH_DSYM = 0x1, 0xA
+_LC_SYMTAB, _LC_SEGMENT_64, _LC_UUID, _LC_DYLD_CHAINED_FIXUPS = 0x2, 0x19, 0x1B, 0x80000034
+_ZERO_FILLED = (0x01, 0x0C, 0x12)
+_HAS_INSTRUCTIONS = 0x80000400
+_N_SECT, _N_STAB_OR_TYPE = 0x0E, 0xEE
+_CHAINED_PTR_64, _CHAINED_PTR_64_OFFSET = 2, 6
+
+_SYMBOL = np.dtype([("name", "<u4"), ("type", "u1"), ("section", "u1"), ("flags", "<u2"), ("value", "<i8")])
+
+
+def is_macho(buffer: Buffer) -> bool:
+    magic = bytes(buffer.view[:4])
+    if magic in _UNIVERSAL:
+        return 0 < int.from_bytes(buffer.view[4:8], "big") <= _MAX_SLICES
+    return magic in (_THIN, _THIN_32_BIT)
+
+
+def slices(buffer: Buffer) -> dict[Architecture, Buffer]:
+    """Return the part of the file for each architecture that we read. There is at least one."""
+    what = "the Mach-O header"
+    if universal := _UNIVERSAL.get(buffer.read(0, 4, what)):
+        layout, size = universal
+        rows = [buffer.unpack(layout, 8 + size * n, what) for n in range(buffer.unpack(">I", 4, what)[0])]
+    else:
+        rows = [(buffer.uint(4, 4, what), 0, len(buffer))]
+    found = {_CPUS[cpu]: buffer.window(at, size, "an architecture") for cpu, at, size in rows if cpu in _CPUS}
+    if not found:
+        raise unsupported_machine(buffer)
+    return found
+
+
+def _name(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode("utf-8", "replace")
+
+
+class MachFile:
+    """The load commands of one architecture."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        magic, cpu, kind, count, size = buffer.unpack("<4sI4xIII8x", 0, "the Mach-O header")
+        if magic != _THIN or cpu not in _CPUS:
+            raise unsupported_machine(buffer)
+        if kind == _MH_OBJECT:
+            raise InputError(buffer.name, "an object file, not a linked image", "give the published binary")
+        self.architecture = _CPUS[cpu]
+        self.holds_code = kind != _MH_DSYM
+        self.base = self.end = 0
+        self.sections: list[Section] = []
+        self.segments: list[Segment] = []
+        self.parts = [FileRange("[headers]", 0, 32 + size)]
+        self.commands: dict[int, Buffer] = {}
+
+        commands = buffer.window(32, size, "the load commands")
+        for _ in range(count):
+            code, size = commands.unpack("<II", 0, "a load command")
+            self.commands[code] = commands.window(8, size - 8, "a load command")
+            if code == _LC_SEGMENT_64:
+                self._add_segment(self.commands[code])
+            commands = commands.window(size, None, "a load command")
+
+    def _add_segment(self, command: Buffer) -> None:
+        name, address, size, offset, file_size, access, count = command.unpack("<16sQQQQ4xII", 0, "a segment")
+        segment = _name(name)
+        check_addresses(self.buffer, address, max(size, file_size), f"segment {segment}")
+        self.buffer.check(offset, file_size, f"segment {segment}")
+        self.segments.append(Segment(address, offset, file_size, bool(access & 4)))
+        self.end = max(self.end, address + size)
+        if segment == "__TEXT":
+            self.base = address
+        if not count:
+            self.parts.append(FileRange(segment, offset, file_size))
+        for n in range(count):
+            name, address, size, offset, flags = command.unpack("<16s16xQQI12xI", 64 + 80 * n, "a section")
+            check_addresses(self.buffer, address, size, "a section")
+            stored = 0 if flags & 0xFF in _ZERO_FILLED or not offset else size
+            section = Section(_name(name), address, size, offset, stored, bool(flags & _HAS_INSTRUCTIONS))
+            self.sections.append(section)
+            self.parts.append(FileRange(f"{segment},{section.name}", offset, stored))
+
+    def section(self, name: str) -> Section | None:
+        return next((section for section in self.sections if section.name == name), None)
+
+    def section_data(self, name: str) -> Buffer | None:
+        section = self.section(name)
+        if section is None:
+            return None
+        return self.buffer.window(section.file_offset, section.file_size, f"section {name}")
+
+    @property
+    def managed_code(self) -> range:
+        section = self.section(MANAGED_SECTION)
+        return range(0) if section is None else section.addresses
+
+    @property
+    def build_id(self) -> str | None:
+        command = self.commands.get(_LC_UUID)
+        return None if command is None else str(uuid.UUID(bytes=command.read(0, 16, "the UUID"))).upper()
+
+
+class MachImage(NativeImage):
+    format = "Mach-O"
+    operating_system = "osx"
+
+    def __init__(self, file: MachFile) -> None:
+        self._file = file
+        self.buffer, self.architecture = file.buffer, file.architecture
+        self.base, self.size = file.base, file.end - file.base
+        self.sections, self.segments = file.sections, file.segments
+
+    @property
+    def build_id(self) -> str | None:
+        return self._file.build_id
+
+    @property
+    def has_symbols(self) -> bool:
+        # A stripped image keeps its exports, and those are managed code too.
+        return any("S_P_CoreLib_" in name for name in MachSymbols(self._file).code_symbols.names)
+
+    @property
+    def managed_code(self) -> range:
+        return self._file.managed_code
+
+    def pointer(self, address: int) -> int:
+        stored = self.read(address, 8, "a pointer").uint(0, 8, "a pointer")
+        if self._pointer_format is None or not stored:
+            return stored
+        target = stored & (1 << 36) - 1
+        return target if self._pointer_format == _CHAINED_PTR_64 else self.base + target
+
+    @cached_property
+    def _pointer_format(self) -> int | None:
+        """The format of chained fixups (`mach-o/fixup-chains.h`); None where pointers are stored plain."""
+        what = "the chained fixups"
+        command = self._file.commands.get(_LC_DYLD_CHAINED_FIXUPS)
+        if command is None:
+            return None
+        offset, size = command.unpack("<II", 0, what)
+        fixups = self.buffer.window(offset, size, what)
+        starts = fixups.window(fixups.uint(4, 4, what), None, what)
+        offsets = starts.array("<u4", 4, starts.uint(0, 4, what), what)
+        found = next((starts.uint(int(offset) + 6, 2, what) for offset in offsets if offset), None)
+        if found not in (None, _CHAINED_PTR_64, _CHAINED_PTR_64_OFFSET):
+            raise InputError(self.buffer.name, f"pointers of the unknown format {found}", "give its dSYM too")
+        return found
+
+    def _file_parts(self) -> list[FileRange]:
+        return self._file.parts
+
+    def _unwind_entries(self) -> UnwindEntries:
+        """Compact entries have no end, so each entry is taken to reach the next."""
+        starts, flags = self._compact_entries()
+        if section := self._file.section("__eh_frame"):
+            table = self.read(section.address, section.size, "the unwind table")
+            full = read_eh_frame(table, section.address, self.managed_code)
+            starts, flags = np.append(starts, full.starts), np.append(flags, full.flag_addresses)
+        starts, rows = np.unique(starts, return_index=True)
+        return UnwindEntries(starts, np.append(starts, self.managed_code.stop)[1:], flags[rows])
+
+    def _compact_entries(self) -> tuple[Ints, Ints]:
+        """Return managed code's part of the LSDA index (`mach-o/compact_unwind_encoding.h`)."""
+        what = "the compact unwind table"
+        table = self._file.section_data("__unwind_info")
+        if table is None:
+            raise self.buffer.damaged("no unwind table")
+        index, count = table.unpack("<II", 20, what)
+        first, last = (table.uint(index + 12 * n + 8, 4, what) for n in (0, count - 1))
+        pairs = table.array("<u4", first, (last - first) // 8 * 2, what).astype(np.int64) + self.base
+        managed = within(pairs[0::2], self.managed_code)
+        return pairs[0::2][managed], pairs[1::2][managed]
+
+
+class MachSymbols(SymbolFile):
+    operating_system = "osx"
+
+    def __init__(self, file: MachFile) -> None:
+        self._file = file
+        self.buffer, self.architecture, self.base = file.buffer, file.architecture, file.base
+        self.sections = [s for s in file.sections if not s.name.startswith(("__debug_", "__apple_"))]
+        self._lines = DwarfLines(lambda name: file.section_data(f"__{name}"), file.managed_code)
+
+    @property
+    def build_id(self) -> str | None:
+        return self._file.build_id
+
+    @property
+    def managed_code(self) -> range:
+        return self._file.managed_code
+
+    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+        what = "the symbol table"
+        command = self._file.commands.get(_LC_SYMTAB)
+        offset, count, strings, size = (0, 0, 0, 0) if command is None else command.unpack("<4I", 0, what)
+        rows = self.buffer.array(_SYMBOL, offset, count, what)
+        # Sections are numbered from 1.
+        wanted = [n for n, section in enumerate(self._file.sections, 1) if section.executable == executable]
+        rows = rows[(rows["type"] & _N_STAB_OR_TYPE == _N_SECT) & np.isin(rows["section"], wanted)]
+        names = table_strings(self.buffer.window(strings, size, what), rows["name"].astype(np.int64))
+        return [name.removeprefix("_") for name in names], rows["value"], np.zeros(len(rows), np.int64)
+
+    def _rows(self, start: int, end: int) -> list[SourceLine]:
+        return self._lines.rows(start, end)

@@ -1,0 +1,215 @@
+"""Windows PDBs: procedures, public symbols and lines (LLVM's "The PDB File Format", and `cvinfo.h`)."""
+
+import struct
+import uuid
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import Ints, Ranges
+from ilfate.base.buffer import Buffer
+from ilfate.formats.native.columns import gather
+from ilfate.formats.native.msf import MultiStreamFile
+from ilfate.formats.native.pdb_lines import ModuleLines
+from ilfate.formats.native.sections import Architecture, Section, unsupported_machine, within
+from ilfate.formats.native.symbols import SourceLine, SymbolFile
+
+MACHINES: dict[int, Architecture] = {0x8664: "x64", 0xAA64: "arm64"}
+EXECUTABLE = 0x20000000
+
+_INFO_STREAM, _DBI_STREAM, _NO_STREAM = 1, 3, 0xFFFF
+_SECTION_HEADERS_SLOT = 5
+_CONTRIBUTION_SIZES = {0xF12EBA2D: 28, 0xF13151E4: 32}
+_S_COFFGROUP = 0x1137
+_PROCEDURES = frozenset((0x110F, 0x1110, 0x1146, 0x1147))
+_PROCEDURE_NAME, _PUBLIC_NAME = 39, 14
+_RECORD = struct.Struct("<HH")
+_DBI = "the DBI stream"
+_SYMBOL = "a symbol record"
+
+
+def pdb_id(guid: uuid.UUID, age: int) -> str:
+    return f"{str(guid).upper()}-{age}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Module:
+    """An object file. Its stream holds symbols, lines in an older form, and then C13 lines."""
+
+    name: str
+    stream: int
+    symbols_size: int
+    lines_offset: int
+    lines_size: int
+
+
+class PdbSymbols(SymbolFile):
+    operating_system = "win"
+
+    def __init__(self, buffer: Buffer, base: int) -> None:
+        self.buffer, self.base = buffer, base
+        self._file = MultiStreamFile(buffer)
+        dbi = self._file.stream(_DBI_STREAM)
+        self._age, self._publics_stream, self._records_stream, *sizes, machine = dbi.unpack(
+            "<8xI4xH2xH2x5I8xI2xH4x", 0, _DBI
+        )
+        if machine not in MACHINES:
+            raise unsupported_machine(buffer)
+        self.architecture = MACHINES[machine]
+        self._module_table = dbi.window(64, sizes[0], _DBI)
+        self._contribution_table = dbi.window(64 + sizes[0], sizes[1], _DBI)
+        headers = self._file.stream(dbi.uint(64 + sum(sizes) + 2 * _SECTION_HEADERS_SLOT, 2, _DBI))
+        self.sections = [self._section(headers, offset) for offset in range(0, len(headers), 40)]
+        # Sections are numbered from 1. What lies in none gets an address that no lookup reaches.
+        self._section_addresses = np.full(max(1 << 16, len(self.sections) + 1), -(1 << 40))
+        self._section_addresses[1 : len(self.sections) + 1] = [section.address for section in self.sections]
+        self._lines: dict[int, ModuleLines] = {}
+
+    def _section(self, headers: Buffer, offset: int) -> Section:
+        name, size, rva, flags = headers.unpack("<8sII20xI", offset, "a section header")
+        name = name.rstrip(b"\0").decode("utf-8", "replace")
+        return Section(name, self.base + rva, size, 0, 0, bool(flags & EXECUTABLE))
+
+    @property
+    def build_id(self) -> str:
+        # Tools that add a stream later raise the info stream's age; the image matches the DBI stream's.
+        guid = self._file.stream(_INFO_STREAM).read(12, 16, "the PDB's GUID")
+        return pdb_id(uuid.UUID(bytes_le=guid), self._age)
+
+    @cached_property
+    def _modules(self) -> list[_Module]:
+        table, modules, offset = self._module_table, [], 0
+        while offset < len(table):
+            stream, symbols, old_lines, lines = table.unpack("<34xHIII", offset, _DBI)
+            name = table.cstring(offset + 64, "a module's name")
+            modules.append(_Module(name, stream, symbols, symbols + old_lines, lines))
+            offset += 64
+            for _ in ("module name", "object file name"):
+                offset = (table.find(b"\0", offset) or len(table)) + 1
+            offset = (offset + 3) & ~3
+        if sum(module.symbols_size for module in modules) > len(self.buffer):
+            raise table.damaged("the modules are larger than the file")
+        return modules
+
+    def _module_symbols(self, module: _Module) -> Buffer:
+        if module.stream == _NO_STREAM:
+            return Buffer(b"", self.buffer.name)
+        return self._file.stream(module.stream, 0, module.symbols_size)
+
+    @cached_property
+    def managed_code(self) -> range:
+        """The linker lists the groups that it merged into each section."""
+        for module in self._modules:
+            if module.name == "* Linker *":
+                data = self._module_symbols(module)
+                for offset in _records(data, (_S_COFFGROUP,)):
+                    size, distance, section = data.unpack("<I4xIH", offset + 4, _SYMBOL)
+                    if data.cstring(offset + 18, _SYMBOL) == ".managedcode$I":
+                        start = int(self._section_addresses[section]) + distance
+                        return range(start, start + size)
+        return range(0)
+
+    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+        """Procedures have sizes. Public symbols add data, stubs, and the exported names of methods."""
+        wanted = [n for n, section in enumerate(self.sections, 1) if section.executable == executable]
+        names: list[str] = []
+        columns = [np.zeros((2, 0), np.int64)]
+        for module in self._modules:
+            data = self._module_symbols(module)
+            records = np.fromiter(_records(data, _PROCEDURES), np.int64)
+            records, addresses = self._located(data, records, 32, wanted)
+            names += _names(data, records, _PROCEDURE_NAME)
+            columns.append(np.stack((addresses, gather(data, records + 16, "<u4", _SYMBOL))))
+        addresses, sizes = np.concatenate(columns, axis=1)
+
+        data = self._file.stream(self._records_stream)
+        records, places = self._located(data, self._public_records(), 8, wanted)
+        _, group, counts = np.unique(places, return_inverse=True, return_counts=True)
+        new = ~np.isin(places, addresses) | ((counts[group] > 1) & within(places, self.managed_code))
+        known = set(names)
+        publics = _names(data, records[new], _PUBLIC_NAME)
+        places = places[new][[name not in known for name in publics]]
+        names += [name for name in publics if name not in known]
+        return names, np.append(addresses, places), np.append(sizes, np.zeros_like(places))
+
+    def _located(self, data: Buffer, records: Ints, field: int, sections: list[int]) -> tuple[Ints, Ints]:
+        """Return the records in `sections`, and their addresses. At `field` lie an offset and a section."""
+        numbers = gather(data, records + field + 4, "<u2", _SYMBOL)
+        kept = np.isin(numbers, sections)
+        distances = gather(data, records[kept] + field, "<u4", _SYMBOL)
+        return records[kept], self._section_addresses[numbers[kept]] + distances
+
+    def _public_records(self) -> Ints:
+        what = "the public symbols"
+        hash_size, map_size = self._file.stream(self._publics_stream, 0, 8).unpack("<II", 0, what)
+        address_map = self._file.stream(self._publics_stream, 28 + hash_size, map_size)
+        return address_map.array("<u4", 0, map_size // 4, what).astype(np.int64)
+
+    @cached_property
+    def _contributions(self) -> tuple[Ranges, Ints]:
+        """Which module each range of the image came from."""
+        table = self._contribution_table
+        size = _CONTRIBUTION_SIZES.get(table.uint(0, 4, _DBI))
+        if size is None:
+            raise table.damaged("an unknown list of section contributions")
+        records = np.arange(4, len(table), size)
+        sections, modules = (gather(table, records + field, "<u2", _DBI) for field in (0, 16))
+        distances, sizes = (gather(table, records + field, "<u4", _DBI) for field in (4, 8))
+        starts = self._section_addresses[sections] + distances
+        return Ranges(starts[sizes > 0], sizes[sizes > 0]), modules[sizes > 0]
+
+    @cached_property
+    def _file_names(self) -> Buffer:
+        """The stream called `/names`, which the info stream's table of named streams points to."""
+        what = "the named streams"
+        info = self._file.stream(_INFO_STREAM)
+        names = info.window(32, info.uint(28, 4, what), what)
+        count = info.uint(32 + len(names), 4, what)
+        offset = 40 + len(names)
+        for _ in ("present", "deleted"):
+            offset += 4 + 4 * info.uint(offset, 4, what)
+        for name, stream in struct.iter_unpack("<II", info.read(offset, 8 * count, what)):
+            if names.cstring(name, what) == "/names":
+                return self._file.stream(stream, 12)
+        raise info.damaged("no table of file names")
+
+    def _rows(self, start: int, end: int) -> list[SourceLine]:
+        ranges, owners = self._contributions
+        row = ranges.find(start)
+        if row is None:
+            return []
+        with self.buffer.reading(_DBI):
+            index = int(owners[row])
+            module = self._modules[index]
+        if module.stream == _NO_STREAM:
+            return []
+        if index not in self._lines:
+            data = self._file.stream(module.stream, module.lines_offset, module.lines_size)
+            self._lines[index] = ModuleLines(data, self._file_names, self._section_addresses)
+        return self._lines[index].rows(start, end)
+
+
+def _records(data: Buffer, kinds: Collection[int]) -> Iterator[int]:
+    """Yield the offset of each top-level symbol record of these kinds."""
+    view, offset, end = data.view, 4, len(data)
+    with data.reading(_SYMBOL):
+        while offset < end:
+            length, kind = _RECORD.unpack_from(view, offset)
+            if kind in kinds:
+                yield offset
+            following = offset + 2 + length
+            if kind in _PROCEDURES:
+                # Skip its locals: it holds the offset of the record that closes it.
+                following = max(following, struct.unpack_from("<I", view, offset + 8)[0])
+            offset = following
+
+
+def _names(data: Buffer, records: Ints, field: int) -> list[str]:
+    """Return the name that starts `field` bytes into each record."""
+    ends = records + 2 + gather(data, records, "<u2", _SYMBOL)
+    if (ends - records).sum() > len(data):
+        raise data.damaged("symbol records overlap")
+    view, bounds = data.view, zip((records + field).tolist(), ends.tolist(), strict=True)
+    return [str(view[start:end], "utf-8", "replace").partition("\0")[0] for start, end in bounds]

@@ -1,0 +1,1 @@
+"""The tables that the .NET compilers leave in an image for the runtime, and their encodings."""

@@ -1,0 +1,76 @@
+"""The ReadyToRun header of a Native AOT image: the directory of the tables that the runtime reads."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from ilfate.base.errors import InputError
+from ilfate.formats.native.image import NativeImage
+
+_MAGIC = b"RTR\0"
+_WHAT = "the runtime's header"
+_HAS_END = 0x1
+# The size and the type of a row.
+_ROW_FORMS = (bytes((16, 1)), bytes((24, 1)))
+
+_DOTNET_VERSIONS = {9: 8, 10: 9, 16: 10, 26: 11}
+"""The release of .NET for each major version of the header."""
+
+
+class Table(IntEnum):
+    DEHYDRATED_DATA = 207
+    TYPE_MAP = 301
+    INVOKE_MAP = 306
+    FIXUPS = 308
+    METADATA = 313
+    STACK_TRACE_MAP = 327
+
+
+@dataclass(frozen=True, slots=True)
+class HeaderRow:
+    """`size` is None for a table whose end the header does not give."""
+
+    address: int
+    size: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class RuntimeHeader:
+    dotnet_version: int
+    rows: dict[int, HeaderRow]
+
+
+def find_header(image: NativeImage) -> int | None:
+    """Return the header's address. The magic occurs elsewhere too, as in a ReadyToRun assembly."""
+    for segment in sorted(image.segments, key=lambda segment: segment.executable):
+        data = image.buffer.window(segment.file_offset if segment.file_size else 0, segment.file_size, _WHAT)
+        offset = data.find(_MAGIC)
+        while offset is not None:
+            row_form = bytes(data.view[offset + 14 : offset + 16])
+            if (segment.address + offset) % 8 == 0 and row_form in _ROW_FORMS:
+                return segment.address + offset
+            offset = data.find(_MAGIC, offset + 1)
+    return None
+
+
+def read_header(image: NativeImage) -> RuntimeHeader:
+    address = find_header(image)
+    if address is None:
+        raise image.buffer.damaged("the runtime's header is missing")
+    data = image.read(address, None, _WHAT)
+    major, minor, count, row_size = data.unpack("<4xHH4xHB", 0, _WHAT)
+    if major not in _DOTNET_VERSIONS:
+        cause = f"unknown Native AOT header version {major}.{minor} (ilfate knows those of .NET 8 to 11)"
+        raise InputError(image.buffer.name, cause, "give its symbol file, or upgrade ilfate")
+    rows = {}
+    for offset in range(16, 16 + count * row_size, row_size):
+        number, second = data.unpack("<II", offset, _WHAT)
+        start = image.pointer(address + offset + 8)
+        if row_size == 16:
+            # .NET 11 has a length where earlier releases have flags, and no end.
+            size = second or None
+        else:
+            size = image.pointer(address + offset + 16) - start if second & _HAS_END else None
+        if start not in image or (size and not 0 < size <= image.size):
+            raise image.buffer.damaged(f"table {number} of {_WHAT} lies outside the image")
+        rows[number] = HeaderRow(start, size)
+    return RuntimeHeader(_DOTNET_VERSIONS[major], rows)

@@ -23,7 +23,8 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     """Return the concatenation of `range(start, start + length)` for each pair."""
     ends = np.cumsum(lengths, dtype=np.int64)
     total = int(ends[-1]) if len(ends) else 0
-    return np.arange(total, dtype=np.int64) + np.repeat(starts - (ends - lengths), lengths)
+    shifts: Ints = np.repeat(starts - (ends - lengths), lengths)
+    return np.arange(total, dtype=np.int64) + shifts
 
 
 class Groups:

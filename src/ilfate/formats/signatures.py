@@ -1,4 +1,4 @@
-"""Types and method signatures as values. Metadata, mstat, stripped images and JIT events all decode to these."""
+"""Types and method signatures as values. Metadata, mstat, stripped images and JIT events decode to these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -116,7 +116,8 @@ def type_text(sig: TypeSig) -> str:
         case PointerType():
             return f"{type_text(sig.element)}*"
         case ModifiedType():
-            return f"{type_text(sig.element)} {'modreq' if sig.required else 'modopt'}({type_text(sig.modifier)})"
+            keyword = "modreq" if sig.required else "modopt"
+            return f"{type_text(sig.element)} {keyword}({type_text(sig.modifier)})"
         case FunctionPointer():
             return f"method {sig.signature}"
 

@@ -1,0 +1,187 @@
+"""Method bodies (ECMA-335 II.25.4): one decoded in full, or many scanned at once for their tokens."""
+
+import struct
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.base.arrays import Bytes, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.formats.ecma335.opcodes import BY_CODE, TWO_BYTE_PREFIX, Opcode, Operand
+
+_TINY, _FAT, _MORE_SECTIONS = 2, 3, 8
+_EH_TABLE, _FAT_SECTION, _ANOTHER_SECTION = 0x01, 0x40, 0x80
+_SWITCH = 0x45
+
+_LAYOUTS = {
+    Operand.INT8: "b",
+    Operand.SHORT_BRANCH: "b",
+    Operand.INT32: "i",
+    Operand.BRANCH: "i",
+    Operand.INT64: "q",
+    Operand.SHORT_INDEX: "B",
+    Operand.INDEX: "H",
+}
+_FLOATS = {Operand.FLOAT32: "<f", Operand.FLOAT64: "<d"}
+_BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
+
+# By code: the opcode, its operand's size and reader, and whether the operand is a branch.
+_DECODING = {
+    code: (
+        opcode,
+        opcode.operand.size,
+        struct.Struct(
+            "<" + _LAYOUTS.get(opcode.operand, "Q" if opcode.operand.size == 8 else "I")
+        ).unpack_from,
+        opcode.operand in _BRANCHES,
+    )
+    for code, opcode in BY_CODE.items()
+}
+_LENGTHS = np.zeros(0x200, np.int64)
+_LENGTHS[list(BY_CODE)] = [1 + (code >> 8) + opcode.operand.size for code, opcode in BY_CODE.items()]
+
+
+class Instruction(NamedTuple):
+    """`operand` is a token, a constant or a branch's target offset; a float's is its bits."""
+
+    offset: int
+    opcode: Opcode
+    operand: int
+    switch_targets: tuple[int, ...] = ()
+
+    @property
+    def float_operand(self) -> float:
+        bits = self.operand.to_bytes(self.opcode.operand.size, "little")
+        return float(struct.unpack(_FLOATS[self.opcode.operand], bits)[0])
+
+
+class ExceptionClause(NamedTuple):
+    """`kind` is 0 for catch, 1 for filter, 2 for finally and 4 for fault."""
+
+    kind: int
+    try_offset: int
+    try_size: int
+    handler_offset: int
+    handler_size: int
+    class_token_or_filter_offset: int
+
+
+@dataclass(frozen=True)
+class MethodBody:
+    code: Buffer
+    locals_token: int | None
+    clauses: tuple[ExceptionClause, ...]
+
+    def instructions(self) -> list[Instruction]:
+        return list(_decode(self.code))
+
+
+def read_body(file: Buffer, offset: int) -> MethodBody:
+    """Return the body whose header is at `offset`."""
+    what = "a method body"
+    first = file.uint(offset, 1, what)
+    if first & 3 == _TINY:
+        return MethodBody(file.window(offset + 1, first >> 2, what), None, ())
+    if first & 3 != _FAT:
+        raise file.damaged("a method body has no header")
+    flags, size, locals_token = file.unpack("<H2xII", offset, what)
+    start = offset + 4 * (flags >> 12)
+    clauses = tuple(_read_clauses(file, start + size + 3 & ~3)) if flags & _MORE_SECTIONS else ()
+    return MethodBody(file.window(start, size, what), locals_token or None, clauses)
+
+
+def _read_clauses(file: Buffer, offset: int) -> Iterator[ExceptionClause]:
+    what = "an exception table"
+    kind = _ANOTHER_SECTION
+    while kind & _ANOTHER_SECTION:
+        kind = file.uint(offset, 1, what)
+        size = file.uint(offset + 1, 3 if kind & _FAT_SECTION else 1, what)
+        layout, stride = ("<6I", 24) if kind & _FAT_SECTION else ("<HHBHBI", 12)
+        for row in range(size // stride if kind & _EH_TABLE else 0):
+            yield ExceptionClause(*file.unpack(layout, offset + 4 + row * stride, what))
+        offset += max(size, 4) + 3 & ~3
+
+
+def _decode(code: Buffer) -> Iterator[Instruction]:
+    data, position = bytes(code.view), 0
+    with code.reading("an IL instruction"):
+        while position < len(data):
+            start, number = position, data[position]
+            position += 1
+            if number == TWO_BYTE_PREFIX:
+                number = 0x100 | data[position]
+                position += 1
+            if number not in _DECODING:
+                raise code.damaged(f"invalid IL at offset {start:#x}")
+            opcode, size, unpack, is_branch = _DECODING[number]
+            operand = unpack(data, position)[0] if size else 0
+            position += size
+            if number == _SWITCH:
+                jumps = struct.unpack_from(f"<{operand}i", data, position)
+                position += 4 * operand
+                yield Instruction(start, opcode, operand, tuple([position + jump for jump in jumps]))
+            else:
+                yield Instruction(start, opcode, operand + position if is_branch else operand)
+
+
+@dataclass(frozen=True)
+class TokenUses:
+    """Columns with one row per instruction found, ordered by body and offset."""
+
+    bodies: Ints
+    offsets: Ints
+    codes: Ints
+    tokens: Ints
+    invalid_bodies: Ints
+    """Those whose IL could not be decoded to its end."""
+
+
+def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
+    """Return where the code of each body starts, and its size. A bad header gives a size of -1."""
+    data = file.octets
+    first = data.take(headers, mode="clip").astype(np.int64)
+    tiny = first & 3 == _TINY
+    starts = headers + np.where(tiny, 1, 4 * (data.take(headers + 1, mode="clip").astype(np.int64) >> 4))
+    sizes = np.where(tiny, first >> 2, _uint32_at(data, headers + 4))
+    return starts, np.where((first & 2 > 0) & (starts + sizes <= len(data)), sizes, -1)
+
+
+def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> TokenUses:
+    """Return every use of the `wanted` opcodes, which all take a token, in the bodies at `headers`.
+
+    One cursor per body advances in lock step, so the loop runs once per instruction of the longest.
+    """
+    data = file.octets
+    starts, sizes = code_ranges(file, headers)
+    is_wanted = np.zeros(len(_LENGTHS), bool)
+    is_wanted[[opcode.code for opcode in wanted]] = True
+    bodies = np.flatnonzero(sizes > 0)
+    cursors, ends = starts[bodies], starts[bodies] + sizes[bodies]
+    found, invalid = [np.empty((3, 0), np.int64)], [np.flatnonzero(sizes < 0)]
+    while len(bodies):
+        codes = data[cursors].astype(np.int64)
+        wide = np.flatnonzero(codes == TWO_BYTE_PREFIX)
+        codes[wide] = 0x100 + data.take(cursors[wide] + 1, mode="clip").astype(np.int64)
+        lengths = _LENGTHS[codes]
+        if len(switches := np.flatnonzero(codes == _SWITCH)):
+            lengths[switches] += 4 * _uint32_at(data, cursors[switches] + 1)
+        following = cursors + lengths
+        valid = (lengths > 0) & (following <= ends)
+        if (hits := is_wanted[codes] & valid).any():
+            found.append(np.stack((bodies[hits], cursors[hits], codes[hits])))
+        going = valid & (following < ends)
+        cursors = following
+        if not going.all():
+            invalid.append(bodies[~valid])
+            bodies, cursors, ends = bodies[going], cursors[going], ends[going]
+    rows = np.concatenate(found, axis=1)
+    owners, positions, codes = rows[:, np.argsort(rows[0], kind="stable")]
+    tokens = _uint32_at(data, positions + 1 + (codes >> 8))
+    return TokenUses(owners, positions - starts[owners], codes, tokens, np.sort(np.concatenate(invalid)))
+
+
+def _uint32_at(data: Bytes, positions: Ints) -> Ints:
+    octets = data.take(positions[:, None] + np.arange(4), mode="clip")
+    return octets.view("<u4")[:, 0].astype(np.int64)

@@ -1,0 +1,198 @@
+"""One managed assembly: its types and methods by row number, decoded when asked for."""
+
+import uuid
+from collections.abc import Collection, Sequence
+from enum import IntFlag
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.errors import InputError
+from ilfate.base.files import InputFile
+from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.il import MethodBody, TokenUses, read_body, scan_tokens
+from ilfate.formats.ecma335.metadata import Metadata, cli_header
+from ilfate.formats.ecma335.opcodes import Opcode
+from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
+from ilfate.formats.pe import PeFile
+from ilfate.formats.signatures import Signature, definition_of
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.patterns import Pattern
+
+_REFERENCE_ASSEMBLY = "System.Runtime.CompilerServices.ReferenceAssemblyAttribute"
+
+
+class MethodFlags(IntFlag):
+    """ECMA-335 II.23.1.10."""
+
+    ACCESS_MASK = 0x0007
+    STATIC = 0x0010
+    FINAL = 0x0020
+    VIRTUAL = 0x0040
+    NEW_SLOT = 0x0100
+    ABSTRACT = 0x0400
+    PINVOKE = 0x2000
+
+
+class ImplFlags(IntFlag):
+    """ECMA-335 II.23.1.11."""
+
+    CODE_TYPE_MASK = 0x0003
+    NO_INLINING = 0x0008
+    SYNCHRONIZED = 0x0020
+    AGGRESSIVE_INLINING = 0x0100
+    AGGRESSIVE_OPTIMIZATION = 0x0200
+
+
+class Assembly:
+    """Lists and columns are indexed by row number (`rid`), and so have an unused first cell."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        self.pe = PeFile(file.buffer)
+        self.metadata = Metadata.of(self.pe)
+        if not self.metadata.count(Table.Assembly):
+            raise InputError(file.label, "a module without an assembly manifest", "give the assembly itself")
+        self.name = self.metadata.string(self.metadata.cells(Table.Assembly, "Name")[1])
+        self.decoder = Decoder(self.metadata, self.name)
+        self.method_count = self.metadata.count(Table.MethodDef)
+        self._methods_by_name: dict[int, dict[str, list[int]]] = {}
+
+    def __repr__(self) -> str:
+        return f"Assembly({self.file.label!r})"
+
+    @property
+    def version(self) -> str:
+        return ".".join(map(str, self.metadata.version(Table.Assembly, 1)))
+
+    @property
+    def mvid(self) -> uuid.UUID | None:
+        return self.metadata.guid(self.metadata.cells(Table.Module, "Mvid")[-1])
+
+    @property
+    def references(self) -> list[str]:
+        """The simple names of the assemblies that this one refers to."""
+        return self.metadata.names(Table.AssemblyRef)[1:]
+
+    @property
+    def entry_point(self) -> int | None:
+        """The row of `Main`."""
+        token = cli_header(self.pe).uint(20, 4, "the CLI header")
+        return self.metadata.rid(token, Table.MethodDef) if token >> 24 == Table.MethodDef else None
+
+    @property
+    def is_reference_assembly(self) -> bool:
+        """Whether this is the stand-in for compiling against, whose rows and bodies are not the real ones."""
+        return bool((self.attributed(_REFERENCE_ASSEMBLY) >> 24 == Table.Assembly).any())
+
+    @property
+    def is_ready_to_run(self) -> bool:
+        return cli_header(self.pe).uint(64, 4, "the CLI header") != 0
+
+    @property
+    def type_names(self) -> list[str]:
+        return self.decoder.type_names
+
+    @property
+    def method_owners(self) -> list[int]:
+        return self.decoder.method_owners
+
+    @cached_property
+    def method_names(self) -> list[str]:
+        return self.metadata.names(Table.MethodDef)
+
+    @cached_property
+    def type_rids(self) -> dict[str, int]:
+        return {name: rid for rid, name in enumerate(self.type_names) if rid}
+
+    @cached_property
+    def forwarders(self) -> dict[str, str | None]:
+        """For each type that lives elsewhere now, the assembly to look in."""
+        return {exported.name: exported.assembly for exported in self.decoder.exported_types[1:]}
+
+    def methods_of(self, type_rid: int) -> range:
+        starts = self.metadata.cells(Table.TypeDef, "MethodList")
+        return range(
+            starts[type_rid], starts[type_rid + 1] if type_rid + 1 < len(starts) else self.method_count + 1
+        )
+
+    def methods_named(self, type_rid: int, name: str) -> Sequence[int]:
+        """Return the rows of a type's overloads of one name."""
+        by_name = self._methods_by_name.get(type_rid)
+        if by_name is None:
+            by_name = self._methods_by_name[type_rid] = {}
+            for rid in self.methods_of(type_rid):
+                by_name.setdefault(self.method_names[rid], []).append(rid)
+        return by_name.get(name, ())
+
+    def signature(self, rid: int) -> Signature:
+        return self.decoder.signature(self.metadata.cells(Table.MethodDef, "Signature")[rid])
+
+    @cached_property
+    def generic_parameters(self) -> dict[int, tuple[str, ...]]:
+        """The names of the generic parameters of each TypeDef or MethodDef token that has any."""
+        names: dict[int, list[str]] = {}
+        owners = self.metadata.cells(Table.GenericParam, "Owner")
+        for owner, name in zip(owners[1:], self.metadata.names(Table.GenericParam)[1:], strict=True):
+            names.setdefault(owner, []).append(name)
+        return {owner: tuple(listed) for owner, listed in names.items()}
+
+    def identity(self, rid: int) -> MethodIdentity:
+        owner, token = self.method_owners[rid], make_token(Table.MethodDef, rid)
+        return MethodIdentity(
+            self.name,
+            self.type_names[owner],
+            self.method_names[rid],
+            self.signature(rid),
+            token=token,
+            type_parameters=self.generic_parameters.get(make_token(Table.TypeDef, owner), ()),
+            method_parameters=self.generic_parameters.get(token, ()),
+        )
+
+    def select(self, pattern: Pattern) -> list[int]:
+        """Return the rows of the methods that a pattern selects."""
+        if not pattern.matches_assembly(self.name):
+            return []
+        types, owners, names = self.type_names, self.method_owners, self.method_names
+        rids = range(1, self.method_count + 1)
+        found = [rid for rid in rids if pattern.matches_name(types[owners[rid]], names[rid])]
+        if not pattern.needs_signature:
+            return found
+        return [found[position] for position in pattern.select([self.identity(rid) for rid in found])]
+
+    @cached_property
+    def body_offsets(self) -> Ints:
+        """The file offset of each method's IL header, or NONE for a method without IL."""
+        rvas = self.metadata.column(Table.MethodDef, "RVA")
+        is_il = self.metadata.column(Table.MethodDef, "ImplFlags") & ImplFlags.CODE_TYPE_MASK == 0
+        # An RVA in no section is left past the end of the file, where reading it fails.
+        offsets = np.full(len(rvas), len(self.file.buffer))
+        for section in self.pe.sections:
+            inside = (rvas >= section.rva) & (rvas < section.rva + section.file_size)
+            offsets[inside] = rvas[inside] - section.rva + section.file_offset
+        return np.where((rvas > 0) & is_il, offsets, NONE)
+
+    def body(self, rid: int) -> MethodBody | None:
+        offset = int(self.body_offsets[rid])
+        return None if offset == NONE else read_body(self.file.buffer, offset)
+
+    def token_uses(self, opcodes: Collection[Opcode]) -> TokenUses:
+        """Return every use of these opcodes in the whole assembly. Bodies are given as method rows."""
+        rids = np.flatnonzero(self.body_offsets != NONE)
+        uses = scan_tokens(self.file.buffer, self.body_offsets[rids], opcodes)
+        return TokenUses(rids[uses.bodies], uses.offsets, uses.codes, uses.tokens, rids[uses.invalid_bodies])
+
+    def attribute_rows(self, attribute: str) -> Ints:
+        """Return the CustomAttribute rows whose attribute has this full type name."""
+        constructors = self.metadata.column(Table.CustomAttribute, "Type")
+        wanted = []
+        for token in np.unique(constructors[constructors & RID_MASK > 0]).tolist():
+            definition = definition_of(self.decoder.method(token).owner)[0]
+            if definition is not None and definition.name == attribute:
+                wanted.append(token)
+        return np.flatnonzero(np.isin(constructors, wanted))
+
+    def attributed(self, attribute: str) -> Ints:
+        """Return the tokens of everything that bears this attribute."""
+        return self.metadata.column(Table.CustomAttribute, "Parent")[self.attribute_rows(attribute)]

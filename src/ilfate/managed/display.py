@@ -1,0 +1,148 @@
+"""How types and methods are written for people. Whatever is written here can be read back as a pattern."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ilfate.formats.signatures import (
+    ArrayType,
+    ByRefType,
+    FunctionPointer,
+    GenericInstance,
+    ModifiedType,
+    NamedType,
+    PointerType,
+    TypeSig,
+    TypeVariable,
+    array_suffix,
+)
+from ilfate.managed.generated import readable_method, readable_type, split_arity
+from ilfate.managed.identity import MethodIdentity, namespace_of
+
+KEYWORDS = {
+    "System.Void": "void",
+    "System.Boolean": "bool",
+    "System.Char": "char",
+    "System.SByte": "sbyte",
+    "System.Byte": "byte",
+    "System.Int16": "short",
+    "System.UInt16": "ushort",
+    "System.Int32": "int",
+    "System.UInt32": "uint",
+    "System.Int64": "long",
+    "System.UInt64": "ulong",
+    "System.IntPtr": "nint",
+    "System.UIntPtr": "nuint",
+    "System.Single": "float",
+    "System.Double": "double",
+    "System.Decimal": "decimal",
+    "System.String": "string",
+    "System.Object": "object",
+}
+NULLABLE = "System.Nullable`1"
+RETURNS = " -> "
+_CONVERSIONS = ("op_Implicit", "op_Explicit", "op_CheckedExplicit")
+
+
+@dataclass(frozen=True, slots=True)
+class Variables:
+    """What to write for `!n` and `!!n`. Where no name is known, they are T, T2... and M, M2..."""
+
+    of_type: Sequence[str] = ()
+    of_method: Sequence[str] = ()
+
+    def name(self, index: int, of_method: bool) -> str:
+        known = self.of_method if of_method else self.of_type
+        if index < len(known):
+            return known[index]
+        return ("M" if of_method else "T") + (str(index + 1) if index else "")
+
+
+NO_VARIABLES = Variables()
+
+
+def method_name(
+    method: MethodIdentity,
+    type_arguments: Sequence[TypeSig] = (),
+    method_arguments: Sequence[TypeSig] = (),
+    *,
+    assembly: bool = False,
+) -> str:
+    """Return `Ns.Box<T>::Put(T)`, or with arguments `Ns.Box<int>::Put(T)`; with `assembly`, `App!` first.
+
+    Parameters are those of the definition, so that the text still picks one overload.
+    """
+    owner, name = readable_method(method.type, method.name)
+    variables = Variables(method.type_parameters, method.method_parameters)
+    shown = Variables(
+        [type_name(argument) for argument in type_arguments] or method.type_parameters,
+        [type_name(argument) for argument in method_arguments] or method.method_parameters,
+    )
+    text = f"{_with_arguments(owner, shown)}::{name}"
+    if arity := len(method_arguments) or method.generic_arity:
+        text += f"<{', '.join(shown.name(index, True) for index in range(arity))}>"
+    if (signature := method.signature) is not None:
+        text += f"({', '.join([type_name(parameter, variables) for parameter in signature.parameters])})"
+        if method.name in _CONVERSIONS:
+            text += RETURNS + type_name(signature.return_type, variables)
+    return f"{method.assembly}!{text}" if assembly and method.assembly else text
+
+
+def full_type_name(sig: TypeSig, variables: Variables = NO_VARIABLES) -> str:
+    """Return a type as a subject in its own right: with its namespace, and `System.Int32` for `int`."""
+    match sig:
+        case NamedType():
+            return _with_arguments(readable_type(sig.name), variables)
+        case GenericInstance():
+            arguments = [type_name(argument, variables) for argument in sig.arguments]
+            return _with_arguments(readable_type(sig.definition.name), Variables(arguments))
+        case ArrayType():
+            return full_type_name(sig.element, variables) + array_suffix(sig)
+        case _:
+            return type_name(sig, variables)
+
+
+def type_name(sig: TypeSig, variables: Variables = NO_VARIABLES) -> str:
+    """Return a type as C# writes it in a parameter list: no namespace, and keywords for primitives."""
+    match sig:
+        case NamedType():
+            return KEYWORDS.get(sig.name) or _with_arguments(_short(sig.name), variables)
+        case GenericInstance():
+            arguments = [type_name(argument, variables) for argument in sig.arguments]
+            if sig.definition.name == NULLABLE and len(arguments) == 1:
+                return f"{arguments[0]}?"
+            return _with_arguments(_short(sig.definition.name), Variables(arguments))
+        case TypeVariable():
+            return variables.name(sig.index, sig.of_method)
+        case ArrayType():
+            return type_name(sig.element, variables) + array_suffix(sig)
+        case ByRefType():
+            return f"ref {type_name(sig.element, variables)}"
+        case PointerType():
+            return f"{type_name(sig.element, variables)}*"
+        case ModifiedType():
+            return type_name(sig.element, variables)
+        case FunctionPointer():
+            types = (*sig.signature.parameters, sig.signature.return_type)
+            listed = ", ".join(type_name(item, variables) for item in types)
+            return f"delegate*{' unmanaged' * sig.signature.unmanaged}<{listed}>"
+
+
+def _short(name: str) -> str:
+    namespace = namespace_of(name)
+    return readable_type(name)[len(namespace) + 1 if namespace else 0 :]
+
+
+def _with_arguments(name: str, variables: Variables) -> str:
+    """Replace each segment's arity with its share of the type's arguments."""
+    if "`" not in name:
+        return name
+    segments, used = [], 0
+    for segment in name.split("+"):
+        stem, arity = split_arity(segment)
+        if count := int(arity[1:] or 0):
+            listed = ", ".join(variables.name(index, False) for index in range(used, used + count))
+            segments.append(f"{stem}<{listed}>")
+        else:
+            segments.append(segment)
+        used += count
+    return "+".join(segments)

@@ -1,0 +1,74 @@
+"""What makes a method the same method, whichever evidence names it."""
+
+import re
+from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
+from typing import TypeAlias
+
+from ilfate.formats.signatures import ModifiedType, NamedType, Signature, TypeSig
+
+_FILE_HASH = re.compile(r"(?<=>F)[0-9A-F]{64}(?=__)")
+
+MethodKey: TypeAlias = tuple[str | None, str, str, Signature | None]
+
+
+@dataclass(frozen=True, slots=True)
+class MethodIdentity:
+    """A method definition. `type` is a metadata name, as in ``Ns.Outer`1+Inner``.
+
+    The token means something only within one build of the assembly, and the names of generic parameters
+    serve only for display, so neither takes part in equality.
+    """
+
+    assembly: str | None
+    type: str
+    name: str
+    signature: Signature | None = None
+    _: KW_ONLY
+    token: int | None = field(default=None, compare=False)
+    type_parameters: tuple[str, ...] = field(default=(), compare=False)
+    method_parameters: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def generic_arity(self) -> int | None:
+        return None if self.signature is None else self.signature.generic_arity
+
+    @property
+    def key(self) -> MethodKey:
+        """What to match on across builds and kinds of evidence.
+
+        Overloads that differ only in custom modifiers share a key, so allow for several methods per key.
+        """
+        signature = None if self.signature is None else stable_signature(self.signature)
+        return self.assembly, stable_type_name(self.type), self.name, signature
+
+    def __str__(self) -> str:
+        from ilfate.managed.display import method_name
+
+        return method_name(self)
+
+
+def stable_type_name(name: str) -> str:
+    """Return a type's name without the hash in `<File>F<hash>__Name`, which follows the file's path."""
+    return _FILE_HASH.sub("", name) if ">F" in name else name
+
+
+@lru_cache(maxsize=1 << 14)
+def stable_signature(signature: Signature) -> Signature:
+    """Return a signature without what some evidence lacks: custom modifiers and file hashes."""
+    return signature.map(stable_part)
+
+
+def stable_part(sig: TypeSig) -> TypeSig:
+    """The change that `signatures.rewrite` needs to make a type comparable across builds."""
+    if isinstance(sig, ModifiedType):
+        return sig.element
+    if isinstance(sig, NamedType) and ">F" in sig.name:
+        return NamedType(stable_type_name(sig.name), sig.assembly)
+    return sig
+
+
+def namespace_of(type_name: str) -> str:
+    """Return the namespace of a type's metadata name; the global one is empty."""
+    # A compiler-made name in angle brackets may hold dots of its own.
+    return type_name.partition("+")[0].partition("<")[0].rpartition(".")[0]

@@ -1,0 +1,108 @@
+"""The standard streams: what each can show, messages on stderr, and the progress line."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, TextIO
+
+from ilfate.base.progress import current_task
+from ilfate.base.text import printable
+
+if TYPE_CHECKING:
+    from ilfate.views.terminal import Screen
+
+_FIRST_DELAY_SECONDS = 1.0
+_REFRESH_SECONDS = 0.1
+
+
+class _StatusLine:
+    """One line at the bottom of stderr, which anything else that is printed clears first."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._width = 0
+
+    def show(self, text: str) -> None:
+        with self.lock:
+            if text or self._width:
+                sys.stderr.write(f"\r{text.ljust(self._width)}\r")
+                sys.stderr.flush()
+            self._width = len(text)
+
+
+_status = _StatusLine()
+
+
+@contextmanager
+def clear_of_progress() -> Iterator[None]:
+    """Keep the progress line away while something else is printed."""
+    with _status.lock:
+        _status.show("")
+        yield
+
+
+def say(text: str) -> None:
+    """Write one line to stderr."""
+    with clear_of_progress():
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def note(text: str) -> None:
+    say(f"ilfate: {text}")
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
+
+
+def _columns(stream: TextIO) -> int:
+    if (setting := os.environ.get("COLUMNS", "")).isdecimal() and int(setting):
+        return int(setting)
+    with suppress(OSError):
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    return 80
+
+
+def screen_of(stream: TextIO) -> "Screen":
+    """Return what a stream can show."""
+    from ilfate.views.terminal import Screen
+
+    unicode = (stream.encoding or "").lower().startswith("utf")
+    if not stream.isatty():
+        return Screen(unicode=unicode)
+    from rich.console import Console
+
+    console = Console(file=stream)
+    colour = console.color_system is not None and not console.no_color and not console.legacy_windows
+    return Screen(_columns(stream), colour, unicode)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """On a terminal, show what the library is doing once it has taken a second."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    finished = threading.Event()
+    thread = threading.Thread(target=_refresh, args=(finished,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        _status.show("")
+
+
+def _refresh(finished: threading.Event) -> None:
+    delay = _FIRST_DELAY_SECONDS
+    while not finished.wait(delay):
+        delay = _REFRESH_SECONDS
+        text = ""
+        if task := current_task():
+            text = (
+                f"{task.title}... {min(task.done / task.total, 1):.0%}" if task.total else f"{task.title}..."
+            )
+        _status.show(printable(text)[: _columns(sys.stderr) - 1])

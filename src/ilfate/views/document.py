@@ -1,0 +1,149 @@
+"""What a command shows, before a format is chosen. Every table in the product is one of these."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from ilfate.managed.identity import MethodIdentity
+
+SCHEMA = 1
+
+
+class Styled(NamedTuple):
+    """Text with a rich style such as `bold` or `dim`, which only a terminal shows."""
+
+    text: str
+    style: str
+
+
+Cell: TypeAlias = str | int | float | Styled | None
+JsonObject: TypeAlias = dict[str, object]
+
+
+class Kind(Enum):
+    """How a column's values are written. CSV always gets the bare value."""
+
+    TEXT = auto()
+    NAME = auto()
+    """A name from the input: code in Markdown, and wrapped rather than cut in a narrow terminal."""
+    PROSE = auto()
+    """Words, wrapped in a narrow terminal."""
+    COUNT = auto()
+    BYTES = auto()
+    """Exact, as `12,345`."""
+    SIZE = auto()
+    """Rounded, as `12.1 KB`."""
+    DELTA = auto()
+    """A signed SIZE."""
+    MILLISECONDS = auto()
+    SHARE = auto()
+    """A fraction, as a percentage."""
+    BAR = auto()
+    """A fraction, as a bar. It is the first thing to go in a narrow terminal, and only text has it."""
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    kind: Kind = Kind.TEXT
+
+
+@dataclass(frozen=True)
+class Table:
+    """Leading spaces in a cell indent it. A cell of None is unknown or does not apply."""
+
+    columns: Sequence[Column]
+    rows: Iterable[Sequence[Cell]]
+    header: bool = True
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Prose, wrapped to the terminal."""
+
+    text: str
+    style: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Lines that keep their layout, such as a tree or code. A line is text or a run of pieces."""
+
+    lines: Iterable[str | Sequence[str | Styled]]
+
+
+Block: TypeAlias = Heading | Paragraph | Table | Listing
+
+
+@dataclass(frozen=True)
+class Document:
+    """One result in each of its forms. Only the form that is asked for gets built.
+
+    `blocks` gives text and Markdown, and takes the most rows to show, or None for all. `fields` gives
+    JSON; a top-level value may be an iterator, which is written as an array without being held whole.
+    `table` gives CSV.
+    """
+
+    command: str
+    blocks: Callable[[int | None], Iterable[Block]]
+    fields: Callable[[], Mapping[str, object]]
+    table: Callable[[], Table]
+
+
+def address_text(address: int | None) -> str | None:
+    return None if address is None else f"{address:#x}"
+
+
+def token_text(token: int | None) -> str | None:
+    return None if token is None else f"{token:#010x}"
+
+
+def method_fields(method: MethodIdentity | None) -> JsonObject:
+    """Return the five fields by which every JSON document names a method."""
+    if method is None:
+        return dict.fromkeys(("assembly", "token", "type", "name", "signature"))
+    return {
+        "assembly": method.assembly,
+        "token": token_text(method.token),
+        "type": method.type,
+        "name": method.name,
+        "signature": None if method.signature is None else str(method.signature),
+    }
+
+
+def size_text(size: float, *, signed: bool = False) -> str:
+    """Return a number of bytes rounded for reading. A KB is 1,024 bytes."""
+    sign = "+" if signed and size else ""
+    for unit, scale in (("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)):
+        if abs(size) >= scale:
+            return f"{size / scale:{sign}.1f} {unit}"
+    return f"{size:{sign}.0f} B"
+
+
+_NUMBERS: dict[Kind, Callable[[float], str]] = {
+    Kind.COUNT: "{:,}".format,
+    Kind.BYTES: "{:,}".format,
+    Kind.SIZE: size_text,
+    Kind.DELTA: lambda size: size_text(size, signed=True),
+    Kind.MILLISECONDS: "{:,.2f}".format,
+    Kind.SHARE: "{:.1%}".format,
+}
+
+
+def is_numeric(kind: Kind) -> bool:
+    return kind in _NUMBERS
+
+
+def cell_text(cell: Cell, kind: Kind) -> str:
+    """Return a cell as people read it."""
+    if cell is None:
+        return ""
+    if isinstance(cell, int | float):
+        return _NUMBERS.get(kind, str)(cell)
+    return cell if isinstance(cell, str) else cell.text

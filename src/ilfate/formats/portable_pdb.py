@@ -1,0 +1,107 @@
+"""Portable PDBs: documents, sequence points and state machines, in a file or embedded in the assembly."""
+
+import uuid
+import zlib
+from functools import cached_property
+from typing import NamedTuple
+
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.base.limits import is_bomb
+from ilfate.formats.ecma335.metadata import MAGIC, Metadata, compressed_int, compressed_uint
+from ilfate.formats.ecma335.schema import Table
+from ilfate.formats.pe import PeFile
+
+_EMBEDDED_ENTRY, _EMBEDDED_MAGIC = 17, b"MPDB"
+_MAX_PATH = 1 << 15
+
+
+class SequencePoint(NamedTuple):
+    """Where a statement's IL begins. A hidden point, which marks code with no source, has no line."""
+
+    il_offset: int
+    file: str
+    line: int | None
+
+
+class PortablePdb:
+    """Methods are given by their MethodDef row in the assembly."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        if not buffer.startswith(MAGIC):
+            raise InputError(buffer.name, "not a portable PDB", "build with <DebugType>portable</DebugType>")
+        self._metadata = Metadata(buffer)
+        header = self._metadata.streams.get("#Pdb")
+        if header is None:
+            raise buffer.damaged("no PDB header")
+        self.guid = uuid.UUID(bytes_le=header.read(0, 16, "the PDB header"))
+        self._documents: dict[int, str] = {}
+
+    @classmethod
+    def embedded_in(cls, pe: PeFile) -> "PortablePdb | None":
+        """Return the PDB that `<DebugType>embedded</DebugType>` puts into the assembly."""
+        for entry in pe.debug_entries():
+            if entry.type == _EMBEDDED_ENTRY and entry.data.startswith(_EMBEDDED_MAGIC):
+                return cls(_inflate(entry.data))
+        return None
+
+    @cached_property
+    def kickoffs(self) -> dict[int, int]:
+        """For each state machine's `MoveNext`, the async or iterator method that it was made from."""
+        table, cells = Table.StateMachineMethod, self._metadata.cells
+        return dict(zip(cells(table, "MoveNextMethod")[1:], cells(table, "KickoffMethod")[1:], strict=True))
+
+    def sequence_points(self, rid: int) -> list[SequencePoint]:
+        """Return a method's points, in order of IL offset."""
+        metadata, table = self._metadata, Table.MethodDebugInformation
+        if not 0 < rid <= metadata.count(table) or not (blob := metadata.cells(table, "SequencePoints")[rid]):
+            return []
+        with metadata.buffer.reading("a list of sequence points"):
+            return self._decode_points(metadata.blob(blob), metadata.cells(table, "Document")[rid])
+
+    def _decode_points(self, data: bytes, document: int) -> list[SequencePoint]:
+        position = compressed_uint(data, 0)[1]  # The signature of the locals.
+        if not document:
+            document, position = compressed_uint(data, position)
+        points: list[SequencePoint] = []
+        il_offset, line = 0, None
+        while position < len(data):
+            advance, position = compressed_uint(data, position)
+            if points and not advance:
+                document, position = compressed_uint(data, position)
+                continue
+            il_offset += advance
+            # Signed and unsigned numbers have the same length, and the same zero.
+            height, position = compressed_uint(data, position)
+            width, position = compressed_uint(data, position)
+            if not (height or width):
+                points.append(SequencePoint(il_offset, self._document(document), None))
+                continue
+            step, position = (compressed_uint if line is None else compressed_int)(data, position)
+            line = (line or 0) + step
+            position = compressed_uint(data, position)[1]  # The column.
+            points.append(SequencePoint(il_offset, self._document(document), line))
+        return points
+
+    def _document(self, rid: int) -> str:
+        if rid not in self._documents:
+            metadata = self._metadata
+            data = metadata.blob(metadata.cells(Table.Document, "Name")[rid])
+            separator, parts, position, size = bytes([data[0]]).strip(b"\0"), [], 1, 0
+            while position < len(data):
+                part, position = compressed_uint(data, position)
+                parts.append(metadata.blob(part))
+                if (size := size + len(parts[-1]) + 1) > _MAX_PATH:
+                    raise metadata.buffer.damaged("a source path of impossible length")
+            self._documents[rid] = separator.join(parts).decode("utf-8", "replace")
+        return self._documents[rid]
+
+
+def _inflate(entry: Buffer) -> Buffer:
+    size = entry.uint(4, 4, "the embedded PDB")
+    if not size or is_bomb(len(entry), size):
+        raise entry.damaged("an embedded PDB of impossible size")
+    try:
+        return Buffer(zlib.decompressobj(-zlib.MAX_WBITS).decompress(entry.view[8:], size), entry.name)
+    except zlib.error as error:
+        raise entry.damaged("the embedded PDB cannot be unpacked") from error

@@ -1,0 +1,114 @@
+"""Where in the source a method, or an offset into its IL, came from."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PureWindowsPath
+
+from ilfate.base.errors import InputError
+from ilfate.base.files import DiskFile, InputFile
+from ilfate.formats.ecma335.metadata import MAGIC
+from ilfate.formats.portable_pdb import PortablePdb, SequencePoint
+from ilfate.managed.assembly import Assembly
+
+
+@dataclass(frozen=True, slots=True)
+class SourcePosition:
+    """`file` is the path that the compiler saw, which need not exist here."""
+
+    file: str
+    line: int
+
+
+class SourceLines:
+    """The positions of one assembly's methods, by MethodDef row. Without its PDB, every answer is None.
+
+    The PDB is the embedded one, else one of `candidates` or the file beside the assembly, and only one
+    whose id the assembly names. A candidate of another name or format is passed over.
+    """
+
+    def __init__(self, assembly: Assembly, candidates: Iterable[InputFile] = ()) -> None:
+        self._assembly = assembly
+        self._candidates = tuple(candidates)
+        self._points: dict[int, list[SequencePoint]] = {}
+
+    @property
+    def available(self) -> bool:
+        return self._pdb is not None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """If there are no positions, one line for each PDB that was damaged or of another build."""
+        return self._search[1]
+
+    @property
+    def _pdb(self) -> PortablePdb | None:
+        return self._search[0]
+
+    @cached_property
+    def _search(self) -> tuple[PortablePdb | None, tuple[str, ...]]:
+        warnings = []
+        for file in (None, *self._files()):
+            try:
+                if pdb := PortablePdb.embedded_in(self._assembly.pe) if file is None else self._open(file):
+                    return pdb, ()
+            except InputError as error:
+                warnings.append(f"no source lines from {error}")
+        return None, tuple(dict.fromkeys(warnings))
+
+    def _files(self) -> list[InputFile]:
+        own = self._assembly.file
+        names = {PureWindowsPath(view.path).name for view in self._assembly.pe.codeviews()}
+        folded = {name.casefold() for name in (*names, f"{own.path.stem}.pdb")}
+        files = [file for file in self._candidates if file.name.casefold() in folded]
+        if isinstance(own, DiskFile):
+            with suppress(OSError):  # A folder that cannot be listed offers no PDB.
+                beside = sorted(own.path.parent.iterdir())
+                files += [DiskFile(path) for path in beside if path.name.casefold() in folded]
+        return files
+
+    def _open(self, file: InputFile) -> PortablePdb | None:
+        # A Native AOT build for Windows has a native PDB of the same name.
+        if len(file.buffer) >= len(MAGIC) and not file.buffer.startswith(MAGIC):
+            return None
+        pdb = PortablePdb(file.buffer)
+        if all(view.guid != pdb.guid for view in self._assembly.pe.codeviews()):
+            cause = f"it belongs to another build of {self._assembly.file.name}"
+            raise InputError(file.label, cause, "use the PDB that was built with it")
+        return pdb
+
+    def sequence_points(self, rid: int) -> list[SequencePoint]:
+        """Return a method's points in order of IL offset, the hidden ones too."""
+        if rid not in self._points:
+            self._points[rid] = [] if self._pdb is None else self._pdb.sequence_points(rid)
+        return self._points[rid]
+
+    def kickoff(self, rid: int) -> int | None:
+        """Return the async or iterator method from which this `MoveNext` was made."""
+        return None if self._pdb is None else self._pdb.kickoffs.get(rid)
+
+    def move_next(self, rid: int) -> int | None:
+        """Return the `MoveNext` that holds the code of this async or iterator method."""
+        return self._move_nexts.get(rid)
+
+    @cached_property
+    def _move_nexts(self) -> dict[int, int]:
+        return {} if self._pdb is None else {start: move for move, start in self._pdb.kickoffs.items()}
+
+    def start(self, rid: int) -> SourcePosition | None:
+        """Return a method's first statement; for an async or iterator method, that of its `MoveNext`."""
+        for method in (rid, self.move_next(rid)):
+            for point in () if method is None else self.sequence_points(method):
+                if point.line is not None:
+                    return SourcePosition(point.file, point.line)
+        return None
+
+    def at(self, rid: int, il_offset: int) -> SourcePosition | None:
+        """Return the last statement that begins at or before an IL offset, as a stack trace would."""
+        points = self.sequence_points(rid)
+        for index in reversed(range(bisect_right(points, il_offset, key=lambda point: point.il_offset))):
+            if (line := points[index].line) is not None:
+                return SourcePosition(points[index].file, line)
+        return None

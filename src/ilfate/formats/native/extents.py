@@ -11,7 +11,7 @@ from ilfate.base.arrays import Bytes, Ints, Ranges
 # The byte that ILC puts after the platform's own unwind data.
 _KIND_MASK = 0x03
 _FILTER = 2
-HAS_ASSOCIATED_DATA = 0x10
+_HAS_ASSOCIATED_DATA = 0x10
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +43,12 @@ class Extents:
     def __init__(self, entries: UnwindEntries, flags: Bytes, exact: bool) -> None:
         """`entries` must be in address order."""
         self._entries = entries
+        self._flags = flags
         self._kinds = flags & _KIND_MASK
         self._bounds = np.append(np.flatnonzero(self._kinds == 0), len(flags))
         bodies = self._bounds[:-1]
         self.starts: Ints = entries.starts[bodies]
         self.sizes: Ints = entries.ends[self._bounds[1:] - 1] - self.starts
-        self.flag_addresses: Ints = entries.flag_addresses[bodies]
         self.exact = exact
 
     def __len__(self) -> int:
@@ -58,6 +58,12 @@ class Extents:
     def ranges(self) -> Ranges:
         """Finds the row of the body that holds an address."""
         return Ranges(self.starts, self.sizes)
+
+    @cached_property
+    def associated_data(self) -> dict[int, int]:
+        """For each start whose flag byte is followed by a reference to more data, that byte's address."""
+        entries = self._entries.take(np.flatnonzero(self._flags & _HAS_ASSOCIATED_DATA))
+        return dict(zip(entries.starts.tolist(), entries.flag_addresses.tolist(), strict=True))
 
     def funclets(self, address: int) -> list[Funclet]:
         """Return the funclets of the body that holds `address`."""

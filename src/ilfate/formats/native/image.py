@@ -13,6 +13,8 @@ from ilfate.formats.native import instructions
 from ilfate.formats.native.extents import Extents, UnwindEntries
 from ilfate.formats.native.sections import Architecture, FileRange, OperatingSystem, Section, tile, within
 
+_HAS_UNBOXING_TARGET = 0x1
+
 
 @dataclass(frozen=True, slots=True)
 class Segment:
@@ -112,6 +114,10 @@ class NativeImage(ABC):
             raise self.buffer.damaged(f"{what} lies outside the image")
         return rest.window(0, size, what)
 
+    def relative_pointer(self, address: int) -> int:
+        """Return the address that the 32-bit distance stored at `address` leads to."""
+        return address + int.from_bytes(self.read(address, 4, "a pointer").view, "little", signed=True)
+
     def file_offsets(self, addresses: Ints, size: int, what: str) -> Ints:
         """Return where in `buffer` the `size` bytes at each address are."""
         offsets = np.full(len(addresses), NONE)
@@ -128,7 +134,14 @@ class NativeImage(ABC):
 
     def unboxing_target(self, address: int) -> int | None:
         """Return the method that the unboxing stub at `address` enters; None for any other code."""
-        return instructions.unboxing_target(self.architecture, self._stub(address), address)
+        if address not in self.managed_code:
+            return instructions.unboxing_target(self.architecture, self._stub(address), address)
+        # For a shared generic struct it is a body of its own, whose unwind data points to the target.
+        flags = self.extents.associated_data.get(address)
+        if flags is None:
+            return None
+        data = self._unwind_reference(flags + 1)
+        return self.relative_pointer(data + 1) if self.read(data, 1).view[0] & _HAS_UNBOXING_TARGET else None
 
     def follows_call(self, address: int) -> bool:
         """Return whether `address` could be a return address: a call in executable code ends there."""
@@ -137,6 +150,10 @@ class NativeImage(ABC):
             return False
         start = max(section.address, address - instructions.LONGEST_CALL)
         return instructions.ends_with_call(self.architecture, self._stub(start)[: address - start])
+
+    def _unwind_reference(self, address: int) -> int:
+        """Return the address that a reference in ILC's own unwind data leads to."""
+        return self.relative_pointer(address)
 
     def _stub(self, address: int) -> bytes:
         code = self.mapped(address)

@@ -137,6 +137,9 @@ class PeImage(NativeImage):
         size = _arm64_unwind_size(header, self._words(data + 4))
         return UnwindEntries(starts, starts + 4 * (header & 0x3FFFF), data + size)
 
+    def _unwind_reference(self, address: int) -> int:
+        return self.base + self.read(address, 4, _WHAT).uint(0, 4, _WHAT)
+
     def _words(self, addresses: Ints) -> Ints:
         return gather(self.buffer, self.file_offsets(addresses, 4, _WHAT), "<u4", _WHAT)
 

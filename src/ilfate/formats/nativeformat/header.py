@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.formats.native.image import NativeImage
 
@@ -24,6 +25,11 @@ class Table(IntEnum):
     METADATA = 313
     STACK_TRACE_MAP = 327
 
+    @classmethod
+    def describe(cls, number: int) -> str:
+        known = {table.value: table.name.lower().replace("_", " ") for table in cls}
+        return known.get(number, f"table {number}")
+
 
 @dataclass(frozen=True, slots=True)
 class HeaderRow:
@@ -37,6 +43,11 @@ class HeaderRow:
 class RuntimeHeader:
     dotnet_version: int
     rows: dict[int, HeaderRow]
+
+    def table(self, image: NativeImage, table: Table) -> Buffer | None:
+        """Return the bytes of a table; None if it is absent or empty."""
+        row = self.rows.get(table)
+        return image.read(row.address, row.size, f"the {Table.describe(table)}") if row and row.size else None
 
 
 def find_header(image: NativeImage) -> int | None:

@@ -1,0 +1,208 @@
+"""What a stripped image says about its own methods. Every table is read when it is first needed."""
+
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import Ints
+from ilfate.formats.native.image import NativeImage
+from ilfate.formats.nativeformat.header import Table, read_header
+from ilfate.formats.nativeformat.invoke_map import InvokeMap
+from ilfate.formats.nativeformat.metadata import EmbeddedMetadata, Handle
+from ilfate.formats.nativeformat.stack_trace_map import TraceEntry, entry_count, read_stack_trace_map
+from ilfate.formats.signatures import Signature
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ImageMethod:
+    """A method definition as the image names it. There are no tokens and no type arguments."""
+
+    assembly: str
+    type: str
+    name: str
+    _metadata: EmbeddedMetadata = field(repr=False)
+    _owner: Handle = field(repr=False)
+    _signature: int = field(repr=False)
+    _record: int = field(default=0, repr=False)
+    _generic_names: int = field(default=0, repr=False)
+
+    @property
+    def signature(self) -> Signature:
+        """It has custom modifiers only if `has_modifiers`."""
+        return self._metadata.signature(self._signature)
+
+    @property
+    def has_modifiers(self) -> bool:
+        """False for a name from the stack-trace map, which drops custom modifiers."""
+        return bool(self._record)
+
+    @property
+    def type_parameters(self) -> tuple[str, ...]:
+        """The names of the declaring type's generic parameters, those of enclosing types first."""
+        return self._metadata.type_parameter_names(self._owner)
+
+    @property
+    def method_parameters(self) -> tuple[str, ...]:
+        """The names of the method's own generic parameters."""
+        if self._record:
+            return self._metadata.method_parameter_names(self._record)
+        return self._metadata.string_list(self._generic_names) if self._generic_names else ()
+
+
+@dataclass(frozen=True, eq=False)
+class NamedBodies:
+    """Columns in address order. An address repeats where several methods share one body."""
+
+    addresses: Ints
+    methods: list[ImageMethod]
+
+    def __len__(self) -> int:
+        return len(self.methods)
+
+
+@dataclass(frozen=True, slots=True)
+class JumpStub:
+    """All that a folded method left of itself: a jump to the body that it shares."""
+
+    method: ImageMethod
+    address: int
+    target: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reflectable:
+    """An abstract method has no entry point, and is called through its overrides."""
+
+    method: ImageMethod
+    has_entry_point: bool
+
+
+class RuntimeMaps:
+    """Each query takes the simple names of the `assemblies` to look at; None means all."""
+
+    def __init__(self, image: NativeImage) -> None:
+        """Raises `InputError` if the image comes from a release of .NET whose tables we do not know."""
+        self._image = image
+        self._header = read_header(image)
+        self._invoked: dict[tuple[Handle, int], ImageMethod] = {}
+        self.dotnet_version = self._header.dotnet_version
+
+    @cached_property
+    def mvids(self) -> dict[str, uuid.UUID]:
+        """The MVID of each assembly that has reflection metadata. A small library may have none."""
+        return {scope.name: scope.mvid for scope in self._metadata.scopes if scope.mvid}
+
+    @cached_property
+    def assemblies(self) -> frozenset[str]:
+        """Every assembly that has reflection metadata or a named body."""
+        owners = map(self._metadata.stored_handle, {entry.owner for entry in self._trace_entries})
+        named = {self._metadata.owner(owner).assembly or "" for owner in owners}
+        return frozenset(named.union(scope.name for scope in self._metadata.scopes))
+
+    @property
+    def has_stack_traces(self) -> bool:
+        """False after `StackTraceSupport=false`: only reflectable methods have names then."""
+        table = self._header.table(self._image, Table.STACK_TRACE_MAP)
+        return table is not None and entry_count(table) > 0
+
+    @property
+    def tables(self) -> list[tuple[str, int, int]]:
+        """The name, address and size of each of the runtime's tables whose size the header gives."""
+        rows = self._header.rows.items()
+        return [(Table.describe(number), row.address, row.size) for number, row in rows if row.size]
+
+    def named_bodies(self, assemblies: Collection[str] | None = None) -> NamedBodies:
+        """Return a row for each compiled instantiation. Bodies that the compiler made have no name."""
+        wanted, stored = self._filter(assemblies), cache(self._metadata.stored_handle)
+        rows = [(e.address, self._traced(e)) for e in self._trace_entries if wanted(stored(e.owner))]
+        rows += {(body, method): None for method, _, body, jumps in self._entry_points(wanted) if not jumps}
+        rows.sort(key=lambda row: row[0])
+        return NamedBodies(
+            np.array([address for address, _ in rows], np.int64), [method for _, method in rows]
+        )
+
+    def methods_at(self, start: int) -> list[ImageMethod]:
+        """Return the methods whose body starts at `start`, without decoding the names of any others."""
+        traced = [self._traced(entry) for entry in self._traces_by_address.get(start, ())]
+        return traced or self._invoked_by_address.get(start, [])
+
+    def jump_stubs(self, assemblies: Collection[str] | None = None) -> list[JumpStub]:
+        """Return the reflectable methods that were folded. The target may be any unrelated method's body."""
+        found = self._entry_points(self._filter(assemblies))
+        return list({JumpStub(method, entry, body): None for method, entry, body, jumps in found if jumps})
+
+    def reflectable(self, assemblies: Collection[str] | None = None) -> list[Reflectable]:
+        """Return each method of the invoke map once."""
+        methods: dict[ImageMethod, bool] = {}
+        for entry in self._invoke_map.entries(self._filter(assemblies)):
+            method = self._invoked_method(entry.owner, entry.method)
+            methods[method] = methods.get(method, False) or entry.entry_point is not None
+        return [Reflectable(*pair) for pair in methods.items()]
+
+    @cached_property
+    def _metadata(self) -> EmbeddedMetadata:
+        table = self._header.table(self._image, Table.METADATA)
+        if table is None:
+            raise self._image.buffer.damaged("the embedded metadata is missing")
+        return EmbeddedMetadata(table, self.dotnet_version)
+
+    @cached_property
+    def _invoke_map(self) -> InvokeMap:
+        return InvokeMap(self._image, self._header, self._metadata)
+
+    @cached_property
+    def _trace_entries(self) -> list[TraceEntry]:
+        table = self._header.table(self._image, Table.STACK_TRACE_MAP)
+        if table is None:
+            return []
+        return read_stack_trace_map(table, self._header.rows[Table.STACK_TRACE_MAP].address)
+
+    @cached_property
+    def _traces_by_address(self) -> dict[int, list[TraceEntry]]:
+        entries: dict[int, list[TraceEntry]] = {}
+        for entry in self._trace_entries:
+            entries.setdefault(entry.address, []).append(entry)
+        return entries
+
+    @cached_property
+    def _invoked_by_address(self) -> dict[int, list[ImageMethod]]:
+        methods: dict[int, dict[ImageMethod, None]] = {}
+        for method, _, body, jumps in self._entry_points(self._filter(None)):
+            if not jumps:
+                methods.setdefault(body, {})[method] = None
+        return {body: list(found) for body, found in methods.items()}
+
+    def _filter(self, assemblies: Collection[str] | None) -> Callable[[Handle], bool]:
+        return cache(lambda owner: assemblies is None or self._metadata.owner(owner).assembly in assemblies)
+
+    def _method(self, owner: Handle, name: int, signature: int, record: int, names: int) -> ImageMethod:
+        metadata = self._metadata
+        named = metadata.owner(owner)
+        return ImageMethod(
+            named.assembly or "", named.name, metadata.string(name), metadata, owner, signature, record, names
+        )
+
+    def _traced(self, entry: TraceEntry) -> ImageMethod:
+        owner = self._metadata.stored_handle(entry.owner)
+        return self._method(owner, entry.name, entry.signature, 0, entry.generic_names)
+
+    def _invoked_method(self, owner: Handle, record: int) -> ImageMethod:
+        """Return one object for all instantiations of a method, so that they can be told to be the same."""
+        if (owner, record) not in self._invoked:
+            self._invoked[owner, record] = self._method(owner, *self._metadata.method(record), record, 0)
+        return self._invoked[owner, record]
+
+    def _entry_points(self, wanted: Callable[[Handle], bool]) -> Iterator[tuple[ImageMethod, int, int, bool]]:
+        """Yield a method, its entry past any unboxing stub, the body that it leads to, and if by a jump."""
+        image = self._image
+        for owner, record, address in self._invoke_map.entries(wanted):
+            if address is None:
+                continue
+            address = image.unboxing_target(address) or address
+            jumps = address not in image.managed_code
+            body = image.jump_target(address) if jumps else address
+            if body is not None and body in image.managed_code:
+                yield self._invoked_method(owner, record), address, body, jumps

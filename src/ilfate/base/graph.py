@@ -1,0 +1,114 @@
+"""Walks over directed graphs whose nodes and edges are row numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import NONE, Bools, Groups, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """What a breadth-first search found: a forest of shortest paths from its starts."""
+
+    depth: Ints
+    """For each node, the number of edges from the nearest start, or `NONE` if it was not reached."""
+    via: Ints
+    """For each node, the edge by which it was reached; `NONE` for a start too."""
+
+    @property
+    def reached(self) -> Bools:
+        return self.depth >= 0
+
+
+class Graph:
+    """Edge `i` leads from `sources[i]` to `targets[i]`. Nodes are `range(count)`."""
+
+    def __init__(self, sources: Ints, targets: Ints, count: int) -> None:
+        self.sources = sources
+        self.targets = targets
+        self.count = count
+
+    @cached_property
+    def outgoing(self) -> Groups:
+        """The edges out of each node."""
+        return Groups(self.sources, self.count)
+
+    @property
+    def incoming(self) -> Groups:
+        """The edges into each node."""
+        return self.reversed.outgoing
+
+    @cached_property
+    def reversed(self) -> "Graph":
+        """The same edges, under the same numbers, pointing the other way."""
+        return Graph(self.targets, self.sources, self.count)
+
+    def mask(self, nodes: Ints) -> Bools:
+        """Return a flag for each node of the graph, set for the given ones."""
+        flags = np.zeros(self.count, dtype=np.bool_)
+        flags[nodes] = True
+        return flags
+
+    def search(
+        self,
+        starts: Ints,
+        *,
+        removed: Bools | None = None,
+        ends: Bools | None = None,
+        needs_all: Bools | None = None,
+        edges: Bools | None = None,
+    ) -> Search:
+        """Return all that `starts` reach. Of paths of one length, the earlier start and edge win.
+
+        A `removed` node is never reached. One of `ends` is reached but not left. A `needs_all` node is
+        reached only once every edge into it has been followed. `edges` flags those that may be followed.
+        """
+        depth = np.full(self.count, NONE, dtype=np.int32)
+        via = np.full(self.count, NONE, dtype=np.int32)
+        unseen = np.ones(self.count, dtype=np.bool_) if removed is None else ~removed
+        waiting = None if needs_all is None else np.bincount(self.targets, minlength=self.count) * needs_all
+        frontier, level = starts[unseen[starts]], 0
+        frontier = frontier[np.sort(np.unique(frontier, return_index=True)[1])]
+        while len(frontier):
+            depth[frontier], unseen[frontier] = level, False
+            followed = self.outgoing.gather(frontier if ends is None else frontier[~ends[frontier]])
+            if edges is not None:
+                followed = followed[edges[followed]]
+            followed = followed[unseen[self.targets[followed]]]
+            if waiting is not None:
+                np.subtract.at(waiting, self.targets[followed], 1)
+                followed = followed[waiting[self.targets[followed]] <= 0]
+            found = self.targets[followed]
+            # Of several writes to one cell the last stays, so write the first edge last.
+            via[found[::-1]] = followed[::-1]
+            frontier, level = found[via[found] == followed], level + 1
+        return Search(depth, via)
+
+    def path(self, search: Search, node: int) -> list[int]:
+        """Return the edges, in order, from the start of a search to a node that it reached."""
+        edges = []
+        while (edge := int(search.via[node])) != NONE:
+            edges.append(edge)
+            node = int(self.sources[edge])
+        return edges[::-1]
+
+    def parents(self, via: Ints) -> Ints:
+        """Return the source of each node's edge in `via`, or `NONE` where it has none."""
+        return np.append(self.sources, NONE)[via]
+
+
+def nearest_marked(parents: Ints, marked: Bools) -> Ints:
+    """Return, for each node, the first marked one met by following `parents`, itself included.
+
+    The answer is `NONE` where the parents run out, or go round in a circle, before that.
+    """
+    count = len(parents)
+    nearest = np.where(marked | (parents == NONE), np.arange(count), parents)
+    moving = np.flatnonzero(nearest != nearest[nearest])
+    # Each round doubles the distance jumped.
+    for _ in range(count.bit_length()):
+        nearest[moving] = ahead = nearest[nearest[moving]]
+        moving = moving[ahead != nearest[ahead]]
+    return np.where(marked[nearest], nearest, NONE)

@@ -1,0 +1,194 @@
+"""One dependency log. Its nodes and its links are each read when first asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.graph import Graph
+from ilfate.formats.dgml.layout import LinkKind, escape, unescape
+from ilfate.formats.dgml.rewriter import rewritten
+from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, Scanner
+from ilfate.formats.dgml.words import WORD, Words, begin_with, every_word, fingerprints, text_at
+
+_T = TypeVar("_T")
+
+_RESIDENT_BYTES = 16 << 20
+_FILTER_BITS = 22
+
+
+class Dgml:
+    """Nodes and links are numbered in the order of the file. Several nodes may have one label."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.name = buffer.name
+        try:
+            self._scanner = Scanner(buffer)
+        except OtherLayoutError:
+            self._scanner = Scanner(rewritten(buffer))
+
+    def _read(self, part: Callable[[Scanner], _T]) -> tuple[Buffer, _T]:
+        """Return the columns of one part, and the text that their offsets point into."""
+        try:
+            return self._scanner.buffer, part(self._scanner)
+        except OtherLayoutError:
+            self._scanner = Scanner(rewritten(self._scanner.buffer))
+            return self._scanner.buffer, part(self._scanner)
+
+    @cached_property
+    def _nodes(self) -> tuple[Buffer, Nodes]:
+        return self._read(Scanner.nodes)
+
+    @cached_property
+    def _links(self) -> tuple[Buffer, Links]:
+        # The nodes come first: if their Ids are not their order, that renumbers the links too.
+        count = self.node_count
+        text, links = self._read(Scanner.links)
+        if max(links.sources.max(initial=-1), links.targets.max(initial=-1)) >= count:
+            raise text.damaged("a link names a node that is not there")
+        return text, links
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes[1].starts)
+
+    def label(self, node: int) -> str:
+        text, nodes = self._nodes
+        start = int(nodes.starts[node])
+        return _decode(text.view[start : start + int(nodes.lengths[node])])
+
+    def labels(self, nodes: Ints | Sequence[int]) -> list[str]:
+        rising, places = np.unique(np.asarray(nodes, dtype=np.int64), return_inverse=True)
+        labels = [_decode(raw) for raw in self._raw_labels(rising)]
+        return [labels[place] for place in places.tolist()]
+
+    def starting_with(self, prefixes: Sequence[str]) -> Ints:
+        """Return, in order, the nodes whose label starts with any of the prefixes."""
+        _, nodes = self._nodes
+        found = np.zeros(self.node_count, dtype=np.bool_)
+        for prefix in map(_encode, prefixes):
+            likely = np.flatnonzero(begin_with(nodes.heads, prefix) & (nodes.lengths >= len(prefix)))
+            found[likely[self._have(nodes.starts[likely], prefix)]] = True
+        return np.flatnonzero(found)
+
+    def ending_with(self, suffix: str) -> Ints:
+        """Return, in order, the nodes whose label ends with `suffix`."""
+        _, nodes = self._nodes
+        raw = _encode(suffix)
+        tails = nodes.tails >> np.uint64(8 * max(WORD - len(raw), 0))
+        likely = np.flatnonzero(begin_with(tails, raw[-WORD:]) & (nodes.lengths >= len(raw)))
+        return likely[self._have(nodes.starts[likely] + nodes.lengths[likely] - len(raw), raw)]
+
+    def find(self, labels: Sequence[str]) -> Ints:
+        """Return the first node that has exactly each label, or `NONE`."""
+        wanted = [_encode(label) for label in labels]
+        nodes = self._alike(wanted)
+        first = dict.fromkeys(wanted, NONE)
+        for node, raw in zip(nodes.tolist(), self._raw_labels(nodes), strict=True):
+            if first.get(raw) == NONE:
+                first[raw] = node
+        return np.fromiter(map(first.__getitem__, wanted), np.int64, len(wanted))
+
+    def _alike(self, wanted: list[bytes]) -> Ints:
+        """Return, in order, the nodes that have the fingerprint of any of the labels."""
+        lengths = np.fromiter(map(len, wanted), np.int64, len(wanted))
+        ends = np.cumsum(lengths)
+        data = np.frombuffer(b"".join([*wanted, bytes(WORD)]), np.uint8)
+        prints, own = fingerprints(data, ends - lengths, ends), self._nodes[1].fingerprints
+        # Two tables, of the top bits and of the next, rule out nearly all others with no sorting.
+        likely = np.flatnonzero(_table(prints, 1)[_field(own, 1)])
+        return likely[_table(prints, 2)[_field(own[likely], 2)]]
+
+    def _have(self, offsets: Ints, raw: bytes) -> Bools:
+        """Return at which rising offsets `raw` stands, given that one word of it is known to."""
+        matches = np.ones(len(offsets), dtype=np.bool_)
+        if len(raw) > WORD:
+            text = self._nodes[0]
+            for batch in _batches(text, offsets):
+                matches[batch] = text_at(every_word(text.octets), offsets[batch], raw)
+        return matches
+
+    def _raw_labels(self, rising: Ints) -> Iterator[bytes]:
+        text, nodes = self._nodes
+        starts = nodes.starts[rising]
+        ends, view = starts + nodes.lengths[rising], text.view
+        for batch in _batches(text, starts):
+            bounds = zip(starts[batch].tolist(), ends[batch].tolist(), strict=True)
+            yield from [view[start:end].tobytes() for start, end in bounds]
+
+    @property
+    def sources(self) -> Ints:
+        """For each link, the node that needs the other."""
+        return self._links[1].sources
+
+    @property
+    def targets(self) -> Ints:
+        return self._links[1].targets
+
+    @property
+    def kinds(self) -> Ints:
+        """For each link, its `LinkKind`."""
+        return self._links[1].kinds
+
+    def reason(self, link: int) -> str:
+        text, links = self._links
+        start = int(links.reason_starts[link])
+        return _decode(text.view[start : text.find(b'"', start)])
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The links as edges, under the same numbers."""
+        return Graph(self.sources, self.targets, self.node_count)
+
+    def parents(self, node: int) -> Ints:
+        """Return the links into a node."""
+        return self.graph.incoming[node]
+
+    @cached_property
+    def conditional(self) -> Bools:
+        """For each node, whether it only stands for two others that are needed together."""
+        return self.graph.mask(self.targets[self.kinds == LinkKind.PRIMARY])
+
+    @cached_property
+    def roots(self) -> Ints:
+        """The nodes that nothing needs. Each one's label is the compiler's reason for starting there."""
+        return np.flatnonzero(~self.graph.mask(self.targets))
+
+    @cached_property
+    def is_full(self) -> bool:
+        """Whether the log has every edge. An ordinary one has only the first reason for each node."""
+        counts = np.bincount(self.targets, minlength=self.node_count)
+        return bool((counts[~self.conditional] > 1).any())
+
+
+def _encode(label: str) -> bytes:
+    return escape(label).encode("utf-8", "replace")
+
+
+def _decode(raw: bytes | memoryview) -> str:
+    return unescape(str(raw, "utf-8", "replace"))
+
+
+def _field(prints: Words, number: int) -> Ints:
+    """Return the first or the second run of `_FILTER_BITS` bits of each fingerprint, from the top."""
+    field = (prints >> np.uint64(64 - number * _FILTER_BITS)).view(np.int64)
+    field &= (1 << _FILTER_BITS) - 1
+    return field
+
+
+def _table(prints: Words, number: int) -> Bools:
+    present = np.zeros(1 << _FILTER_BITS, dtype=np.bool_)
+    present[_field(prints, number)] = True
+    return present
+
+
+def _batches(text: Buffer, offsets: Ints) -> Iterator[slice]:
+    """Yield runs of rising offsets that lie near each other, and release the pages behind each."""
+    cuts = np.flatnonzero(np.diff(offsets // _RESIDENT_BYTES)) + 1
+    for start, end in pairwise([0, *cuts.tolist(), len(offsets)]):
+        yield slice(start, end)
+        text.release()

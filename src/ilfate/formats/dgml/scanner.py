@@ -1,0 +1,174 @@
+"""Find every label and link of a log in the compiler's own layout, leaving text as offsets."""
+
+import codecs
+from bisect import bisect_left
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, repeat
+from pathlib import PurePath
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ilfate.base.arrays import Bools, Bytes, Ints, Records
+from ilfate.base.buffer import Buffer
+from ilfate.base.progress import progress
+from ilfate.formats.dgml import layout
+from ilfate.formats.dgml.layout import LinkKind
+from ilfate.formats.dgml.words import WORD, Words, every_word, fingerprints, numbers_at, text_at
+
+_CHUNK_BYTES = 2 << 20
+_THREADS = 2
+_TAIL_BYTES = 4096
+
+_Columns = TypeVar("_Columns", "Nodes", "Links")
+
+
+class OtherLayoutError(Exception):
+    """The text is not as the compiler writes it. It may still be a sound graph."""
+
+
+class Nodes(NamedTuple):
+    ids: Ints
+    starts: Ints
+    lengths: Ints
+    heads: Words
+    """The eight bytes from the start of each label."""
+    tails: Words
+    """The eight bytes up to the end of each label."""
+    fingerprints: Words
+
+
+class Links(NamedTuple):
+    sources: Ints
+    targets: Ints
+    kinds: Ints
+    reason_starts: Ints
+
+
+def _require(condition: bool | np.bool_) -> None:
+    if not condition:
+        raise OtherLayoutError
+
+
+class Scanner:
+    """A `<` never stands inside an attribute, so each one starts a tag; the rest lies at known distances."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        skip = len(codecs.BOM_UTF8) if buffer.startswith(codecs.BOM_UTF8) else 0
+        self._newline = "\n" if buffer.find(b"\r\n", 0, 64) is None else "\r\n"
+        self._nodes_start = self._past(skip, layout.HEADER)
+        tail = max(len(buffer) - _TAIL_BYTES, 0)
+        if buffer.find(layout.FOOTER.encode(), tail) is None:
+            raise buffer.damaged("the graph has no end")
+        links_end = buffer.find(self._bytes(layout.LINKS_END), tail)
+        if links_end is None:
+            raise OtherLayoutError
+        self._links_end = links_end
+        # The first tag that is no node closes the nodes; one space stands before it.
+        after_nodes = bisect_left(range(links_end), True, self._nodes_start, key=self._nodes_are_over)
+        self._nodes_end = self._next_tag(after_nodes) - 1
+        self._links_start = self._past(self._nodes_end, layout.MIDDLE)
+        buffer.release()
+
+    def nodes(self) -> Nodes:
+        nodes = self._scan(self._nodes_start, self._nodes_end, self._nodes_in)
+        _require(np.array_equal(nodes.ids, np.arange(len(nodes.ids))))
+        return nodes
+
+    def links(self) -> Links:
+        return self._scan(self._links_start, self._links_end, self._links_in)
+
+    def _bytes(self, text: str) -> bytes:
+        return text.replace("\n", self._newline).encode()
+
+    def _past(self, offset: int, text: str) -> int:
+        expected = self._bytes(text)
+        _require(self.buffer.view[offset : offset + len(expected)] == expected)
+        return offset + len(expected)
+
+    def _next_tag(self, offset: int) -> int:
+        found = self.buffer.find(b"<", offset)
+        return len(self.buffer) if found is None else found
+
+    def _nodes_are_over(self, offset: int) -> bool:
+        tag = self._next_tag(offset)
+        return bytes(self.buffer.view[tag : tag + 6]) != b"<Node "
+
+    def _scan(self, start: int, end: int, read: Callable[[int, int], _Columns]) -> _Columns:
+        """Read whole lines in chunks that fit the processor's cache, and join their columns."""
+        cuts = [start]
+        while cuts[-1] < end or len(cuts) < 2:
+            newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)
+            cuts.append(end if newline is None else newline + 1)
+            self.buffer.release(cuts[-1] - _CHUNK_BYTES // 2, _CHUNK_BYTES)
+
+        def read_chunk(span: tuple[int, int], advance: Callable[[int], None]) -> _Columns:
+            try:
+                return read(*span)
+            except IndexError as error:
+                raise OtherLayoutError from error
+            finally:
+                self.buffer.release(span[0], span[1] - span[0])
+                advance(span[1] - span[0])
+
+        with progress(f"Reading {PurePath(self.buffer.name).name}", end - start) as advance:
+            if len(cuts) == 2:
+                return read_chunk((start, end), advance)
+            with ThreadPoolExecutor(_THREADS) as pool:
+                chunks = list(pool.map(read_chunk, pairwise(cuts), repeat(advance)))
+        self.buffer.release()
+        make = type(chunks[0])
+        columns: list[tuple[Records, ...]] = list(zip(*chunks, strict=True))
+        chunks.clear()
+        # Each column's pieces are freed before the next is joined.
+        return make(*(np.concatenate(columns.pop(0)) for _ in make._fields))
+
+    def _lines(self, start: int, end: int) -> tuple[Bytes, Words, Ints, Ints, int]:
+        """Return a chunk as bytes and words, each tag's start and last quote, and the number of quotes."""
+        size = end - start
+        data = self.buffer.octets[start : end + 3 * WORD]
+        flags: Bools = data[:size] == ord("<")
+        tags = np.flatnonzero(flags)
+        closing = self._bytes('" />\n')
+        ends = np.append(tags[1:] - 2, size)[: len(tags)] - len(closing)
+        words = every_word(data)
+        _require(np.count_nonzero(np.equal(data[:size], ord(">"), out=flags)) == len(tags))
+        _require(tags[0] == 2 if len(tags) else not size)
+        _require(text_at(words, ends, closing).all())
+        return data, words, tags, ends, int(np.count_nonzero(np.equal(data[:size], ord('"'), out=flags)))
+
+    def _nodes_in(self, start: int, end: int) -> Nodes:
+        data, words, tags, ends, quotes = self._lines(start, end)
+        ids, after = numbers_at(words, _after(words, tags, b'<Node Id="'))
+        starts = _after(words, after, b'" Label="')
+        _require(quotes == 4 * len(tags) and (starts <= ends).all())
+        lengths = (ends - starts).astype(np.int32)
+        prints = fingerprints(data, starts, ends)
+        return Nodes(ids, starts + start, lengths, words[starts], words[ends - WORD], prints)
+
+    def _links_in(self, start: int, end: int) -> Links:
+        _, words, tags, ends, quotes = self._lines(start, end)
+        sources, after = numbers_at(words, _after(words, tags, b'<Link Source="'))
+        targets, after = numbers_at(words, _after(words, after, b'" Target="'))
+        reasons = _after(words, after, b'" Reason="')
+        strokes = words[ends - WORD]
+        kinds = np.full(len(tags), -1, dtype=np.int8)
+        for stroke, kind in (
+            (layout.ORDINARY_STROKE, LinkKind.ORDINARY),
+            (layout.CONDITION_STROKE, LinkKind.PRIMARY),
+            (layout.CONDITIONAL_STROKE, LinkKind.CONDITIONAL),
+        ):
+            kinds[strokes == int.from_bytes(f'"{stroke}'.encode(), "little")] = kind
+        conditions = np.flatnonzero(kinds == LinkKind.PRIMARY)
+        kinds[conditions[text_at(words, reasons[conditions], b"Secondar")]] = LinkKind.SECONDARY
+        roots = reasons == ends
+        kinds[roots] = LinkKind.ROOT
+        _require(quotes == 8 * len(tags) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
+        return Links(sources, targets, kinds, reasons + start)
+
+
+def _after(words: Words, offsets: Ints, text: bytes) -> Ints:
+    _require(text_at(words, offsets, text).all())
+    return offsets + len(text)

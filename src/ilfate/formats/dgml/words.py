@@ -1,0 +1,67 @@
+"""Text handled eight bytes at a time, at many offsets at once."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilfate.base.arrays import Bools, Bytes, Ints
+
+Words: TypeAlias = NDArray[np.uint64]
+
+WORD = 8
+_LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], dtype=np.uint64)
+_EACH_BYTE = 0x0101010101010101
+
+
+def every_word(data: Bytes) -> Words:
+    """Return a view whose item `i` is the little-endian word that starts at byte `i`."""
+    return np.ndarray((max(len(data) - WORD + 1, 0),), "<u8", data.data, 0, (1,))
+
+
+def begin_with(words: Words, text: bytes) -> Bools:
+    """Return which words begin with `text`, or with its first eight bytes."""
+    matches: Bools = words & _LOW_BYTES[min(len(text), WORD)] == int.from_bytes(text[:WORD], "little")
+    return matches
+
+
+def text_at(words: Words, offsets: Ints, text: bytes) -> Bools:
+    """Return at which of the offsets `text` stands."""
+    matches = begin_with(words[offsets], text)
+    for skip in range(WORD, len(text), WORD):
+        matches &= begin_with(words[offsets + skip], text[skip:])
+    return matches
+
+
+def numbers_at(words: Words, offsets: Ints) -> tuple[Ints, Ints]:
+    """Return the decimal number of up to eight digits at each offset, and the offset that follows it."""
+    digits = words[offsets] ^ np.uint64(0x30 * _EACH_BYTE)
+    others = (digits | digits + np.uint64(0x76 * _EACH_BYTE)) & np.uint64(0x80 * _EACH_BYTE)
+    counts = np.bitwise_count(~others & others - np.uint64(1)) >> 3
+    digits <<= (WORD - counts) << 3
+    # Join neighbours into numbers of two digits, then four, then eight.
+    for bits, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
+        digits = (digits * np.uint64(10 ** (bits // 8)) + (digits >> np.uint64(bits))) & np.uint64(mask)
+    return digits.astype(np.int32), offsets + np.maximum(counts, 1)
+
+
+def fingerprints(data: Bytes, starts: Ints, ends: Ints) -> Words:
+    """Return a word for each range that depends on its bytes alone. Different bytes may share one.
+
+    Eight bytes of `data` must follow the last range.
+    """
+    aligned = data[: len(data) // WORD * WORD].view("<u8")
+    running = np.bitwise_xor.accumulate(aligned)
+
+    def before(offsets: Ints) -> Words:
+        folded: Words = running[offsets >> 3] ^ aligned[offsets >> 3] & ~_LOW_BYTES[offsets & 7]
+        return folded
+
+    folded = before(starts) ^ before(ends)
+    turn = ((starts & 7) << 3).astype(np.uint64)
+    folded = (folded >> turn) | (folded << (np.uint64(64) - turn))
+    # The top byte of a word would reach only the top of a product, so bring it down first.
+    folded ^= folded >> np.uint64(29)
+    # Odd multipliers spread every input bit over the top ones, which lookups use as an index.
+    lengths = (ends - starts).astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
+    return (folded + lengths) * np.uint64(0x9E3779B97F4A7C15)

@@ -1,0 +1,83 @@
+"""Run `dotnet publish` so that it keeps every file that ilfate reads."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ilfate.base.errors import InputError, UsageError, os_error
+
+_TARGETS = Path(__file__).with_name("ilfate.targets")
+
+# MSBuild imports the file that each of these names. It reads them before the project and its
+# Directory.Build.props, or between the two, so setting the first takes nothing from a project.
+_HOOKS = ("CustomBeforeDirectoryBuildProps", "CustomBeforeMicrosoftCommonProps")
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What `dotnet publish` did."""
+
+    status: int
+    """Its exit status."""
+    folders: tuple[Path, ...]
+    """For each project that it compiled ahead of time, a folder that `open_build` accepts."""
+
+
+def publish_targets() -> str:
+    """Return the MSBuild file by which `publish` works, for a machine that has no Python."""
+    return _TARGETS.read_text(encoding="utf-8")
+
+
+def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, prove_inlining: bool = False) -> Publication:
+    """Run `dotnet publish` with the arguments, and with the mstat and both graphs switched on.
+
+    Its output goes where this process's does. `prove_inlining` compiles once more with inlining off.
+    """
+    given = [os.fspath(argument) for argument in arguments]
+    with tempfile.TemporaryDirectory(prefix="ilfate-") as replies:
+        properties = {_free_hook(given): str(_TARGETS), "_IlfateReplies": replies}
+        if prove_inlining:
+            properties["IlfateProveInlining"] = "true"
+        switches = [f"-p:{name}={_escaped(value)}" for name, value in properties.items()]
+        status = _run([_dotnet(), "publish", *switches, *given])
+        folders = {Path(reply.read_text(encoding="utf-8").strip()) for reply in Path(replies).iterdir()}
+    return Publication(status, tuple(sorted(folders)))
+
+
+def _free_hook(arguments: Sequence[str]) -> str:
+    taken = " ".join([*arguments, *os.environ]).lower()
+    for hook in _HOOKS:
+        if hook.lower() not in taken:
+            return hook
+    raise UsageError(f"{' and '.join(_HOOKS)} are both in use; import the file of --print-targets instead")
+
+
+def _escaped(value: str) -> str:
+    """Return a property's value with the characters that mean something to MSBuild written as `%XX`."""
+    return re.sub(r"[%$@';,*?\"]", lambda found: f"%{ord(found[0]):02X}", value)
+
+
+def _dotnet() -> str:
+    found = shutil.which("dotnet") or shutil.which("dotnet", path=os.environ.get("DOTNET_ROOT", ""))
+    if found is None:
+        raise InputError("dotnet", "not found on PATH or in DOTNET_ROOT", "install the .NET SDK, 8 or later")
+    return found
+
+
+def _run(command: list[str]) -> int:
+    try:
+        process = subprocess.Popen(command)
+    except OSError as error:
+        raise os_error(command[0], error, "check the .NET SDK's installation") from error
+    try:
+        status = process.wait()
+    finally:
+        # When we are interrupted, MSBuild is asked to stop too, and gets the time to end its compiler.
+        process.terminate()
+        process.wait()
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,45 @@
+"""Run dotnet publish with the mstat and both graphs switched on. The project is not edited."""
+
+import argparse
+
+from ilfate.base.errors import UsageError
+from ilfate.cli.console import warn
+from ilfate.cli.output import write
+
+TAKES_COMMAND = True
+
+EXAMPLES = """
+ilfate publish
+ilfate publish -- src/Shop -r linux-x64 -c Release
+ilfate publish --prove-inlining -- -r linux-x64
+ilfate publish -- -p:IlfateOutputPath=/tmp/shop-build
+ilfate publish --print-targets > ilfate.targets
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "ilfate publish [--prove-inlining] [-- ARGUMENTS of dotnet publish]"
+    parser.add_argument("project", nargs="?", help="the project or its folder; it may as well follow --")
+    parser.add_argument(
+        "--prove-inlining",
+        action="store_true",
+        help="compile once more with inlining off, so that 'methods' proves what was inlined",
+    )
+    parser.add_argument(
+        "--print-targets", action="store_true", help="print the MSBuild file that does the work, and stop"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.publishing import publish, publish_targets
+
+    arguments = ([args.project] if args.project else []) + (args.command_line or [])
+    if args.print_targets:
+        if arguments or args.prove_inlining:
+            raise UsageError("--print-targets takes nothing else; the file's first lines name its properties")
+        write([publish_targets()], None)
+        return 0
+    done = publish(arguments, prove_inlining=args.prove_inlining)
+    if done.status == 0 and not done.folders:
+        warn("nothing was compiled with Native AOT; set PublishAot to true in the project file")
+    return done.status

@@ -145,11 +145,18 @@ class NativeImage(ABC):
 
     def follows_call(self, address: int) -> bool:
         """Return whether `address` could be a return address: a call in executable code ends there."""
+        return instructions.ends_with_call(self.architecture, self._code_before(address))
+
+    def call_target(self, return_address: int) -> int | None:
+        """Return the function that a direct call ending at `return_address` enters."""
+        return instructions.call_target(self.architecture, self._code_before(return_address), return_address)
+
+    def _code_before(self, address: int) -> bytes:
         section = self.section_at(address - 1)
         if section is None or not section.executable or (self.architecture == "arm64" and address % 4):
-            return False
+            return b""
         start = max(section.address, address - instructions.LONGEST_CALL)
-        return instructions.ends_with_call(self.architecture, self._stub(start)[: address - start])
+        return self._stub(start)[: address - start]
 
     def _unwind_reference(self, address: int) -> int:
         """Return the address that a reference in ILC's own unwind data leads to."""

@@ -6,6 +6,7 @@ from ilfate.formats.native.sections import Architecture
 
 LONGEST_STUB = 9
 LONGEST_CALL = 7
+_ARM64_B, _ARM64_BL = 0b000101, 0b100101
 
 # `this` is advanced past the MethodTable pointer: add rdi, 8 or add rcx, 8; add x0, x0, #8.
 _UNBOX = {"x64": (b"\x48\x83\xc7\x08", b"\x48\x83\xc1\x08"), "arm64": (b"\x00\x20\x00\x91",)}
@@ -31,12 +32,20 @@ def jump_target(architecture: Architecture, code: bytes, address: int) -> int | 
             return address + 5 + int.from_bytes(code[1:5], "little", signed=True)
         return None
     word = int.from_bytes(code[:4], "little")
-    return address + 4 * sign_extend(word, 26) if word >> 26 == 0b000101 else None
+    return address + 4 * sign_extend(word, 26) if word >> 26 == _ARM64_B else None
 
 
 def unboxing_target(architecture: Architecture, code: bytes, address: int) -> int | None:
     """Return the method that `code` enters if it is an unboxing stub."""
     return jump_target(architecture, code[4:], address + 4) if code[:4] in _UNBOX[architecture] else None
+
+
+def call_target(architecture: Architecture, code: bytes, end: int) -> int | None:
+    """Return where the last bytes of `code`, which ends at `end`, go if they are a direct call."""
+    word = int.from_bytes(code[-4:], "little")
+    if architecture == "x64":
+        return end + sign_extend(word, 32) if code[-5:-4] == b"\xe8" else None
+    return end - 4 + 4 * sign_extend(word, 26) if word >> 26 == _ARM64_BL else None
 
 
 def ends_with_call(architecture: Architecture, code: bytes) -> bool:
@@ -45,4 +54,4 @@ def ends_with_call(architecture: Architecture, code: bytes) -> bool:
         return _X64_CALL.search(code) is not None
     word = int.from_bytes(code[-4:], "little")
     # BL; BLR and its forms with pointer authentication.
-    return word >> 26 == 0b100101 or word & 0xFEFFF000 == 0xD63F0000
+    return word >> 26 == _ARM64_BL or word & 0xFEFFF000 == 0xD63F0000

@@ -48,6 +48,10 @@ class InvokeMap:
                     yield InvokeEntry(owner, method, entry_point)
 
     @cached_property
+    def entry_points(self) -> frozenset[int]:
+        return frozenset(entry for _, _, entry in self._rows if entry is not None)
+
+    @cached_property
     def _fixups(self) -> list[int]:
         """The addresses that the maps refer to by index."""
         table = self._header.table(self._image, Table.FIXUPS)

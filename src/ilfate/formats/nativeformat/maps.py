@@ -54,7 +54,7 @@ class ImageMethod:
 
 @dataclass(frozen=True, eq=False)
 class NamedBodies:
-    """Columns in address order. An address repeats where several methods share one body."""
+    """Columns in address order. An address repeats where nothing says which of its methods was folded."""
 
     addresses: Ints
     methods: list[ImageMethod]
@@ -118,7 +118,7 @@ class RuntimeMaps:
         """Return a row for each compiled instantiation. Bodies that the compiler made have no name."""
         wanted, stored = self._filter(assemblies), cache(self._metadata.stored_handle)
         rows = [(e.address, self._traced(e)) for e in self._trace_entries if wanted(stored(e.owner))]
-        rows += {(body, method): None for method, _, body, jumps in self._entry_points(wanted) if not jumps}
+        rows += {(body, method): None for method, _, body, folded in self._entry_points(wanted) if not folded}
         rows.sort(key=lambda row: row[0])
         return NamedBodies(
             np.array([address for address, _ in rows], np.int64), [method for _, method in rows]
@@ -132,7 +132,7 @@ class RuntimeMaps:
     def jump_stubs(self, assemblies: Collection[str] | None = None) -> list[JumpStub]:
         """Return the reflectable methods that were folded. The target may be any unrelated method's body."""
         found = self._entry_points(self._filter(assemblies))
-        return list({JumpStub(method, entry, body): None for method, entry, body, jumps in found if jumps})
+        return list({JumpStub(method, entry, body): None for method, entry, body, folded in found if folded})
 
     def reflectable(self, assemblies: Collection[str] | None = None) -> list[Reflectable]:
         """Return each method of the invoke map once."""
@@ -170,8 +170,8 @@ class RuntimeMaps:
     @cached_property
     def _invoked_by_address(self) -> dict[int, list[ImageMethod]]:
         methods: dict[int, dict[ImageMethod, None]] = {}
-        for method, _, body, jumps in self._entry_points(self._filter(None)):
-            if not jumps:
+        for method, _, body, folded in self._entry_points(self._filter(None)):
+            if not folded:
                 methods.setdefault(body, {})[method] = None
         return {body: list(found) for body, found in methods.items()}
 
@@ -196,13 +196,18 @@ class RuntimeMaps:
         return self._invoked[owner, record]
 
     def _entry_points(self, wanted: Callable[[Handle], bool]) -> Iterator[tuple[ImageMethod, int, int, bool]]:
-        """Yield a method, its entry past any unboxing stub, the body that it leads to, and if by a jump."""
+        """Yield a method, its entry point, the body that this leads to, and whether that is another's."""
         image = self._image
-        for owner, record, address in self._invoke_map.entries(wanted):
-            if address is None:
+        for owner, record, entry in self._invoke_map.entries(wanted):
+            if entry is None:
                 continue
-            address = image.unboxing_target(address) or address
-            jumps = address not in image.managed_code
-            body = image.jump_target(address) if jumps else address
+            address = image.unboxing_target(entry) or entry
+            folded = address not in image.managed_code
+            body = image.jump_target(address) if folded else address
+            if not folded and address != entry and self.dotnet_version >= 9:
+                # A folded method's unboxing stub goes straight to the survivor, which has its own name.
+                folded = address in self._traces_by_address or address in self._invoke_map.entry_points
+                if not folded and not self.has_stack_traces:
+                    continue
             if body is not None and body in image.managed_code:
-                yield self._invoked_method(owner, record), address, body, jumps
+                yield self._invoked_method(owner, record), entry, body, folded

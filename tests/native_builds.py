@@ -1,0 +1,53 @@
+"""Finding the image and the symbol file of a corpus entry without the product's own search."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ilfate.base.files import DiskFile
+from ilfate.formats.native.open import open_image, open_symbols
+
+TARGETS = ["fates-net8", "fates-net9", "fates-net10", "fates-net11"]
+TARGETS += ["fates-net10-arm64", "fates-net10-win", "fates-net10-mac"]
+
+
+@dataclass
+class NativeFiles:
+    image_path: Path
+    symbols_path: Path
+    mstat_path: Path | None
+
+    def open(self):
+        image = open_image(DiskFile(self.image_path).buffer)
+        return image, open_symbols(DiskFile(self.symbols_path).buffer, base=image.base)
+
+
+def native_files(folder):
+    if (folder / "ilc.exe").exists():
+        return NativeFiles(folder / "ilc.exe", folder / "ilc.pdb", None)
+    (response,) = folder.glob("**/*.ilc.rsp")
+    (publish,) = folder.glob("**/publish")
+    name = response.name.removesuffix(".ilc.rsp")
+    images = [publish / name, publish / f"{name}.exe"]
+    symbols = [f"{name}.dbg", f"{name}.dSYM/Contents/Resources/DWARF/{name}", f"{name}.pdb"]
+    return NativeFiles(
+        next(path for path in images if path.exists()),
+        next(publish / path for path in symbols if (publish / path).exists()),
+        next(response.parent.glob("*.mstat"), None),
+    )
+
+
+@cache
+def _publish_frames(folder, environment):
+    shutil.copytree(Path(__file__).parent / "fixtures" / "frames", folder)
+    command = ["dotnet", "publish", "-r", "linux-x64", "--disable-build-servers"]
+    done = subprocess.run(command, cwd=folder, env=dict(environment), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    return folder
+
+
+def frames_build(sdk_environment, tmp_path_factory):
+    """Return the project in fixtures/frames, which is published on the first call."""
+    return _publish_frames(tmp_path_factory.getbasetemp() / "frames", frozenset(sdk_environment.items()))

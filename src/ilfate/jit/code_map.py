@@ -1,0 +1,106 @@
+"""Which method holds an address of the traced process."""
+
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ilfate.formats.nettrace import runtime
+from ilfate.jit.methods import TracedMethod, TracedModule
+
+if TYPE_CHECKING:
+    from ilfate.base.arrays import Ranges
+
+_TRACING = "System.Diagnostics.Tracing."
+# The first runs when a session switches an event source on; under the second, that is the program's doing.
+_SWITCH_ON = (f"{_TRACING}EventSource", "DoCommand")
+_OWN_LISTENER = (f"{_TRACING}EventListener", "EnableEvents")
+_LANDMARKS = tuple("\0".join((*name, "")).encode("utf-16-le") for name in (_SWITCH_ON, _OWN_LISTENER))
+
+
+class CodeMap:
+    """Jitted code is known as it is loaded; precompiled code only from a rundown."""
+
+    def __init__(self, module_of: Callable[[int], TracedModule], keep: bool) -> None:
+        self.pointer_size = 8
+        self._module_of = module_of
+        self._keep = keep
+        self._events: list[tuple[int, bytes]] = []
+        self._landmarks: tuple[set[range], set[range]] = (set(), set())
+        self._index: tuple[int, Ranges, list[int]] | None = None
+        self._dynamic: list[tuple[int, range, int]] = []
+        self._rows: dict[int, tuple[int | None, list[tuple[int, int]]]] = {}
+        self._methods: dict[int, TracedMethod] = {}
+
+    def add(self, ticks: int, payload: bytes) -> None:
+        """Take a load event, or a method of a rundown."""
+        if self._keep:
+            self._events.append((ticks, payload))
+        if payload.startswith(_LANDMARKS, runtime.CODE.size):
+            _, _, address, size, _, _ = runtime.CODE.unpack_from(payload)
+            which = payload.startswith(_LANDMARKS[1], runtime.CODE.size)
+            self._landmarks[which].add(range(address, address + size + 1))
+
+    @property
+    def knows_tracing_code(self) -> bool:
+        return bool(self._landmarks[0])
+
+    def switches_tracing_on(self, stack: bytes) -> bool:
+        return self._enters(stack, self._landmarks[0]) and not self._enters(stack, self._landmarks[1])
+
+    def _enters(self, stack: bytes, bodies: set[range]) -> bool:
+        for body in bodies:
+            # Nearly every stack can be ruled out by the upper bytes of the address.
+            near = any((end >> 16).to_bytes(7, "little")[:2] in stack for end in (body.start, body.stop))
+            if near and any(address in body for address in self._addresses(stack)):
+                return True
+        return False
+
+    def _addresses(self, stack: bytes) -> tuple[int, ...]:
+        code = "Q" if self.pointer_size == 8 else "I"
+        return struct.unpack_from(f"<{len(stack) // self.pointer_size}{code}", stack)
+
+    def frames(self, stack: bytes, ticks: int) -> tuple[TracedMethod | None, ...]:
+        """Return the methods of a stack that was taken at this time. None is code without a name."""
+        # A return address can be the first byte after its method.
+        return tuple(self._method_at(address - 1, ticks) for address in self._addresses(stack))
+
+    def _method_at(self, address: int, ticks: int) -> TracedMethod | None:
+        ranges, rows = self._indexed()
+        if address not in self._rows:
+            found = ranges.find(address)
+            tenants = [(loaded, row) for loaded, body, row in self._dynamic if address in body]
+            self._rows[address] = (None if found is None else rows[found], tenants)
+        row, tenants = self._rows[address]
+        if row is None and tenants:
+            # The memory of a dynamic method is used again once the method has been collected.
+            earlier = [tenant for tenant in tenants if tenant[0] <= ticks]
+            row = (earlier or tenants)[-1][1] if earlier or len(tenants) == 1 else None
+        return None if row is None else self._method(row)
+
+    def _method(self, row: int) -> TracedMethod | None:
+        if row not in self._methods:
+            payload = self._events[row][1]
+            _, module_id, _, _, token, _ = runtime.CODE.unpack_from(payload)
+            try:
+                names = runtime.read_code_names(payload)
+            except ValueError:
+                return None
+            self._methods[row] = TracedMethod(names, self._module_of(module_id), token or None)
+        return self._methods[row]
+
+    def _indexed(self) -> tuple["Ranges", list[int]]:
+        if self._index is None or self._index[0] != len(self._events):
+            import numpy as np
+
+            from ilfate.base.arrays import Ranges
+
+            lasting, self._dynamic, self._rows = [], [], {}
+            for row, (ticks, payload) in enumerate(self._events):
+                _, _, address, size, _, flags = runtime.CODE.unpack_from(payload)
+                if flags & runtime.DYNAMIC:
+                    self._dynamic.append((ticks, range(address, address + size), row))
+                else:
+                    lasting.append((address, size, row))
+            table = np.array(lasting, np.uint64).reshape(-1, 3)
+            self._index = len(self._events), Ranges(table[:, 0], table[:, 1]), [row for *_, row in lasting]
+        return self._index[1:]

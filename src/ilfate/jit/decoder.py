@@ -1,0 +1,221 @@
+"""Pairs the runtime's events into compilations, from a file or from a live stream alike."""
+
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ilfate.base.limits import MAX_NESTING
+from ilfate.formats.nettrace import runtime
+from ilfate.formats.nettrace.events import GAP, Event, EventReader
+from ilfate.jit.code_map import CodeMap
+from ilfate.jit.compilations import Compilation, InliningDecision, Process, Record
+from ilfate.jit.methods import TracedMethod, TracedModule
+
+_INDIRECT = "<null>"
+_CORE_LIBRARY = "System.Private.CoreLib"
+
+
+class TraceDecoder:
+    """Takes a stream's bytes; gives compilations as they start.
+
+    Without `stacks` and `inlining` it holds only what is needed to tell a first compilation from a later one.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        stacks: bool,
+        inlining: bool,
+        folders: Sequence[Path] = (),
+        origin_ticks: int | None = None,
+    ) -> None:
+        self.reader = EventReader(name, runtime.KINDS | (runtime.INLINING_KINDS if inlining else {}))
+        self.process = Process(CodeMap(self._module, stacks))
+        self.modules: list[TracedModule] = []
+        self.decisions: list[InliningDecision] = []
+        self.command_line: str | None = None
+        self.unreadable_events = 0
+        self._folders = folders
+        self._origin_ticks = origin_ticks
+        self._started: list[Compilation] = []
+        self._modules: dict[int, TracedModule] = {}
+        self._assembly_names: dict[int, str] = {}
+        self._unnamed: dict[int, list[TracedModule]] = {}
+        self._compiled: dict[TracedModule, set[int]] = {}
+        self._running: dict[int, list[tuple[Record, Compilation]]] = {}
+        self._named: dict[runtime.Names, TracedMethod] = {}
+        self._before_program = False
+        self._saw_start_up = False
+        # After an attach: what a rundown shows the JIT to have compiled, and what it may have.
+        self._earlier: dict[int, tuple[int, int]] = {}
+        self._doubtful: dict[int, Record] = {}
+
+    def feed(self, data: bytes) -> None:
+        for events in self.reader.feed(data):
+            self._handle(events)
+
+    def take(self, *, at_rest: bool = True) -> list[Compilation]:
+        """Return the compilations that have started since the last call, in order of start.
+
+        Unless the stream is `at_rest`, the latest events wait, since older ones may still follow them.
+        """
+        if at_rest:
+            self._handle(self.reader.flush())
+        started, self._started = self._started, []
+        return started
+
+    def learn(self, rundown: bytes) -> None:
+        """Take modules and code from another session of the same process."""
+        reader = EventReader(self.reader.blocks.name, runtime.KINDS)
+        for events in (*reader.feed(rundown), reader.flush()):
+            self._handle([event for event in events if event[1] not in (runtime.START, runtime.LOAD, GAP)])
+
+    def _handle(self, events: list[Event]) -> None:
+        if header := self.reader.header:
+            process = self.process
+            process.id, process.code.pointer_size = header.process_id, header.pointer_size
+            process.origin_ticks = header.start_ticks if self._origin_ticks is None else self._origin_ticks
+            process.ticks_per_ms = header.ticks_per_second / 1000
+        handlers: dict[int, Callable[[Event], None]] = {
+            runtime.START: self._start,
+            runtime.LOAD: self._load,
+            runtime.INLINED: self._decision,
+            runtime.NOT_INLINED: self._decision,
+            runtime.MODULE: self._describe_module,
+            runtime.RUNDOWN_MODULE: self._describe_module,
+            runtime.ASSEMBLY: self._name_assembly,
+            runtime.RUNDOWN_METHOD: self._rundown_method,
+            runtime.PROCESS: self._describe_process,
+            GAP: self._gap,
+        }
+        for event in events:
+            try:
+                handlers[event[1]](event)
+            except (struct.error, ValueError):
+                self.unreadable_events += 1
+
+    def _module(self, module_id: int) -> TracedModule:
+        module = self._modules.get(module_id)
+        if module is None:
+            module = self._modules[module_id] = TracedModule(self._folders)
+            self._compiled[module] = set()
+        return module
+
+    def _start(self, event: Event) -> None:
+        ticks, _, thread, stack, payload = event
+        method_id, module_id, token, il_size, names, version_offset = runtime.read_start(payload)
+        module, first = self._module(module_id), True
+        # A dynamic method is never compiled twice, but its id is used again.
+        if token:
+            compiled = self._compiled[module]
+            first = method_id not in compiled
+            compiled.add(method_id)
+            if method_id in self._earlier and self._earlier[method_id][0] < ticks:
+                first = False
+        method = TracedMethod(names, module, token or None)
+        record = Record(
+            method, method_id, ticks, thread, il_size, stack, first, self._before_program, version_offset
+        )
+        compilation = Compilation(record, self.process)
+        self._started.append(compilation)
+        running = self._running.setdefault(thread, [])
+        running.append((record, compilation))
+        # A compilation that fails has no end.
+        if len(running) > MAX_NESTING:
+            del running[0]
+
+    def _load(self, event: Event) -> None:
+        ticks, _, thread, _, payload = event
+        method_id, _, address, size, token, flags = runtime.CODE.unpack_from(payload)
+        self.process.code.add(ticks, payload)
+        running = self._running.get(thread, [])
+        depth = len(running) - 1
+        while depth >= 0 and running[depth][0].method_id != method_id:
+            depth -= 1
+        if depth < 0:
+            return
+        record = running[depth][0]
+        while len(running) > depth + 1:
+            record.nested_ticks += running.pop()[0].nested_ticks
+        running.pop()
+        record.elapsed_ticks = ticks - record.ticks
+        record.address, record.native_size, record.flags = address, size, flags
+        version = payload[record.version_offset : record.version_offset + 8]
+        record.replaces_code = token != 0 and len(version) == 8 and any(version)
+        if record.replaces_code and record.first and not self._saw_start_up:
+            self._doubtful[method_id] = record
+            self._settle(method_id)
+        if running:
+            running[-1][0].nested_ticks += record.elapsed_ticks
+        else:
+            del self._running[thread]
+
+    def _gap(self, event: Event) -> None:
+        # The next end on this thread could belong to a start that was lost.
+        self._running.pop(event[2], None)
+
+    def _rundown_method(self, event: Event) -> None:
+        ticks, _, _, _, payload = event
+        method_id, _, address, _, _, flags = runtime.CODE.unpack_from(payload)
+        self.process.code.add(ticks, payload)
+        if flags & runtime.JITTED and not self._saw_start_up:
+            # The original code of a method is listed before its later versions.
+            self._earlier.setdefault(method_id, (ticks, address))
+            self._settle(method_id)
+
+    def _settle(self, method_id: int) -> None:
+        """The code that a compilation replaced was not precompiled if the JIT had made it."""
+        if method_id in self._doubtful and method_id in self._earlier:
+            record = self._doubtful.pop(method_id)
+            record.first = record.address == self._earlier[method_id][1]
+
+    def _decision(self, event: Event) -> None:
+        _, kind, thread, _, payload = event
+        root_names, caller, callee, reason, always = runtime.read_inlining(payload, kind == runtime.INLINED)
+        running = self._running.get(thread)
+        if running and running[-1][0].method.names == root_names:
+            root, compilation = running[-1][0].method, running[-1][1]
+        else:
+            root, compilation = self._method(root_names), None
+        self.decisions.append(
+            InliningDecision(
+                root,
+                root if caller == root_names else self._method(caller),
+                None if callee[1] == _INDIRECT else self._method(callee),
+                reason and sys.intern(reason),
+                always,
+                compilation,
+            )
+        )
+
+    def _method(self, names: runtime.Names) -> TracedMethod:
+        return self._named.get(names) or self._named.setdefault(names, TracedMethod(names))
+
+    def _describe_module(self, event: Event) -> None:
+        module_id, assembly_id, flags, path, pdb_id = runtime.read_module(event[4])
+        module = self._module(module_id)
+        if module.path is not None:
+            if event[1] == runtime.RUNDOWN_MODULE:
+                return
+            # The id of a module that was unloaded is used again, and so are those of its methods.
+            del self._compiled[self._modules.pop(module_id)]
+            module = self._module(module_id)
+        module.path, module.pdb_id = path, pdb_id
+        module.ready_to_run = bool(flags & runtime.READY_TO_RUN_MODULE)
+        module.full_name = self._assembly_names.get(assembly_id)
+        if module.full_name is None:
+            self._unnamed.setdefault(assembly_id, []).append(module)
+        self.modules.append(module)
+        self._before_program = event[1] == runtime.MODULE and module.assembly == _CORE_LIBRARY
+        self._saw_start_up |= self._before_program
+
+    def _name_assembly(self, event: Event) -> None:
+        assembly_id, name = runtime.read_assembly(event[4])
+        self._assembly_names[assembly_id] = name
+        for module in self._unnamed.pop(assembly_id, ()):
+            module.full_name = name
+
+    def _describe_process(self, event: Event) -> None:
+        self.command_line = runtime.read_command_line(event[4])

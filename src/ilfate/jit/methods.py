@@ -1,0 +1,144 @@
+"""Modules and methods as a trace names them, and their identities."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
+
+from ilfate.base.errors import InputError
+from ilfate.formats.nettrace.names import as_traced, is_exact, parse_signature, parse_type
+from ilfate.formats.nettrace.runtime import Names
+from ilfate.formats.signatures import TypeSig
+from ilfate.managed.display import method_name
+from ilfate.managed.identity import MethodIdentity
+
+if TYPE_CHECKING:
+    from ilfate.managed.assembly import Assembly
+
+# The keys that sign .NET, ASP.NET Core and the desktop frameworks.
+_FRAMEWORK_KEYS = re.compile(
+    "PublicKeyToken=(7cec85d7bea7798e|b03f5f7f11d50a3a|cc7b13ffcd2ddd51"
+    "|b77a5c561934e089|adb9793829ddae60|31bf3856ad364e35)"
+)
+_DYNAMIC_TYPE = "dynamicClass"
+_METHOD_DEF = 0x06
+
+
+@dataclass(eq=False)
+class TracedModule:
+    """A loaded module. Its fields are None until the trace describes it, which may be at its very end."""
+
+    folders: Sequence[Path] = ()
+    """Where else to look for the file."""
+    path: str | None = None
+    """On the traced machine. A module that was made in memory has only a name here."""
+    full_name: str | None = None
+    """Of its assembly, with version and key."""
+    ready_to_run: bool | None = None
+    """Whether the runtime used its precompiled code."""
+    pdb_id: uuid.UUID | None = None
+
+    @property
+    def assembly(self) -> str | None:
+        return self.full_name and self.full_name.partition(", Version=")[0]
+
+    @property
+    def is_framework(self) -> bool | None:
+        return None if self.full_name is None else _FRAMEWORK_KEYS.search(self.full_name) is not None
+
+    def definition(self, token: int) -> MethodIdentity | None:
+        """Return the method that has this token in the module's file, if that is at hand."""
+        if self.path is None or token >> 24 != _METHOD_DEF or (file := self._file) is None:
+            return None
+        return file.identity(rid) if 0 < (rid := token & 0xFFFFFF) <= file.method_count else None
+
+    @cached_property
+    def _file(self) -> "Assembly | None":
+        recorded = self.path or ""
+        places = [folder / PureWindowsPath(recorded).name for folder in self.folders]
+        # A trace must not send us to a network share.
+        if Path(recorded).is_absolute() and not PureWindowsPath(recorded).drive.startswith("\\\\"):
+            places.append(Path(recorded))
+        return next(filter(None, map(self._open, places)), None)
+
+    def _open(self, path: Path) -> "Assembly | None":
+        """Return the file if it is this module. Anything else of that name is simply another file."""
+        try:
+            if not path.is_file():
+                return None
+            from ilfate.base.files import DiskFile
+            from ilfate.managed.assembly import Assembly
+
+            file = Assembly(DiskFile(path))
+            same = self.pdb_id is None or any(view.guid == self.pdb_id for view in file.pe.codeviews())
+        except (InputError, OSError):
+            return None
+        return file if same else None
+
+
+class TracedMethod:
+    """One instantiation of a method. `str()` gives its name, as in `Ns.Box<int>::Put(T)`."""
+
+    __slots__ = ("_exact", "module", "names", "token")
+
+    def __init__(self, names: Names, module: TracedModule | None = None, token: int | None = None) -> None:
+        self.names = names
+        """Type, name and signature in the runtime's own words."""
+        self.module = module
+        self.token = token
+        self._exact: MethodIdentity | None = None
+
+    def __repr__(self) -> str:
+        return f"TracedMethod({str(self)!r})"
+
+    def __str__(self) -> str:
+        return self.display()
+
+    def display(self, *, assembly: bool = False) -> str:
+        return method_name(self.identity, self.type_arguments, assembly=assembly)
+
+    @property
+    def assembly(self) -> str | None:
+        return None if self.module is None else self.module.assembly
+
+    @property
+    def type(self) -> str:
+        """The metadata name of the declaring type."""
+        return parse_type(self.names[0])[0]
+
+    @property
+    def name(self) -> str:
+        return self.names[1]
+
+    @property
+    def type_arguments(self) -> tuple[TypeSig, ...]:
+        """Those of the declaring type. The runtime does not report a generic method's own."""
+        return parse_type(self.names[0])[1]
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the runtime or the program made it while running, so that no assembly defines it."""
+        return self.token is None and self.names[0] == _DYNAMIC_TYPE
+
+    @property
+    def identity(self) -> MethodIdentity:
+        """The definition. Its signature is the file's where that is at hand, else the runtime's text."""
+        if self._exact is not None:
+            return self._exact
+        signature = parse_signature(self.names[2])
+        # The file also has the names of generic parameters.
+        if self.module and self.token and signature and ("`" in self.type or not is_exact(self.names[2])):
+            found = self.module.definition(self.token)
+            expected = self.assembly, self.type, self.name, as_traced(signature)
+            if found and found.signature:
+                same = (found.assembly, found.type, found.name, as_traced(found.signature)) == expected
+                self._exact = found if same else None
+        return self._exact or MethodIdentity(self.assembly, self.type, self.name, signature, token=self.token)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `identity` surely has the signature that metadata gives. If not, see `names.as_traced`."""
+        return is_exact(self.names[2]) or self.identity is self._exact

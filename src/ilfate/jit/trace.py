@@ -1,0 +1,135 @@
+"""A whole trace of one process."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ilfate.base.errors import InputError, os_error
+from ilfate.base.output import protect
+from ilfate.base.progress import progress
+from ilfate.base.text import plural
+from ilfate.formats.nettrace.runtime import PROVIDER
+from ilfate.jit.compilations import Compilation, InliningDecision
+from ilfate.jit.decoder import TraceDecoder
+from ilfate.jit.methods import TracedModule
+
+CHUNK_BYTES = 1 << 20
+_BELOW_VERBOSE = "recorded below Verbose level or without the JIT keyword"
+
+
+def how_to_record(command: str, keywords: int) -> str:
+    return (
+        f"record it again with 'ilfate {command} --save FILE -- COMMAND',"
+        f" or with the provider {PROVIDER}:{keywords:#x}:5"
+    )
+
+
+@dataclass(frozen=True)
+class Completeness:
+    """What one or more streams lack."""
+
+    lost_events: int = 0
+    """Those that the runtime dropped because its buffer was full."""
+    unreadable_events: int = 0
+    truncated: bool = False
+
+    @classmethod
+    def of(cls, decoder: TraceDecoder) -> "Completeness":
+        return cls(decoder.reader.lost_events, decoder.unreadable_events, decoder.reader.blocks.truncated)
+
+    @classmethod
+    def total(cls, parts: Iterable["Completeness"]) -> "Completeness":
+        listed = list(parts)
+        return cls(
+            sum(part.lost_events for part in listed),
+            sum(part.unreadable_events for part in listed),
+            any(part.truncated for part in listed),
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """One sentence for each kind of loss."""
+        losses = {
+            "the trace is cut off (the program crashed or was killed, or the copy is incomplete),"
+            " so its last compilations may be missing": self.truncated,
+            f"the runtime dropped {plural(self.lost_events, 'event')}, so counts and times are too low;"
+            " record with a larger buffer": self.lost_events,
+            f"{plural(self.unreadable_events, 'event')} could not be read, being too short": (
+                self.unreadable_events
+            ),
+        }
+        return [sentence for sentence, present in losses.items() if present]
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    name: str
+    compilations: tuple[Compilation, ...]
+    """Every one, recompilations too, in order of start."""
+    decisions: tuple[InliningDecision, ...]
+    modules: tuple[TracedModule, ...]
+    """In order of loading."""
+    process_id: int | None
+    command_line: str | None
+    completeness: Completeness
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.name!r} of {plural(len(self.compilations), 'compilation')}>"
+
+    @property
+    def lost_events(self) -> int:
+        return self.completeness.lost_events
+
+    @property
+    def truncated(self) -> bool:
+        return self.completeness.truncated
+
+
+def read_trace(
+    path: str | os.PathLike[str], *, inlining: bool = True, references: Iterable[str | os.PathLike[str]] = ()
+) -> Trace:
+    """Return the JIT's work in a `.nettrace` file. A file that was cut off gives every whole block.
+
+    Without `inlining`, decisions are skipped, which is faster. `references` are folders that hold the
+    traced assemblies, if those are no longer where they were; they make signatures exact.
+    """
+    file, name = Path(path), str(path)
+    protect(file)
+    decoder = TraceDecoder(name, stacks=True, inlining=inlining, folders=[*map(Path, references)])
+    try:
+        status = file.stat()
+        # Opening a pipe would wait for its writer.
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(name, "not a regular file", "give the path of a .nettrace file")
+        with file.open("rb") as stream:
+            trace = decode(iter(lambda: stream.read(CHUNK_BYTES), b""), status.st_size, decoder)
+    except OSError as error:
+        raise os_error(name, error, "check the path; to run a program, put '--' before it") from error
+    if decoder.reader.header is None:
+        cause = "cut off before its first event" if status.st_size else "the file is empty"
+        raise InputError(name, cause, how_to_record("jit", 0x18))
+    if not trace.compilations and not trace.truncated:
+        cause = f"no JIT events: it was {_BELOW_VERBOSE}, or while nothing was being compiled"
+        raise InputError(name, cause, how_to_record("jit", 0x18))
+    return trace
+
+
+def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
+    """Return the trace that these `size` bytes hold."""
+    name = decoder.reader.blocks.name
+    with progress(f"Reading {name}", size) as advance:
+        for chunk in chunks:
+            decoder.feed(chunk)
+            advance(len(chunk))
+    compilations = tuple(decoder.take())
+    return Trace(
+        name,
+        compilations,
+        tuple(decoder.decisions),
+        tuple(decoder.modules),
+        decoder.process.id,
+        decoder.command_line,
+        Completeness.of(decoder),
+    )

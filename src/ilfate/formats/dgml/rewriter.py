@@ -10,6 +10,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError, os_error
 from ilfate.base.files import _map as map_stream
 from ilfate.base.progress import progress
+from ilfate.base.text import encoding_of
 from ilfate.formats.dgml import layout
 from ilfate.formats.dgml.layout import escape
 
@@ -42,7 +43,9 @@ class _Rewriter:
 
     def run(self) -> None:
         buffer = self._buffer
-        parser = expat.ParserCreate()
+        # A shell that saves the text as UTF-16 leaves the declaration saying UTF-8.
+        wide = encoding_of(bytes(buffer.view[:4]))[0] != "utf-8"
+        parser = expat.ParserCreate("utf-16" if wide else None)
         parser.StartElementHandler = self._element
         parser.StartDoctypeDeclHandler = self._refuse_doctype
         try:

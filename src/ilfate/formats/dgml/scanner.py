@@ -102,7 +102,7 @@ class Scanner:
         while cuts[-1] < end or len(cuts) < 2:
             newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)
             cuts.append(end if newline is None else newline + 1)
-            self.buffer.release(cuts[-1] - _CHUNK_BYTES // 2, _CHUNK_BYTES)
+            self.buffer.release(cuts[-2], cuts[-1] - cuts[-2])
 
         def read_chunk(span: tuple[int, int], advance: Callable[[int], None]) -> _Columns:
             try:

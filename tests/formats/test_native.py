@@ -6,6 +6,7 @@ import re
 import struct
 import subprocess
 import sys
+from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
@@ -107,28 +108,57 @@ def test_procedures_of_microsofts_pdb_equal_llvms(corpus, tool):
     assert image.extents.sizes.tolist() == [size for _, _, size in bodies(symbols)]
 
 
-@pytest.mark.parametrize("entry", ["shop-net10", "fates-net8", "fates-net11", *TARGETS[4:]])
+@pytest.mark.parametrize(
+    "entry", ["shop-net10", "fates-net8", "fates-net11", "fates-net10-arm64", "fates-net10-mac"]
+)
 def test_lines_equal_llvm_symbolizers(corpus, tool, entry):
     files = native_files(corpus(entry))
-    image, symbols = files.open()
+    _, symbols = files.open()
     code, generator = symbols.code_symbols, random.Random(4)
     rows = generator.choices(range(len(code)), k=1000)
     starts = code.addresses[rows].tolist()
     addresses = [
         start + generator.randrange(int(code.spans[row])) for start, row in zip(starts, rows, strict=True)
     ]
-    subject = files.image_path if image.format == "PE" else files.symbols_path
-    command = [tool("llvm-symbolizer"), "--output-style=JSON", "--no-inlines", "-f=none", f"--obj={subject}"]
+    command = [
+        tool("llvm-symbolizer"),
+        "--output-style=JSON",
+        "--no-inlines",
+        "-f=none",
+        "--obj",
+        files.symbols_path,
+    ]
     answers = output(*command, input="".join(f"{address:#x}\n" for address in addresses)).splitlines()
     agreed = {True: 0, False: 0}
     for row, start, address, answer in zip(rows, starts, addresses, answers, strict=True):
         theirs, ours = json.loads(answer)["Symbol"][0], symbols.line_at(address, start)
-        # Of native functions that the Windows linker folded, each tool may pick another.
-        if ours is not None and (code.managed[row] or image.format != "PE"):
+        if ours is not None:
             assert start <= ours.address <= address
             assert (ours.line, theirs["FileName"].endswith(ours.file)) == (theirs["Line"], True), hex(address)
             agreed[bool(code.managed[row])] += 1
-    assert agreed[True] > 450 and (agreed[False] > 30 or image.format == "PE"), agreed
+    assert agreed[True] > 450 and agreed[False] > 30, agreed
+
+
+@pytest.mark.parametrize("entry", ["fates-net10-win", "ilc-net8-win"])
+def test_lines_of_a_pdb_equal_llvms_rows(corpus, tool, entry):
+    # llvm-symbolizer misreads a method that spans several files, so compare the rows themselves.
+    files = native_files(corpus(entry))
+    image, symbols = files.open()
+    expected = defaultdict(set)
+    for text in output(tool("llvm-pdbutil"), "dump", "-l", "-modi=0", files.symbols_path).splitlines():
+        if text.endswith("checksum)"):
+            file = text.rpartition(" (")[0].strip()
+        elif table := re.match(r" +(\d{4}):(\w{8})-", text):
+            section = image.sections[int(table[1]) - 1].address
+            rows = expected[section + int(table[2], 16)]
+        elif re.match(r" +\d+ \w{8} ", text):
+            pairs = re.findall(r"(\d+) (\w{8})", text)
+            rows.update(SourceLine(section + int(offset, 16), file, int(line)) for line, offset in pairs)
+    sample = random.Random(5).sample(bodies(symbols), 1000)
+    assert [set(symbols.lines(start, size)) for _, start, size in sample] == [
+        expected[s] for _, s, _ in sample
+    ]
+    assert sum(bool(expected[start]) for _, start, _ in sample) > 800
 
 
 @pytest.mark.parametrize("entry", FORMATS)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ilfate.formats.nettrace import runtime
@@ -14,7 +15,13 @@ _TRACING = "System.Diagnostics.Tracing."
 # The first runs when a session switches an event source on; under the second, that is the program's doing.
 _SWITCH_ON = (f"{_TRACING}EventSource", "DoCommand")
 _OWN_LISTENER = (f"{_TRACING}EventListener", "EnableEvents")
+_MAX_LANDMARK_BYTES = 1 << 18
 _LANDMARKS = tuple("\0".join((*name, "")).encode("utf-16-le") for name in (_SWITCH_ON, _OWN_LISTENER))
+
+
+@lru_cache(maxsize=256)
+def _stack_layout(size: int, pointer_size: int) -> struct.Struct:
+    return struct.Struct(f"<{size // pointer_size}{'Q' if pointer_size == 8 else 'I'}")
 
 
 class CodeMap:
@@ -25,7 +32,7 @@ class CodeMap:
         self._module_of = module_of
         self._keep = keep
         self._events: list[tuple[int, bytes]] = []
-        self._landmarks: tuple[set[range], set[range]] = (set(), set())
+        self._landmarks: tuple[set[int], set[int]] = (set(), set())
         self._index: tuple[int, Ranges, list[int]] | None = None
         self._dynamic: list[tuple[int, range, int]] = []
         self._rows: dict[int, tuple[int | None, list[tuple[int, int]]]] = {}
@@ -38,26 +45,19 @@ class CodeMap:
         if payload.startswith(_LANDMARKS, runtime.CODE.size):
             _, _, address, size, _, _ = runtime.CODE.unpack_from(payload)
             which = payload.startswith(_LANDMARKS[1], runtime.CODE.size)
-            self._landmarks[which].add(range(address, address + size + 1))
+            if len(self._landmarks[which]) + size < _MAX_LANDMARK_BYTES:
+                self._landmarks[which].update(range(address + 1, address + size + 1))
 
     @property
     def knows_tracing_code(self) -> bool:
         return bool(self._landmarks[0])
 
     def switches_tracing_on(self, stack: bytes) -> bool:
-        return self._enters(stack, self._landmarks[0]) and not self._enters(stack, self._landmarks[1])
-
-    def _enters(self, stack: bytes, bodies: set[range]) -> bool:
-        for body in bodies:
-            # Nearly every stack can be ruled out by the upper bytes of the address.
-            near = any((end >> 16).to_bytes(7, "little")[:2] in stack for end in (body.start, body.stop))
-            if near and any(address in body for address in self._addresses(stack)):
-                return True
-        return False
+        addresses = self._addresses(stack)
+        return not self._landmarks[0].isdisjoint(addresses) and self._landmarks[1].isdisjoint(addresses)
 
     def _addresses(self, stack: bytes) -> tuple[int, ...]:
-        code = "Q" if self.pointer_size == 8 else "I"
-        return struct.unpack_from(f"<{len(stack) // self.pointer_size}{code}", stack)
+        return _stack_layout(len(stack), self.pointer_size).unpack_from(stack)
 
     def frames(self, stack: bytes, ticks: int) -> tuple[TracedMethod | None, ...]:
         """Return the methods of a stack that was taken at this time. None is code without a name."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from ilfate.formats.nettrace import runtime
 from ilfate.formats.signatures import TypeSig
@@ -51,7 +52,6 @@ class Record:
     stack: bytes
     first: bool
     before_program: bool
-    version_offset: int
 
     nested_ticks: int = 0
     elapsed_ticks: int | None = None
@@ -193,11 +193,11 @@ class Compilation:
         return self._process.code.frames(self._record.stack, self._record.ticks)
 
 
-@dataclass(frozen=True, slots=True)
-class InliningDecision:
-    """While compiling `root`, the JIT weighed a call from `caller`: the root, or something inlined into it.
+class InliningDecision(NamedTuple):
+    """While compiling `root`, the JIT weighed a call of `callee`, which is None for an indirect call.
 
-    `callee` is None for an indirect call. The runtime gives no assembly or token for caller and callee.
+    `caller` is as the runtime reports it: the root, except for a call that was refused as soon as it was
+    read in the body of another callee. The runtime gives no assembly or token for caller and callee.
     """
 
     root: TracedMethod

@@ -1,9 +1,9 @@
 """Pairs the runtime's events into compilations, from a file or from a live stream alike."""
 
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.nettrace import runtime
@@ -11,6 +11,8 @@ from ilfate.formats.nettrace.events import GAP, Event, EventReader
 from ilfate.jit.code_map import CodeMap
 from ilfate.jit.compilations import Compilation, InliningDecision, Process, Record
 from ilfate.jit.methods import TracedMethod, TracedModule
+
+_Verdict: TypeAlias = tuple[list[TracedMethod], str | None, bool | None]
 
 _INDIRECT = "<null>"
 _CORE_LIBRARY = "System.Private.CoreLib"
@@ -44,8 +46,9 @@ class TraceDecoder:
         self._assembly_names: dict[int, str] = {}
         self._unnamed: dict[int, list[TracedModule]] = {}
         self._compiled: dict[TracedModule, set[int]] = {}
-        self._running: dict[int, list[tuple[Record, Compilation]]] = {}
+        self._running: dict[int, list[tuple[Record, Compilation, bytes]]] = {}
         self._named: dict[runtime.Names, TracedMethod] = {}
+        self._verdicts: dict[tuple[int, int, bytes], _Verdict] = {}
         self._before_program = False
         self._saw_start_up = False
         # After an attach: what a rundown shows the JIT to have compiled, and what it may have.
@@ -105,7 +108,7 @@ class TraceDecoder:
 
     def _start(self, event: Event) -> None:
         ticks, _, thread, stack, payload = event
-        method_id, module_id, token, il_size, names, version_offset = runtime.read_start(payload)
+        method_id, module_id, token, il_size, names, written = runtime.read_start(payload)
         module, first = self._module(module_id), True
         # A dynamic method is never compiled twice, but its id is used again.
         if token:
@@ -115,13 +118,11 @@ class TraceDecoder:
             if method_id in self._earlier and self._earlier[method_id][0] < ticks:
                 first = False
         method = TracedMethod(names, module, token or None)
-        record = Record(
-            method, method_id, ticks, thread, il_size, stack, first, self._before_program, version_offset
-        )
+        record = Record(method, method_id, ticks, thread, il_size, stack, first, self._before_program)
         compilation = Compilation(record, self.process)
         self._started.append(compilation)
         running = self._running.setdefault(thread, [])
-        running.append((record, compilation))
+        running.append((record, compilation, written))
         # A compilation that fails has no end.
         if len(running) > MAX_NESTING:
             del running[0]
@@ -136,14 +137,13 @@ class TraceDecoder:
             depth -= 1
         if depth < 0:
             return
-        record = running[depth][0]
+        record, _, written = running[depth]
         while len(running) > depth + 1:
             record.nested_ticks += running.pop()[0].nested_ticks
         running.pop()
         record.elapsed_ticks = ticks - record.ticks
         record.address, record.native_size, record.flags = address, size, flags
-        version = payload[record.version_offset : record.version_offset + 8]
-        record.replaces_code = token != 0 and len(version) == 8 and any(version)
+        record.replaces_code = token != 0 and runtime.is_later_version(payload, written)
         if record.replaces_code and record.first and not self._saw_start_up:
             self._doubtful[method_id] = record
             self._settle(method_id)
@@ -173,22 +173,26 @@ class TraceDecoder:
 
     def _decision(self, event: Event) -> None:
         _, kind, thread, _, payload = event
-        root_names, caller, callee, reason, always = runtime.read_inlining(payload, kind == runtime.INLINED)
-        running = self._running.get(thread)
-        if running and running[-1][0].method.names == root_names:
-            root, compilation = running[-1][0].method, running[-1][1]
-        else:
-            root, compilation = self._method(root_names), None
-        self.decisions.append(
-            InliningDecision(
-                root,
-                root if caller == root_names else self._method(caller),
-                None if callee[1] == _INDIRECT else self._method(callee),
-                reason and sys.intern(reason),
-                always,
-                compilation,
-            )
-        )
+        root = compilation = None
+        skipped = 0
+        if running := self._running.get(thread):
+            record, current, written = running[-1]
+            # Without the root's name, most events repeat an earlier one and need not be decoded again.
+            if payload.startswith(written):
+                root, compilation = record.method, current
+                skipped = 1 + payload.startswith(written, len(written))
+                payload = payload[skipped * len(written) :]
+        key = kind, skipped, payload
+        methods, reason, always = self._verdicts.get(key) or self._read_verdict(*key)
+        root = root or methods[0]
+        caller = root if skipped == 2 or (not skipped and methods[1] is root) else methods[-2]
+        callee = None if methods[-1].names[1] == _INDIRECT else methods[-1]
+        self.decisions.append(InliningDecision(root, caller, callee, reason, always, compilation))
+
+    def _read_verdict(self, kind: int, skipped: int, payload: bytes) -> _Verdict:
+        names, reason, always = runtime.read_inlining(payload, kind == runtime.INLINED, 3 - skipped)
+        verdict = self._verdicts[kind, skipped, payload] = [*map(self._method, names)], reason, always
+        return verdict
 
     def _method(self, names: runtime.Names) -> TracedMethod:
         return self._named.get(names) or self._named.setdefault(names, TracedMethod(names))

@@ -172,8 +172,10 @@ class Launch:
                 self._child.wait()
         self._listener.stop()
         self._acceptor.join()
-        for resource in (*self.sessions, *self._runtimes.values()):
-            resource.close()
+        for session in self.sessions:
+            session.close()
+        for runtime in self._runtimes.values():
+            runtime.close()
         self._cleanup.close()
 
 

@@ -51,12 +51,13 @@ class TracedModule:
 
     def definition(self, token: int) -> MethodIdentity | None:
         """Return the method that has this token in the module's file, if that is at hand."""
-        if self.path is None or token >> 24 != _METHOD_DEF or (file := self._file) is None:
+        if self.path is None or token >> 24 != _METHOD_DEF or (file := self.file) is None:
             return None
         return file.identity(rid) if 0 < (rid := token & 0xFFFFFF) <= file.method_count else None
 
     @cached_property
-    def _file(self) -> "Assembly | None":
+    def file(self) -> "Assembly | None":
+        """The module's file, if it is at hand."""
         recorded = self.path or ""
         places = [folder / PureWindowsPath(recorded).name for folder in self.folders]
         # A trace must not send us to a network share.
@@ -99,6 +100,11 @@ class TracedMethod:
 
     def display(self, *, assembly: bool = False) -> str:
         return method_name(self.identity, self.type_arguments, assembly=assembly)
+
+    @property
+    def label(self) -> str:
+        """The name in a list of methods from many assemblies. The framework's go without theirs."""
+        return self.display(assembly=self.module is not None and not self.module.is_framework)
 
     @property
     def assembly(self) -> str | None:

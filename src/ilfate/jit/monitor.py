@@ -41,6 +41,7 @@ class JitMonitor:
     `pid`, after `duration` seconds. Leaving the block ends a launched program that still runs.
 
     `callers` keeps what is needed to name stacks; precompiled frames get their names when the trace ends.
+    `rundown` does that only for `traces` and `save`, so that memory does not grow meanwhile.
     `inlining` records the decisions that `traces` then holds. `keywords` adds others of the runtime's.
     `sdk` traces the SDK's own processes too. `environment` is added to ours.
     """
@@ -52,6 +53,7 @@ class JitMonitor:
         pid: int | None = None,
         duration: float | None = None,
         callers: bool = False,
+        rundown: bool = False,
         inlining: bool = False,
         keywords: int = 0,
         sdk: bool = False,
@@ -62,7 +64,7 @@ class JitMonitor:
             raise UsageError("give either a command, as a list of arguments, or a pid")
         keywords |= TraceRequest().keywords | runtime.INLINING_KEYWORD * inlining
         # A trace that begins late has only its rundown to name the modules.
-        self._request = TraceRequest(keywords, rundown=callers or pid is not None)
+        self._request = TraceRequest(keywords, rundown=rundown or callers or pid is not None)
         self._command = [os.fspath(argument) for argument in command or ()]
         self._pid = pid
         self._duration = duration
@@ -195,6 +197,11 @@ class JitMonitor:
             self._note_process(session, decoder)
             self._finish(session, traces[-1].completeness)
         return tuple(traces)
+
+    def replay(self) -> list[Compilation]:
+        """Wait, and return the compilations of all processes in order of start, with all that is known."""
+        compilations = [compilation for trace in self.traces() for compilation in trace.compilations]
+        return sorted(compilations, key=lambda compilation: compilation.start_ms)
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
         """Wait, and write the first process's trace to `path`, and each other's to `NAME.PID.nettrace`."""

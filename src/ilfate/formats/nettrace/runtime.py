@@ -3,6 +3,7 @@
 Each function raises `struct.error` or `ValueError` for a short payload, and ignores trailing bytes.
 """
 
+import codecs
 import struct
 import uuid
 from typing import TypeAlias
@@ -43,18 +44,24 @@ _INSTANCE_ID_BYTES = 2
 
 def _strings(payload: bytes, offset: int, count: int) -> list[str]:
     """Return `count` NUL-ended strings, and then whatever follows them."""
-    parts = payload[offset:].decode("utf-16-le", "replace").split("\0", count)
+    parts = codecs.utf_16_le_decode(payload[offset:], "replace")[0].split("\0", count)
     if len(parts) <= count:
         raise ValueError("a string has no end")
     return parts
 
 
-def read_start(payload: bytes) -> tuple[int, int, int, int, Names, int]:
-    """Return method id, module id, token, IL size, names, and where the load event has its code version."""
+def read_start(payload: bytes) -> tuple[int, int, int, int, Names, bytes]:
+    """Return method id, module id, token, IL size, names, and the names' bytes, which later events repeat."""
     method_id, module_id, token, il_size = _START.unpack_from(payload)
     owner, name, signature, rest = _strings(payload, _START.size, 3)
-    version_offset = len(payload) - 2 * len(rest) - _START.size + CODE.size + _INSTANCE_ID_BYTES
-    return method_id, module_id, token, il_size, (owner, name, signature), version_offset
+    written = payload[_START.size : len(payload) // 2 * 2 - 2 * len(rest)]
+    return method_id, module_id, token, il_size, (owner, name, signature), written
+
+
+def is_later_version(payload: bytes, names: bytes) -> bool:
+    """Return whether a load event ends in a code version, which the original code of a method lacks."""
+    start = CODE.size + len(names) + _INSTANCE_ID_BYTES
+    return len(payload) >= start + 8 and any(payload[start : start + 8])
 
 
 def read_code_names(payload: bytes) -> Names:
@@ -62,17 +69,19 @@ def read_code_names(payload: bytes) -> Names:
     return owner, name, signature
 
 
-def read_inlining(payload: bytes, inlined: bool) -> tuple[Names, Names, Names, str | None, bool | None]:
-    """Return the root, the caller, the callee, and for a refusal its reason and whether it is for good."""
-    parts = _strings(payload, 0, 9)
-    reason = always = None
-    if not inlined:
-        reason, ended, _ = parts[9][2:].partition("\0")
-        always = not parts[9].startswith("\0\0")
-        if not ended:
-            raise ValueError("the reason has no end")
-    root, caller = (parts[0], parts[1], parts[2]), (parts[3], parts[4], parts[5])
-    return root, caller, (parts[6], parts[7], parts[8]), reason, always
+def read_inlining(payload: bytes, inlined: bool, methods: int) -> tuple[list[Names], str | None, bool | None]:
+    """Return the methods, and for a refusal its reason and whether it holds for every call.
+
+    A whole event names three: the root, the caller and the callee. The payload may begin at a later one.
+    """
+    *parts, rest = _strings(payload, 0, 3 * methods)
+    names = [(parts[index], parts[index + 1], parts[index + 2]) for index in range(0, len(parts), 3)]
+    if inlined:
+        return names, None, None
+    reason, ended, _ = rest[2:].partition("\0")
+    if not ended:
+        raise ValueError("the reason has no end")
+    return names, reason, not rest.startswith("\0\0")
 
 
 def read_module(payload: bytes) -> tuple[int, int, int, str, uuid.UUID | None]:

@@ -1,0 +1,118 @@
+"""Where JIT events come from: a saved trace, a process to attach to, or a command to run."""
+
+import argparse
+import math
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from ilfate.base.errors import IlfateError, InputError, NoMatchError, UsageError
+from ilfate.base.output import atomic_output, protect
+from ilfate.cli.console import note, warn
+
+if TYPE_CHECKING:
+    from ilfate.jit.monitor import JitMonitor
+    from ilfate.jit.selection import MethodFilter
+    from ilfate.jit.trace import Trace
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = f"{parser.prog} [OPTIONS] (-- COMMAND... | --pid N | TRACE)"
+    parser.add_argument("trace", nargs="?", metavar="TRACE", help="a saved .nettrace file")
+    parser.add_argument(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="where a saved trace's assemblies are now; repeatable",
+    )
+    group = parser.add_argument_group("a running program")
+    group.add_argument("--pid", type=int, metavar="N", help="attach to this process")
+    group.add_argument("--duration", type=_seconds, metavar="S", help="stop tracing after S seconds")
+    group.add_argument("--save", metavar="FILE", help="keep the trace as a .nettrace file")
+    group.add_argument("--sdk", action="store_true", help="trace the SDK's own processes too")
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(text.removesuffix("s"))) < math.inf:
+            return seconds
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds")
+
+
+def check_source(args: argparse.Namespace) -> None:
+    """Refuse what cannot work, before any program runs."""
+    if [bool(args.command_line), args.pid is not None, args.trace is not None].count(True) != 1:
+        raise UsageError("give one of: '-- COMMAND' to launch, '--pid N' to attach, or a .nettrace file")
+    if args.trace is not None:
+        if args.save or args.duration or args.sdk:
+            raise UsageError("--save, --duration and --sdk are for a running program, not a saved trace")
+        for folder in args.reference:
+            if not Path(folder).is_dir():
+                raise InputError(folder, "not a folder", "give --reference the folder of the assemblies")
+        return
+    for argument in args.command_line or ():
+        if argument.lower().endswith((".dll", ".exe")):
+            protect(Path(argument))
+    if args.save and args.output and Path(args.save).resolve() == Path(args.output).resolve():
+        raise UsageError("--save and -o name the same file; give each its own")
+    for path in filter(None, (args.save, args.output)):
+        _try_output(path)
+
+
+def _try_output(path: str) -> None:
+    class RehearsalError(Exception):
+        pass
+
+    # A pipe's reader would take the rehearsal for the real thing.
+    if not Path(path).is_fifo():
+        with suppress(RehearsalError), atomic_output(path):
+            raise RehearsalError
+
+
+def report_stream(args: argparse.Namespace) -> TextIO:
+    """A launched program keeps stdout to itself."""
+    return sys.stderr if args.command_line else sys.stdout
+
+
+@contextmanager
+def watching(monitor: "JitMonitor") -> Iterator["JitMonitor"]:
+    """Enter a monitor so that Ctrl+C ends the watching, and not the command with its report."""
+    stopping = (
+        (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    )
+    before = {number: signal.signal(number, lambda sent, _: monitor.interrupt(sent)) for number in stopping}
+    try:
+        with monitor:
+            yield monitor
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def finish(monitor: "JitMonitor", args: argparse.Namespace, compiled: bool, *, strict: bool = False) -> int:
+    """Save the trace, say what it lacks, and return the program's exit status.
+
+    With `strict`, a program that succeeded without being traced is an error, since a check would pass unseen.
+    """
+    if args.save:
+        for path in monitor.save(args.save)[1:]:
+            note(f"saved another process's trace as {path}")
+    for warning in monitor.warnings:
+        warn(warning)
+    if not compiled and (cause := monitor.why_nothing()):
+        if strict and not monitor.exit_status:
+            raise IlfateError(f"nothing was traced: {cause}")
+        warn(f"nothing was traced: {cause}")
+    return monitor.exit_status or 0
+
+
+def nothing_matches(selection: "MethodFilter", traces: Iterable["Trace"]) -> NoMatchError:
+    from ilfate.managed.patterns import no_match
+
+    known = {(item.traced.type, item.traced.name) for trace in traces for item in trace.compilations}
+    return no_match(selection.patterns[0], known, "what the JIT compiled")

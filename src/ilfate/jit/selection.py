@@ -1,0 +1,129 @@
+"""Which methods to report: patterns, the assistant's configuration file, and a baseline."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ilfate.base.errors import InputError, UsageError
+from ilfate.formats.signatures import TypeVariable
+from ilfate.jit.compilations import Compilation
+from ilfate.jit.methods import TracedMethod
+from ilfate.managed.display import Variables
+from ilfate.managed.identity import stable_type_name
+from ilfate.managed.patterns import Pattern, parse_patterns
+from ilfate.managed.type_patterns import type_expression, types_match
+
+_ADDRESS = re.compile(r"pMT: (?:0x)?[0-9A-Fa-f]+")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    pattern: Pattern
+    module: str | None = None
+    just_my_code: bool = False
+
+    def accepts(self, method: TracedMethod) -> bool:
+        pattern = self.pattern
+        if not (pattern.matches_name(method.type, method.name) and pattern.matches_assembly(method.assembly)):
+            return False
+        if self.module and self.module.casefold() != (method.assembly or "").casefold():
+            return False
+        if self.just_my_code and (method.is_dynamic or (method.module and method.module.is_framework)):
+            return False
+        if pattern.needs_signature and not pattern.matches(method.identity):
+            return False
+        return not pattern.names_instantiation or self._fits_instantiation(method)
+
+    def _fits_instantiation(self, method: TracedMethod) -> bool:
+        """`Box<int>` means that one, and `Box<T>` all. A trace does not have a method's own arguments."""
+        written = type_expression(self.pattern.type or "*")[1]
+        scopes = [Variables(method.identity.type_parameters)]
+        return all(
+            types_match([text], [argument]) or types_match([text], [TypeVariable(index, False)], scopes)
+            for index, (text, argument) in enumerate(zip(written, method.type_arguments, strict=False))
+        )
+
+
+class MethodFilter:
+    """Accepts what any pattern, or the `mda.config` file, selects. With neither, it accepts everything."""
+
+    def __init__(
+        self,
+        match: Iterable[str | Pattern] | str | Pattern = (),
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.patterns = parse_patterns(match)
+        self.notice: str | None = None
+        """What the file asks for that is not done, in one sentence."""
+        self._rules = [_Rule(pattern) for pattern in self.patterns]
+        self._everything = not self._rules and config is None
+        if config is not None:
+            self._read(config)
+
+    def _read(self, path: str | os.PathLike[str]) -> None:
+        from ilfate.base.files import DiskFile
+        from ilfate.formats.mda_config import read_mda_config
+
+        file = DiskFile(path)
+        config = read_mda_config(file.text(), file.label)
+        self._everything = config.matches is None
+        for match in config.matches or ():
+            try:
+                self._rules.append(_Rule(Pattern(match.name), match.module, match.just_my_code))
+            except UsageError as error:
+                cause, _, remedy = str(error).rpartition("; ")
+                raise InputError(file.label, f"line {match.line}: {cause}", remedy) from error
+        remarks = []
+        if config.ignored:
+            remarks.append(f"ignoring {', '.join(config.ignored)}, which only .NET Framework can honour")
+        if not config.enabled:
+            remarks.append("<jitCompilationStart> is missing or not enabled, so it selects nothing")
+        self.notice = f"{file.label}: {'; '.join(remarks)}" if remarks else None
+
+    def accepts(self, method: TracedMethod) -> bool:
+        return self._everything or any(rule.accepts(method) for rule in self._rules)
+
+
+def config_beside(program: Path) -> Path | None:
+    """Return `App.exe.mda.config` or `App.dll.mda.config` for `App.dll`, `App.exe` or the apphost `App`."""
+    stem = program.stem if program.suffix.lower() in (".dll", ".exe") else program.name
+    names = (program.name, f"{stem}.exe", f"{stem}.dll")
+    return next(filter(os.path.isfile, (program.parent / f"{name}.mda.config" for name in names)), None)
+
+
+def newly_compiled(
+    compilations: Iterable[Compilation], baseline: Iterable[Compilation]
+) -> Iterator[Compilation]:
+    """Yield the compilations of methods that the baseline did not compile.
+
+    The instantiations of a generic method all have one name, so those beyond the baseline's number are new.
+    """
+    allowance = Counter(key for key, _ in {(_key(old), _instance(old)) for old in baseline})
+    is_new: dict[tuple[int | None, int], bool] = {}
+    for compilation in compilations:
+        instance = compilation.process_id, compilation.method_id
+        if compilation.first or instance not in is_new:
+            key = _key(compilation)
+            is_new[instance] = allowance[key] == 0
+            allowance[key] = max(allowance[key] - 1, 0)
+        if is_new[instance]:
+            yield compilation
+
+
+def _instance(compilation: Compilation) -> tuple[int | None, float]:
+    dynamic = compilation.traced.is_dynamic
+    return compilation.process_id, compilation.start_ms if dynamic else compilation.method_id
+
+
+def _key(compilation: Compilation) -> tuple[str | None, str, str, str]:
+    """The runtime's own text is the same in every run, whether or not the assemblies are at hand."""
+    owner, name, signature = compilation.traced.names
+    return (
+        compilation.traced.assembly,
+        stable_type_name(owner),
+        name,
+        stable_type_name(_ADDRESS.sub("", signature)),
+    )

@@ -1,0 +1,448 @@
+"""Rapid type analysis: a method is live once live code calls it, or dispatches to a class that it creates."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ilfate.base.errors import InputError
+from ilfate.calls.code import ACTION_MASK, ACTION_SHIFT, CONSTRAINT_SHIFT, TOKEN_MASK, Action
+from ilfate.calls.dispatch import Dispatch
+from ilfate.calls.hierarchy import Hierarchy
+from ilfate.calls.nodes import ABSTRACT, FINAL, STATIC, VIRTUAL, MethodNode, Shape, TypeNode
+from ilfate.calls.program import Callee, Module, Program
+from ilfate.calls.receivers import Flow, Receiver, StackEffects
+from ilfate.calls.type_arguments import Demand, Parameter, TypeArguments
+from ilfate.formats.ecma335.schema import Table
+from ilfate.managed.display import NULLABLE
+
+CONSTRUCTOR, INITIALIZER = ".ctor", ".cctor"
+_ACTIONS = {int(action): action for action in Action}
+_METHOD_TABLES = (Table.MethodDef, Table.MethodSpec, Table.MemberRef)
+_HOW = {
+    Action.NEW: "constructed",
+    Action.POINTER: "made into a delegate or pointer",
+    Action.VIRTUAL_POINTER: "made into a delegate or pointer",
+    Action.TOKEN: "named in an expression tree",
+}
+
+
+class Reason(NamedTuple):
+    """Why a method is live. A root has no caller; `receiver` is the class that a dispatch went to."""
+
+    how: str
+    caller: MethodNode | None = None
+    offset: int | None = None
+    receiver: TypeNode | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """A dispatch, shared by all sites with the same callee and the same knowledge of the receiver."""
+
+    callee: MethodNode
+    through: Shape
+    reason: Reason
+    targets: dict[MethodNode, None] = field(default_factory=dict)
+    bounds: set[TypeNode] = field(default_factory=set)
+    is_open: bool = False
+    """Whether the receiver may be of a class that was not analysed."""
+    is_supplied: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Use:
+    """What a token means to an instruction. `target` is the method that it names or runs directly."""
+
+    action: Action
+    subject: Shape | None = None
+    callee: Callee | None = None
+    constraint: Shape | None = None
+    target: MethodNode | None = None
+    dispatches: bool = False
+    has_variables: bool = False
+
+
+class Site(NamedTuple):
+    offset: int
+    use: Use
+    call: Call
+    receiver: Receiver
+
+
+class Liveness:
+    """Add roots with `reach`, `reach_from_outside` and `create`, then `solve`."""
+
+    def __init__(self, program: Program, *, is_library: bool) -> None:
+        self.program = program
+        self.hierarchy = Hierarchy(program)
+        self.dispatch = Dispatch(program, self.hierarchy)
+        self.live: dict[MethodNode, Reason] = {}
+        self.created: dict[TypeNode, Reason] = {}
+        self.sites: dict[MethodNode, list[Site]] = {}
+        self.skipped: set[MethodNode] = set()
+        self.uses: dict[Module, dict[int, Use]] = {}
+        self.on_module: Callable[[Module], None] = lambda _: None
+        """Called when a module first has live code."""
+
+        self._is_library = is_library
+        self._shapes = program.shapes
+        self._arguments = TypeArguments[Call](program, self.hierarchy)
+        self._queue: deque[MethodNode] = deque()
+        self._effects: dict[Module, StackEffects] = {}
+        self._initialized: set[TypeNode] = set()
+        self._allocated: set[Shape] = set()
+        self._met: set[tuple[Demand | Call, Shape]] = set()
+        self._instances: dict[TypeNode, list[Shape]] = {}
+        self._with_unknown_bases: list[Shape] = []
+        self._listeners: dict[TypeNode, list[Call]] = {}
+        self._to_missing: list[Call] = []
+        self._calls: dict[tuple[MethodNode, Shape, object], Call] = {}
+        self._constrained: list[Call] = []
+
+    def solve(self, advance: Callable[[int], None]) -> None:
+        met = self._arguments.met
+        while self._queue or met or self._constrained:
+            while self._queue or met:
+                if met:
+                    self._meet(*met.popleft())
+                else:
+                    self._visit(self._queue.popleft())
+                    advance(1)
+            # No live code supplies these type arguments, so reflection or the runtime does.
+            unsupplied, self._constrained = [call for call in self._constrained if not call.is_supplied], []
+            for call in unsupplied:
+                self._listen(call, call.callee.owner)
+
+    def reach(self, method: MethodNode, reason: Reason) -> None:
+        if method.analysed and method not in self.live and not method.flags & ABSTRACT:
+            self.live[method] = reason
+            self._queue.append(method)
+
+    def reach_from_outside(self, method: MethodNode, reason: Reason) -> None:
+        """Make a root of a method: of its overrides too, and of its class if it needs an instance."""
+        self._arguments.open_up(method, with_type=True)
+        self.reach(method, reason)
+        own = self.any_instance(method.owner)
+        if method.flags & VIRTUAL and not method.flags & STATIC:
+            self._listen(Call(method, own, reason), method.owner)
+
+    def any_instance(self, node: TypeNode) -> Shape:
+        return self._shapes.erase(self.hierarchy[node].supertypes[node][0])
+
+    def create(self, shape: Shape, reason: Reason) -> None:
+        """Note that an object of this type exists, so that calls can dispatch to it."""
+        node = shape.head
+        if isinstance(node, str) or not node.analysed or shape in self._allocated or node.is_interface:
+            return
+        self._allocated.add(shape)
+        ancestry = self.hierarchy[node]
+        if node not in self.created:
+            self.created[node] = reason
+            self._arguments.mention(shape, node, reason.caller)
+            self._expose(node, reason)
+        for above in ancestry.supertypes:
+            self._instances.setdefault(above, []).append(shape)
+            for call in self._listeners.get(above, ()):
+                self._deliver(call, shape)
+        if not ancestry.is_complete:
+            self._with_unknown_bases.append(shape)
+            for call in self._to_missing:
+                self._deliver(call, shape)
+
+    def is_exposed(self, node: TypeNode) -> bool:
+        """Return whether code that is not analysed can name a type."""
+        return not node.analysed or (
+            self._is_library and node.module is not None and node.module.is_visible(node)
+        )
+
+    def _expose(self, node: TypeNode, creation: Reason) -> None:
+        """Make live whatever code outside can call on an instance."""
+        targets = list(self.dispatch.answering_the_missing(node))
+        for above in self.hierarchy[node].supertypes:
+            if above.module is not None and self.is_exposed(above):
+                for method in above.module.methods(above, VIRTUAL):
+                    if not method.flags & STATIC and (method.is_visible or not above.analysed):
+                        targets += [target for _, target in self.dispatch.implementations(node, method)]
+        for target in targets:
+            if target.analysed:
+                how = "finalizer" if target.name == "Finalize" else "callable from code that was not analysed"
+                self._arguments.open_up(target, with_type=False)
+                self.reach(target, Reason(how, creation.caller, creation.offset, node))
+
+    def expose_statics(self, node: TypeNode, user: MethodNode | None) -> None:
+        """Make live a type's implementations of static virtual methods that code outside can call."""
+        for above in self.hierarchy[node].supertypes:
+            for declared, bodies in self.dispatch.overrides(above).items() if above.analysed else ():
+                if declared.flags & STATIC and self.is_exposed(declared.owner):
+                    for body in bodies.values():
+                        self._arguments.open_up(body, with_type=False)
+                        self.reach(body, Reason("callable from code that was not analysed", user))
+
+    def _initialize(self, node: TypeNode, user: MethodNode) -> None:
+        if node.module is not None and node.analysed and node not in self._initialized:
+            self._initialized.add(node)
+            for method in node.module.methods_named(node, INITIALIZER):
+                self.reach(method, Reason("static constructor", user))
+
+    def _meet(self, demand: Demand | Call, shape: Shape, user: MethodNode | None) -> None:
+        """Apply what is done to a generic parameter to one type that it stands for."""
+        node = shape.definition
+        if isinstance(demand, Call):
+            self._constrain(demand, shape)
+        elif (
+            node is not None
+            and node.module is not None
+            and node.analysed
+            and (demand, shape) not in self._met
+        ):
+            self._met.add((demand, shape))
+            if self.hierarchy[node].is_value_type:
+                self.create(shape, Reason("type argument", user))
+            if demand is Demand.ESCAPE:
+                self.expose_statics(node, user)
+            elif demand is not Demand.BOX and not node.is_abstract:
+                for method in node.module.methods_named(node, CONSTRUCTOR):
+                    if demand is Demand.ANY_CONSTRUCTOR or not method.signature.parameters:
+                        reason = Reason("constructed as a type argument", user)
+                        self.reach(method, reason)
+                        self.create(shape, reason)
+
+    def _constrain(self, call: Call, shape: Shape) -> None:
+        call.is_supplied = True
+        node = shape.definition
+        if node is None:
+            call.is_open |= shape is self._shapes.unknown
+            self._listen(call, call.callee.owner)
+        elif call.callee.flags & STATIC:
+            self._deliver(call, shape)
+        elif self.hierarchy[node].is_value_type:
+            self._deliver(call, shape)
+            self._box_if_inherited(shape, call.callee, call.reason)
+        else:
+            self._listen(call, node)
+
+    def _box_if_inherited(self, shape: Shape, callee: MethodNode, reason: Reason) -> None:
+        """A struct is boxed to run a method that it does not define itself."""
+        assert isinstance(shape.head, TypeNode)
+        found = self.dispatch.implementations(shape.head, callee)
+        if not found or any(target.owner is not shape.head for _, target in found):
+            self.create(shape, reason)
+
+    def _listen(self, call: Call, bound: TypeNode) -> None:
+        """Send a call to every instance of `bound`, now and later."""
+        if bound in call.bounds:
+            return
+        call.bounds.add(bound)
+        call.is_open |= not bound.analysed or (self.is_exposed(bound) and not bound.is_sealed)
+        self._listeners.setdefault(bound, []).append(call)
+        instances = self._instances.get(bound, [])
+        if bound.module is None:
+            self._to_missing.append(call)
+            instances = instances + self._with_unknown_bases
+        for shape in instances:
+            self._deliver(call, shape)
+
+    def _deliver(self, call: Call, shape: Shape) -> None:
+        callee, node = call.callee, shape.head
+        assert isinstance(node, TypeNode)
+        targets = self.dispatch.targets(shape, callee, call.through)
+        if not targets and not (callee.rid and self.hierarchy[node].is_complete):
+            call.is_open = True
+        for target in targets:
+            # An open call has outside targets without number, so none of them is listed.
+            if target not in call.targets and (target.analysed or callee.analysed or not call.is_open):
+                call.targets[target] = None
+                self._pass_arguments(callee, target)
+                if target not in self.live:
+                    self.reach(target, call.reason._replace(receiver=node))
+
+    def _pass_arguments(self, callee: MethodNode, target: MethodNode) -> None:
+        if target.analysed:
+            parameter = self._arguments.parameter
+            for index in range(len(target.module.parameter_rows(target))):
+                self._arguments.connect(parameter(callee, index), parameter(target, index))
+
+    def _visit(self, method: MethodNode) -> None:
+        module = method.module
+        if module not in self.uses:
+            self.uses[module], self._effects[module] = {}, StackEffects(module)
+            self._initialize(module.type(1), method)
+            self.on_module(module)
+        if method.owner not in self._initialized:
+            self._initialize(method.owner, method)
+        if method.rid in module.code.invalid:
+            self.skipped.add(method)
+            return
+        try:
+            self._scan(method, module)
+        except InputError as error:
+            if error.file != module.assembly.file.label:
+                raise
+            self.skipped.add(method)
+
+    def _scan(self, method: MethodNode, module: Module) -> None:
+        code, uses = module.code, self.uses[module]
+        dispatching = []
+        for row in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
+            key = code.uses[row]
+            use = uses.get(key)
+            if use is None:
+                use = uses[key] = self._read_use(module, key)
+                self._apply(use, method, code.use_offsets[row])
+            elif use.has_variables:
+                self._apply(use, method, code.use_offsets[row])
+            if use.dispatches:
+                dispatching.append((code.use_offsets[row], use))
+        if dispatching:
+            flow = self.flow(method)
+            receivers = [flow.receiver(offset) for offset, _ in dispatching]
+            self.sites[method] = [
+                self._site(method, offset, use, receiver)
+                for (offset, use), receiver in zip(dispatching, receivers, strict=True)
+            ]
+
+    def uses_in(self, method: MethodNode) -> Iterator[tuple[int, Use, Site | None]]:
+        """Yield each use in a live method with its IL offset, and its site if it dispatches."""
+        code, uses = method.module.code, self.uses[method.module]
+        sites = iter(self.sites.get(method, ()))
+        for row in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
+            use = uses[code.uses[row]]
+            yield code.use_offsets[row], use, next(sites) if use.dispatches else None
+
+    def flow(self, method: MethodNode) -> Flow:
+        return Flow(method, self._effects[method.module])
+
+    def _read_use(self, module: Module, key: int) -> Use:
+        token, use = key & TOKEN_MASK, Use(_ACTIONS[key >> ACTION_SHIFT & ACTION_MASK])
+        action = use.action
+        if action <= Action.JUMP or (
+            action is Action.TOKEN
+            and token >> 24 in _METHOD_TABLES
+            and not module.assembly.decoder.is_field(token)
+        ):
+            use.callee = module.callee(token)
+            use.subject = use.callee.owner
+            if constraint := key >> CONSTRAINT_SHIFT:
+                use.constraint = module.shape(constraint)
+                use.has_variables = use.constraint.has_variables
+            self._bind(use, use.callee)
+            for argument in use.callee.arguments:
+                use.has_variables |= argument.has_variables
+        elif action in (Action.LOAD_STATIC, Action.TOUCH_STATIC):
+            use.subject = module.member_owner(token)
+        elif action in (Action.BOX, Action.NEW_ARRAY):
+            use.subject = module.shape(token)
+        use.has_variables |= use.subject is not None and use.subject.has_variables
+        return use
+
+    def _bind(self, use: Use, callee: Callee) -> None:
+        """Decide between a direct call and a dispatch."""
+        method = use.target = callee.method
+        if method is None or method.flags & (VIRTUAL | FINAL) != VIRTUAL or method.owner.is_sealed:
+            return
+        if use.constraint is None:
+            use.dispatches = use.action in (Action.CALL_VIRTUAL, Action.VIRTUAL_POINTER)
+        elif (node := use.constraint.definition) is None:
+            use.dispatches = True
+        elif method.flags & STATIC or self.hierarchy[node].is_value_type or node.module is None:
+            erase = self._shapes.erase
+            found = (
+                self.dispatch.targets(erase(use.constraint), method, erase(callee.owner))
+                if node.analysed
+                else []
+            )
+            use.dispatches = len(found) > 1
+            use.target = found[0] if found else method
+        else:
+            use.dispatches = True
+        if use.dispatches:
+            use.target = None
+
+    def _apply(self, use: Use, method: MethodNode, offset: int) -> None:
+        """Do all that a use does, apart from dispatching."""
+        subject, action = use.subject, use.action
+        if subject is None:
+            return
+        if subject.arguments or use.callee is None or action is Action.NEW:
+            self._arguments.mention(subject, method, method)
+        if use.callee is not None:
+            self._apply_call(use, use.callee, Reason(_HOW.get(action, "called"), method, offset))
+        elif action in (Action.LOAD_STATIC, Action.TOUCH_STATIC):
+            if subject.definition is not None:
+                self._initialize(subject.definition, method)
+        elif subject.variable is not None:
+            # An array can box its elements.
+            self._arguments.demand(self._arguments.named_by(subject.variable, method), Demand.BOX)
+        elif subject.definition is not None and self.hierarchy[subject.definition].is_value_type:
+            self.create(self._shapes.erase(subject), Reason("boxed", method, offset))
+
+    def _apply_call(self, use: Use, callee: Callee, reason: Reason) -> None:
+        named, caller, erase = callee.method, reason.caller, self._shapes.erase
+        if named is None or caller is None:
+            return
+        if callee.arguments:
+            self._arguments.instantiate(named, callee.arguments, caller)
+        if use.target is not None:
+            self.reach(use.target, reason)
+        if use.constraint is not None and (node := use.constraint.definition) is not None:
+            self._arguments.mention(use.constraint, caller, caller)
+            if use.target is not None:
+                self._pass_arguments(named, use.target)
+            if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
+                self._box_if_inherited(erase(use.constraint), named, reason)
+        elif use.action is Action.NEW:
+            if named.analysed and not self.hierarchy[named.owner].is_value_type:
+                self.create(erase(callee.owner), reason)
+        elif use.action is Action.TOKEN:
+            if named.name == CONSTRUCTOR:
+                self.create(erase(callee.owner), reason)
+            elif named.flags & VIRTUAL:
+                self._listen(Call(named, erase(callee.owner), reason), named.owner)
+
+    def _site(self, method: MethodNode, offset: int, use: Use, receiver: Receiver) -> Site:
+        assert use.callee is not None and use.callee.method is not None
+        callee, through = use.callee.method, self._shapes.erase(use.callee.owner)
+        if callee.flags & STATIC:
+            receiver = Receiver(preexists=True)
+        elif use.constraint is not None:
+            receiver = Receiver(preexists=False, declared=use.constraint)
+        source = self._source(method, use, callee, receiver)
+        call = self._calls.get((callee, through, source))
+        if call is None:
+            reason = Reason(_HOW.get(use.action, "dispatched"), method, offset)
+            call = self._calls[callee, through, source] = Call(callee, through, reason)
+            if isinstance(source, TypeNode):
+                self._listen(call, source)
+            elif isinstance(source, Parameter):
+                self._constrained.append(call)
+                self._arguments.demand(source, call)
+            else:
+                for shape in sorted(source, key=lambda shape: getattr(shape.head, "name", "")):
+                    self._deliver(call, shape)
+        return Site(offset, use, call, receiver)
+
+    def _source(
+        self, method: MethodNode, use: Use, callee: MethodNode, receiver: Receiver
+    ) -> TypeNode | Parameter[Call] | frozenset[Shape]:
+        """Return what a site's receiver is: any instance of a type, a type argument, or one of some types."""
+        if (constraint := use.constraint) is not None:
+            if constraint.variable is not None:
+                return self._arguments.named_by(constraint.variable, method)
+            node = constraint.definition
+            if node is not None and (callee.flags & STATIC or self.hierarchy[node].is_value_type):
+                return frozenset((self._shapes.erase(constraint),))
+        if receiver.fresh and all(_is_exact(shape) for shape in receiver.fresh):
+            return receiver.fresh
+        declared = None if receiver.declared is None else receiver.declared.definition
+        narrows = declared is not None and declared.module is not None
+        return (
+            declared
+            if narrows and declared and self.hierarchy.derives(declared, callee.owner)
+            else callee.owner
+        )
+
+
+def _is_exact(shape: Shape) -> bool:
+    # A boxed nullable is its underlying type.
+    return shape.definition is not None and shape.definition.name != NULLABLE

@@ -1,0 +1,128 @@
+"""Where the analysis starts: what the runtime, the user and other assemblies call with no IL to show it."""
+
+from collections.abc import Sequence
+
+from ilfate.calls.hierarchy import ARRAY_HELPER
+from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Reason
+from ilfate.calls.nodes import STATIC, MethodNode
+from ilfate.calls.program import Module
+from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.ecma335.schema import RID_MASK, Table
+from ilfate.managed.patterns import Pattern, no_match
+
+_EXPORT = "System.Runtime.InteropServices.UnmanagedCallersOnlyAttribute"
+
+# What the runtime creates, and what its own code calls, when the core library is analysed.
+_RUNTIME_CLASSES = {
+    "System": (
+        "Object String Array RuntimeType RuntimeMethodInfoStub RuntimeFieldInfoStub ArithmeticException "
+        "ArrayTypeMismatchException DivideByZeroException IndexOutOfRangeException InvalidCastException "
+        "NullReferenceException OutOfMemoryException OverflowException TypeInitializationException "
+        "TypeLoadException MissingMethodException MissingFieldException"
+    ),
+    "System.Collections.Generic": (
+        "GenericEqualityComparer`1 NullableEqualityComparer`1 EnumEqualityComparer`1 ObjectEqualityComparer`1 "
+        "GenericComparer`1 NullableComparer`1 EnumComparer`1 ObjectComparer`1 "
+        "GenericArraySortHelper`1 GenericArraySortHelper`2"
+    ),
+    "System.Reflection": "RuntimeAssembly RuntimeModule",
+    "System.Threading": "Thread",
+}
+_RUNTIME_CALLS = {
+    "System.Object": "Finalize",
+    "System.AppContext": "Setup OnProcessExit OnUnhandledException OnFirstChanceException",
+    "System.Environment": "InitializeCommandLineArgs",
+    "System.GC": "RunFinalizers",
+    "System.StartupHookProvider": "ManagedStartup",
+    "System.Runtime.EH": "RhThrowEx RhRethrow RhThrowHwEx",
+    "System.Runtime.Loader.AssemblyLoadContext": (
+        "Resolve ResolveUsingEvent ResolveSatelliteAssembly ResolveUnmanagedDll ResolveUnmanagedDllUsingEvent "
+        "OnAssemblyLoad OnAssemblyResolve OnTypeResolve OnResourceResolve"
+    ),
+    "System.Threading.Thread": "StartCallback OnThreadExiting",
+}
+
+
+def add_entry_point(liveness: Liveness, module: Module, rid: int) -> None:
+    liveness.reach(module.method(rid), Reason("entry point"))
+
+
+def add_public_surface(liveness: Liveness, module: Module) -> None:
+    """Root what another assembly can call or derive from."""
+    reason = Reason("public surface")
+    for node in filter(module.is_visible, module.types()):
+        visible = [method for method in module.methods(node) if method.is_visible]
+        for method in visible:
+            liveness.reach_from_outside(method, reason)
+        liveness.expose_statics(node, None)
+        if liveness.hierarchy[node].is_value_type or any(method.name == CONSTRUCTOR for method in visible):
+            liveness.create(liveness.any_instance(node), reason)
+
+
+def select(modules: Sequence[Module], pattern: Pattern) -> list[MethodNode]:
+    """Return the methods that a pattern selects, or raise NoMatchError."""
+    found = [module.method(rid) for module in modules for rid in module.assembly.select(pattern)]
+    if not found:
+        known = (
+            (assembly.type_names[owner], name)
+            for assembly in (module.assembly for module in modules)
+            for owner, name in zip(assembly.method_owners[1:], assembly.method_names[1:], strict=True)
+        )
+        raise no_match(pattern, known, "the analysed assemblies")
+    return found
+
+
+def add_pattern(liveness: Liveness, modules: Sequence[Module], pattern: Pattern) -> None:
+    reason = Reason(f"root '{pattern.text}'")
+    for method in select(modules, pattern):
+        liveness.reach_from_outside(method, reason)
+        if not method.flags & STATIC and not method.owner.is_abstract:
+            liveness.create(liveness.any_instance(method.owner), reason)
+
+
+def add_implicit(liveness: Liveness, module: Module) -> None:
+    """Root what comes with loading a module: its attributes, its exports, and the runtime's own needs."""
+    _add_attributes(liveness, module)
+    parents, values = (module.cells(Table.CustomAttribute, name) for name in ("Parent", "Value"))
+    for row in module.assembly.attribute_rows(_EXPORT).tolist():
+        if parents[row] >> 24 == Table.MethodDef and b"EntryPoint" in module.assembly.metadata.blob(
+            values[row]
+        ):
+            liveness.reach(module.method(parents[row] & RID_MASK), Reason("native export"))
+    if module.assembly.name == CORELIB:
+        _add_runtime(liveness, module)
+
+
+def _add_attributes(liveness: Liveness, module: Module) -> None:
+    """Reading an attribute runs its constructor, and the setters of its named arguments."""
+    reason = Reason("attribute")
+    tokens, values = (module.cells(Table.CustomAttribute, name)[1:] for name in ("Type", "Value"))
+    blobs: dict[int, set[int]] = {}
+    for token, value in zip(tokens, values, strict=True):
+        blobs.setdefault(token, set()).add(value)
+    for token, offsets in blobs.items():
+        constructor, owner, _ = module.callee(token)
+        if constructor is None or not constructor.analysed:
+            continue
+        liveness.reach(constructor, reason)
+        liveness.create(liveness.program.shapes.erase(owner), reason)
+        arguments = b"\0".join(map(module.assembly.metadata.blob, offsets))
+        for node in liveness.hierarchy[constructor.owner].classes:
+            for method in node.module.methods(node) if node.module is not None and node.analysed else ():
+                name = method.name.removeprefix("set_").encode()
+                if method.name.startswith("set_") and bytes([len(name) & 0xFF]) + name in arguments:
+                    liveness.reach_from_outside(method, reason)
+
+
+def _add_runtime(liveness: Liveness, core: Module) -> None:
+    reason, rids = Reason("used by the runtime"), core.assembly.type_rids
+    names = [f"{space}.{name}" for space, listed in _RUNTIME_CLASSES.items() for name in listed.split()]
+    for node in (core.type(rids[name]) for name in (ARRAY_HELPER, *names) if name in rids):
+        liveness.create(liveness.any_instance(node), reason)
+        for method in core.methods_named(node, CONSTRUCTOR):
+            if not method.signature.parameters:
+                liveness.reach_from_outside(method, reason)
+    for owner, listed in _RUNTIME_CALLS.items():
+        for name in listed.split() if owner in rids else ():
+            for method in core.methods_named(core.type(rids[owner]), name):
+                liveness.reach_from_outside(method, reason)

@@ -1,0 +1,110 @@
+"""Find the live code of an application or library, and what each virtual call can reach, from its IL."""
+
+import argparse
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from ilfate.base.errors import UsageError
+from ilfate.cli.console import warn
+from ilfate.cli.output import add_output_options, chosen_format, emit, write
+
+EXAMPLES = """
+ilfate calls bin/Release/net10.0/App.dll
+ilfate calls App.dll --dead --root 'App.Controllers::*'
+ilfate calls App.dll --why 'App.Cache::Evict'
+ilfate calls App.dll --format bloat --max-depth 3
+ilfate calls App.dll --trace startup.nettrace
+"""
+
+_ROWS, _DEAD_ROWS = 5, 100
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("assembly", metavar="ASSEMBLY", help="the application's .dll, or a library")
+    scope = parser.add_argument_group("what is analysed")
+    scope.add_argument(
+        "--root",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="also start here: what reflection reaches",
+    )
+    scope.add_argument(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="another assembly, or a folder to search",
+    )
+    scope.add_argument("--framework", action="store_true", help="analyse the framework's IL too")
+    counting = parser.add_argument_group("counting")
+    counting.add_argument(
+        "--no-preexistence",
+        action="store_true",
+        help="count every site in the histogram, whatever its receiver",
+    )
+    counting.add_argument(
+        "--max-depth", type=int, default=2, metavar="N", help="nested expansions (default 2)"
+    )
+    counting.add_argument(
+        "--max-size",
+        type=int,
+        default=1000,
+        metavar="N",
+        help="instructions a caller may grow to (default 1000)",
+    )
+    counting.add_argument("--trace", metavar="FILE", help="put the JIT's own count beside the estimate")
+    listing = parser.add_argument_group("listings")
+    listing.add_argument("--dead", action="store_true", help="list the methods that no root reaches")
+    listing.add_argument(
+        "--why",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="show a path from a root to these methods",
+    )
+    add_output_options(parser, "bloat")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.calls.graph import CallGraph
+    from ilfate.managed.patterns import parse_patterns
+    from ilfate.views.calls import CallsReport, calls_document
+
+    is_classic = chosen_format(args) == "bloat"
+    if is_classic and (args.dead or args.why or args.trace):
+        raise UsageError("--format bloat prints only the counters; leave out --dead, --why and --trace")
+    if min(args.max_depth, args.max_size) < 0:
+        raise UsageError("--max-depth and --max-size cannot be negative")
+    subjects = parse_patterns(args.why)
+    graph = CallGraph.build(
+        args.assembly, roots=args.root, references=args.reference, framework=args.framework
+    )
+    said = _warn(graph.warnings)
+    paths = [path for pattern in subjects for path in graph.why(pattern)]
+    trace = None
+    if args.trace:
+        from ilfate.combined.calls_traced import compare_with_trace
+        from ilfate.jit.trace import read_trace
+
+        trace = compare_with_trace(graph, read_trace(args.trace, references=[Path(args.assembly).parent]))
+        _warn(trace.warnings)
+    preexistence = not args.no_preexistence
+    stats = graph.inline_stats(max_depth=args.max_depth, max_size=args.max_size, preexistence=preexistence)
+    if is_classic:
+        text = io.StringIO()
+        stats.print_summary(text)
+        write([text.getvalue()], args.output)
+    else:
+        report = CallsReport(graph, stats, preexistence, args.dead, paths, trace)
+        emit(calls_document(report), args, rows=_DEAD_ROWS if args.dead else _ROWS)
+    # PDBs are opened as their lines are shown.
+    _warn([line for line in graph.warnings if line not in said])
+    return 0
+
+
+def _warn(lines: Sequence[str]) -> Sequence[str]:
+    for line in lines:
+        warn(line)
+    return lines

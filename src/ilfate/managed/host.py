@@ -1,0 +1,227 @@
+"""Finding an application's assemblies as the .NET host would."""
+
+import os
+import platform
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+import msgspec
+
+from ilfate.base.errors import InputError
+from ilfate.base.files import DiskFile, StrPath
+from ilfate.managed.assembly import Assembly
+from ilfate.managed.frameworks import CORE_FRAMEWORK, entries, find_framework, installed_names, parse_version
+
+T = TypeVar("T")
+
+_SUFFIXES = (".dll", ".exe")
+_CORE_LIBRARIES = {"system.private.corelib", "system.runtime", "mscorlib"}
+_FRAMEWORK_NAMES = ("mscorlib", "netstandard", "system", "windowsbase", "microsoft.csharp")
+_FRAMEWORK_PREFIXES = ("system.", "microsoft.visualbasic", "microsoft.win32.")
+
+
+class _Framework(msgspec.Struct, rename="camel"):
+    name: str
+    version: str = ""
+    roll_forward: str | None = None
+
+
+class _Options(msgspec.Struct, rename="camel"):
+    framework: _Framework | None = None
+    frameworks: list[_Framework] = []
+    roll_forward: str = "Minor"
+    additional_probing_paths: list[str] = []
+
+
+class _RuntimeConfig(msgspec.Struct, rename="camel"):
+    runtime_options: _Options = msgspec.field(default_factory=_Options)
+
+
+class _Asset(msgspec.Struct, rename="camel"):
+    rid: str = ""
+    asset_type: str = "runtime"
+
+
+class _Assets(msgspec.Struct, rename="camel"):
+    runtime: dict[str, _Asset] = {}
+    runtime_targets: dict[str, _Asset] = {}
+
+
+class _Library(msgspec.Struct):
+    type: str = ""
+    path: str = ""
+
+
+class _Target(msgspec.Struct):
+    name: str = ""
+
+
+class _Dependencies(msgspec.Struct, rename="camel"):
+    runtime_target: _Target = msgspec.field(default_factory=_Target)
+    targets: dict[str, dict[str, _Assets]] = {}
+    libraries: dict[str, _Library] = {}
+
+
+class Host:
+    """The assemblies around `main`. Simple names are matched in any letter case.
+
+    A name is looked for in `references` (files or folders), where `.deps.json` says, beside the file, and
+    in the shared frameworks that `.runtimeconfig.json` asks for.
+    """
+
+    def __init__(self, path: StrPath, references: Iterable[StrPath] = ()) -> None:
+        self.warnings: list[str] = []
+        self.main = _open_main(Path(path))
+        self._path = Path(path)
+        self._places: dict[str, Path] = {}
+        self._is_framework: dict[str, bool] = {self.main.name.casefold(): False}
+        self._declared: list[str] = []
+        self._loaded: dict[str, Assembly | None] = {self.main.name.casefold(): self.main}
+
+        for reference in map(Path, references):
+            self._add_reference(reference)
+        options = self._read(self._path.with_suffix(".runtimeconfig.json"), _RuntimeConfig)
+        dependencies = self._read(self._path.with_suffix(".deps.json"), _Dependencies) or _Dependencies()
+        self._add_dependencies(
+            dependencies, options.runtime_options.additional_probing_paths if options else []
+        )
+        self._add_folder(self._path.parent)
+        for folder in self._frameworks(options.runtime_options if options else None, dependencies):
+            self._add_folder(folder, is_framework=True)
+
+    def load(self, name: str) -> Assembly | None:
+        """Return the assembly with this simple name. One that cannot be read is missing, with a warning."""
+        key = name.casefold()
+        if key not in self._loaded:
+            self._loaded[key] = None
+            try:
+                if key in self._places:
+                    self._loaded[key] = Assembly(DiskFile(self._places[key]))
+            except InputError as error:
+                self.warnings.append(str(error))
+        return self._loaded[key]
+
+    def application(self) -> list[Assembly]:
+        """Return `main`, then its projects and packages: all that it declares or refers to, bar the framework."""
+        found, names = {self.main: None}, [*self.main.references, *self._declared]
+        for name in names:
+            if (
+                not self._belongs_to_framework(name)
+                and (assembly := self.load(name))
+                and assembly not in found
+            ):
+                found[assembly] = None
+                names += assembly.references
+        return list(found)
+
+    def _belongs_to_framework(self, name: str) -> bool:
+        key = name.casefold()
+        return self._is_framework.get(key, key in _FRAMEWORK_NAMES or key.startswith(_FRAMEWORK_PREFIXES))
+
+    def _read(self, path: Path, layout: type[T]) -> T | None:
+        if not path.exists():
+            return None
+        try:
+            return msgspec.json.decode(DiskFile(path).text(), type=layout)
+        except InputError as error:
+            self.warnings.append(f"ignored {error}")
+        except (msgspec.DecodeError, RecursionError) as error:
+            self.warnings.append(f"ignored {path}: {error}; build it again")
+        return None
+
+    def _add_reference(self, path: Path) -> None:
+        if path.is_dir():
+            # A shared framework's folder describes itself in a file of this name.
+            self._add_folder(path, is_framework=any(path.glob("Microsoft.*.App.deps.json")))
+            return
+        assembly = Assembly(DiskFile(path))
+        self._loaded.setdefault(assembly.name.casefold(), assembly)
+        self._declared.append(assembly.name)
+
+    def _add_folder(self, folder: Path, *, is_framework: bool = False) -> None:
+        for path in entries(folder):
+            if path.suffix.lower() in _SUFFIXES and (key := path.stem.casefold()) not in self._places:
+                self._places[key] = path
+                if is_framework:
+                    self._is_framework.setdefault(key, True)
+
+    def _add_dependencies(self, dependencies: _Dependencies, probing_paths: list[str]) -> None:
+        stores = [*map(Path, probing_paths), *_package_folders()]
+        for library, assets in dependencies.targets.get(dependencies.runtime_target.name, {}).items():
+            about = dependencies.libraries.get(library, _Library())
+            specific = _for_this_platform(assets.runtime_targets)
+            for asset in (PurePosixPath(name.replace("\\", "/")) for name in specific or assets.runtime):
+                if asset.suffix.lower() not in _SUFFIXES:
+                    continue
+                key = asset.stem.casefold()
+                self._is_framework.setdefault(key, about.type == "runtimepack")
+                self._declared.append(asset.stem)
+                places = [self._path.parent / (asset if specific else asset.name)]
+                places += [store / about.path / asset for store in stores if about.path]
+                with suppress(OSError, StopIteration):
+                    self._places.setdefault(key, next(place for place in places if place.is_file()))
+
+    def _frameworks(self, options: _Options | None, dependencies: _Dependencies) -> Iterator[Path]:
+        if options is None:
+            if self._places.keys() & _CORE_LIBRARIES:
+                return
+            # A library names no frameworks, and may be loaded into an application with any of them.
+            version = dependencies.runtime_target.name.partition(".NETCoreApp,Version=v")[2]
+            wanted = [_Framework(name, version, "Major") for name in installed_names()]
+            options = _Options(frameworks=wanted)
+        wanted = [*filter(None, [options.framework]), *options.frameworks]
+        if wanted and all(framework.name != CORE_FRAMEWORK for framework in wanted):
+            wanted.append(_Framework(CORE_FRAMEWORK, wanted[0].version))
+        # The core goes last: other frameworks replace some of its facades.
+        for framework in sorted(wanted, key=lambda framework: framework.name == CORE_FRAMEWORK):
+            policy = os.environ.get("DOTNET_ROLL_FORWARD") or framework.roll_forward or options.roll_forward
+            if folder := find_framework(framework.name, parse_version(framework.version), policy):
+                yield folder
+            elif folder := find_framework(framework.name, None, policy):
+                self.warnings.append(
+                    f"{framework.name} {framework.version} is not installed; read {folder.name}"
+                )
+                yield folder
+
+
+def _open_main(path: Path) -> Assembly:
+    try:
+        assembly = Assembly(DiskFile(path))
+    except InputError as error:
+        beside = path.with_name(f"{path.name.removesuffix('.exe')}.dll") if path.name else path
+        if path.is_file() and beside.is_file():
+            raise InputError(
+                error.file, error.cause, f"give the assembly beside it, {beside.name}"
+            ) from error
+        if path.is_dir():
+            raise InputError(
+                path, "a folder", "give the assembly, such as bin/Release/net10.0/App.dll"
+            ) from error
+        raise
+    if assembly.is_reference_assembly:
+        raise InputError(
+            path, "a reference assembly, which has no code", "give the one from bin/, not from ref/"
+        )
+    return assembly
+
+
+def _package_folders() -> Iterator[Path]:
+    """Yield NuGet's cache, where a library's packages stay: its build does not copy them."""
+    with suppress(RuntimeError):  # There may be no home folder.
+        yield Path(os.environ.get("NUGET_PACKAGES") or Path.home() / ".nuget" / "packages")
+
+
+def _for_this_platform(assets: dict[str, _Asset]) -> list[str]:
+    """Return the assets for the most specific runtime identifier that fits this machine."""
+    system = {"win32": "win", "darwin": "osx"}.get(sys.platform, sys.platform)
+    processor = "arm64" if platform.machine().lower() in ("arm64", "aarch64") else "x64"
+    families = [system] if system == "win" else [system, "unix"]
+    for rid in (*(name for family in families for name in (f"{family}-{processor}", family)), "any"):
+        if found := [
+            name for name, asset in assets.items() if (asset.rid, asset.asset_type) == (rid, "runtime")
+        ]:
+            return found
+    return []

@@ -63,9 +63,9 @@ class InputFile(ABC):
 class DiskFile(InputFile):
     path: Path
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, label: str | None = None) -> None:
         self.path = Path(path)
-        self.label = str(path)
+        self.label = label or str(path)
         protect(self.path)
 
     def _load(self) -> Buffer:
@@ -74,7 +74,7 @@ class DiskFile(InputFile):
             if not stat.S_ISREG(self.path.stat().st_mode):
                 raise InputError(self.label, "not a regular file", "give the path of a file")
             with self.path.open("rb") as stream:
-                return _map(stream, self.label)
+                return map_stream(stream, self.label)
         except OSError as error:
             raise os_error(self.label, error, "check the path, its permissions and free memory") from error
 
@@ -96,7 +96,7 @@ class ZipMember(InputFile):
                 with tempfile.TemporaryFile() as copy:
                     shutil.copyfileobj(member, copy, 1 << 20)
                     copy.flush()
-                    return _map(copy, self.label)
+                    return map_stream(copy, self.label)
         except _ZIP_FAULTS as error:
             raise InputError(self.label, f"cannot be unpacked ({error})", "copy the archive again") from error
         except OSError as error:
@@ -119,7 +119,8 @@ def zip_members(file: DiskFile) -> list[InputFile]:
     return [ZipMember(archive, info) for info in members]
 
 
-def _map(stream: IO[bytes], label: str) -> Buffer:
+def map_stream(stream: IO[bytes], label: str) -> Buffer:
+    """Return an open file's contents, which outlive the stream."""
     if os.fstat(stream.fileno()).st_size == 0:
         return Buffer(b"", label)
     return Buffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), label)

@@ -8,7 +8,7 @@ from xml.parsers import expat
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError, os_error
-from ilfate.base.files import _map as map_stream
+from ilfate.base.files import map_stream
 from ilfate.base.progress import progress
 from ilfate.base.text import encoding_of
 from ilfate.formats.dgml import layout

@@ -21,6 +21,7 @@ from ilfate.formats.signatures import (
     Signature,
     TypeSig,
     TypeVariable,
+    definition_of,
 )
 
 T = TypeVar("T")
@@ -137,6 +138,16 @@ class Decoder:
         if found is None:
             found = self._types[token] = self._decode_type_token(token)
         return found
+
+    def definition(self, token: int) -> NamedType | None:
+        """Return the named type behind a type token, without decoding an instantiation's arguments."""
+        if token >> 24 == Table.TypeSpec and token not in self._types:
+            offset = self.metadata.cells(Table.TypeSpec, "Signature")[
+                self.metadata.rid(token, Table.TypeSpec)
+            ]
+            if self.metadata.blob(offset)[:1] == bytes([_GENERICINST]):
+                return definition_of(self._decode(offset, self.read_type, 1))[0]
+        return definition_of(self.type(token))[0]
 
     def _decode_type_token(self, token: int) -> TypeSig:
         metadata = self.metadata

@@ -144,7 +144,7 @@ def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
     first = data.take(headers, mode="clip").astype(np.int64)
     tiny = first & 3 == _TINY
     starts = headers + np.where(tiny, 1, 4 * (data.take(headers + 1, mode="clip").astype(np.int64) >> 4))
-    sizes = np.where(tiny, first >> 2, _uint32_at(data, headers + 4))
+    sizes = np.where(tiny, first >> 2, uint32_at(data, headers + 4))
     return starts, np.where((first & 2 > 0) & (starts + sizes <= len(data)), sizes, -1)
 
 
@@ -166,7 +166,7 @@ def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Toke
         codes[wide] = 0x100 + data.take(cursors[wide] + 1, mode="clip").astype(np.int64)
         lengths = _LENGTHS[codes]
         if len(switches := np.flatnonzero(codes == _SWITCH)):
-            lengths[switches] += 4 * _uint32_at(data, cursors[switches] + 1)
+            lengths[switches] += 4 * uint32_at(data, cursors[switches] + 1)
         following = cursors + lengths
         valid = (lengths > 0) & (following <= ends)
         if (hits := is_wanted[codes] & valid).any():
@@ -178,10 +178,10 @@ def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Toke
             bodies, cursors, ends = bodies[going], cursors[going], ends[going]
     rows = np.concatenate(found, axis=1)
     owners, positions, codes = rows[:, np.argsort(rows[0], kind="stable")]
-    tokens = _uint32_at(data, positions + 1 + (codes >> 8))
+    tokens = uint32_at(data, positions + 1 + (codes >> 8))
     return TokenUses(owners, positions - starts[owners], codes, tokens, np.sort(np.concatenate(invalid)))
 
 
-def _uint32_at(data: Bytes, positions: Ints) -> Ints:
+def uint32_at(data: Bytes, positions: Ints) -> Ints:
     octets = data.take(positions[:, None] + np.arange(4), mode="clip")
     return octets.view("<u4")[:, 0].astype(np.int64)

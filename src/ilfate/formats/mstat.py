@@ -1,0 +1,261 @@
+"""The compiler's size statistics: an assembly whose method bodies are flat runs of records."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.formats import pe
+from ilfate.formats.ecma335.decoder import CORELIB, Decoder
+from ilfate.formats.ecma335.il import read_body, uint32_at
+from ilfate.formats.ecma335.metadata import Metadata, compressed_uint
+from ilfate.formats.ecma335.schema import RID_MASK, Table
+from ilfate.formats.signatures import Signature, type_text
+
+# ldtoken, ldstr and ldc.i4; ldc.i4.s; ldc.i4.m1 to ldc.i4.8.
+_INSTRUCTION = re.compile(rb"[\xd0\x72\x20]....|\x1f.|[\x15-\x1e]", re.DOTALL)
+_LDC_I4_0, _LDC_I4_S = 0x16, 0x1F
+_CHUNK = 1 << 20
+_REMAKE = "publish with -p:IlcGenerateMstatFile=true and give the .mstat from obj/.../native"
+
+REPEATED_BLOBS = {
+    "FieldRvaData": "RvaFields",
+    "ArrayOfFrozenObjects": "FrozenObjects",
+    "ResourceData": "ManifestResources",
+}
+"""From format 2.1, each of these blobs is the sum of a table that itemises it."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MstatDefinition:
+    """The definition behind a row's method token. Its signature is decoded when asked for."""
+
+    assembly: str
+    type: str
+    name: str
+    _decoder: Decoder = field(repr=False)
+    _signature: int = field(repr=False)
+
+    @property
+    def signature(self) -> Signature:
+        return self._decoder.signature(self._signature)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Columns of one table. `Mstat.decoder` decodes the tokens: methods, types or fields."""
+
+    tokens: Ints
+    sizes: Ints
+    name_offsets: Ints | None
+    _mstat: "Mstat"
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Each row's label in the graphs, which for a method is its symbol. Format 1.1 has none."""
+        return None if self.name_offsets is None else self._mstat.names_at(self.name_offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class MethodRows(Rows):
+    """`sizes` are those of the code alone."""
+
+    gc_info_sizes: Ints
+    eh_info_sizes: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenObjectRows(Rows):
+    """`tokens` give each object's type."""
+
+    owners: Ints
+    """The type whose static field holds the object, or NONE, as for a string literal."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    assembly: str
+    name: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Method tokens: a body that was dropped, and the identical one that serves in its place."""
+
+    loser: int
+    survivor: int
+
+
+class Mstat:
+    """A table that this version of the format lacks is None."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        if not buffer.startswith(pe.MAGIC):
+            raise InputError(
+                buffer.name, "not an mstat file" if len(buffer) else "the file is empty", _REMAKE
+            )
+        self.buffer = buffer
+        self._pe = pe.PeFile(buffer)
+        if self._pe.directory_range(pe.Directory.CLI) is None:
+            raise InputError(buffer.name, "a native binary, not an mstat file", _REMAKE)
+        self._metadata = metadata = Metadata.of(self._pe)
+        self._rvas = dict(
+            zip(metadata.names(Table.MethodDef), metadata.cells(Table.MethodDef, "RVA"), strict=True)
+        )
+        if not (self._rvas.keys() >= {"Methods", "Types", "Blobs"} and metadata.count(Table.Assembly)):
+            raise InputError(buffer.name, "a managed assembly, not an mstat file", _REMAKE)
+        major, minor, *_ = metadata.version(Table.Assembly, 1)
+        self.version = major, minor
+        if not (1, 1) <= self.version < (3, 0):
+            remedy = "publish with .NET 8 or later" if major < 2 else "update ilfate"
+            raise InputError(buffer.name, f"mstat format {major}.{minor} is not supported", remedy)
+        self.decoder = Decoder(metadata, metadata.string(metadata.cells(Table.Assembly, "Name")[1]))
+
+    @cached_property
+    def assemblies(self) -> dict[str, str]:
+        """The version of each assembly that any row mentions."""
+        names = enumerate(self._metadata.names(Table.AssemblyRef))
+        return {
+            name: ".".join(map(str, self._metadata.version(Table.AssemblyRef, n))) for n, name in names if n
+        }
+
+    @property
+    def dotnet_version(self) -> int | None:
+        return int(self.assemblies[CORELIB].partition(".")[0]) if CORELIB in self.assemblies else None
+
+    @cached_property
+    def methods(self) -> MethodRows:
+        tokens, code, gc_info, eh_info, *names = self._columns("Methods", 4 + (self.version >= (2, 0)))
+        return MethodRows(tokens, code, names[0] if names else None, self, gc_info, eh_info)
+
+    @cached_property
+    def types(self) -> Rows:
+        tokens, sizes, *names = self._columns("Types", 2 + (self.version >= (2, 0)))
+        return Rows(tokens, sizes, names[0] if names else None, self)
+
+    @cached_property
+    def blobs(self) -> list[tuple[str, int]]:
+        """Each kind of data that has no rows of its own, with its total size."""
+        return [
+            (self._metadata.user_string(kind), size) for kind, size in self._columns("Blobs", 2).T.tolist()
+        ]
+
+    @cached_property
+    def rva_fields(self) -> Rows | None:
+        if "RvaFields" not in self._rvas:
+            return None
+        tokens, sizes, names = self._columns("RvaFields", 3)
+        return Rows(tokens, sizes, names, self)
+
+    @cached_property
+    def frozen_objects(self) -> FrozenObjectRows | None:
+        if "FrozenObjects" not in self._rvas:
+            return None
+        tokens, sizes, names, owners = self._columns("FrozenObjects", 4)
+        return FrozenObjectRows(tokens, sizes, names, self, np.where(owners == 0, NONE, owners))
+
+    @cached_property
+    def resources(self) -> list[Resource] | None:
+        if "ManifestResources" not in self._rvas:
+            return None
+        metadata, assemblies = self._metadata, self._metadata.names(Table.AssemblyRef)
+        return [
+            Resource(assemblies[metadata.rid(assembly, Table.AssemblyRef)], metadata.user_string(name), size)
+            for assembly, name, size in self._columns("ManifestResources", 3).T.tolist()
+        ]
+
+    @cached_property
+    def folds(self) -> list[Fold] | None:
+        """The compiler leaves this empty, though it folds, when it also writes a map file."""
+        if "DeduplicatedMethods" not in self._rvas:
+            return None
+        values, position, folds = self._operands("DeduplicatedMethods").tolist(), 0, []
+        with self.buffer.reading("the table of folded methods"):
+            while position < len(values):
+                loser, count = values[position], values[position + 1]
+                folds += [Fold(loser, values[position + 2 + 2 * n]) for n in range(count)]
+                position += 2 + 2 * count
+        return folds
+
+    def definitions(self, method_tokens: Ints | Sequence[int]) -> list[MstatDefinition]:
+        """Return the definition behind each method token."""
+        metadata, tokens = self._metadata, np.array(method_tokens, np.int64)
+        with self.buffer.reading("a method token"):
+            specs = tokens >> 24 == Table.MethodSpec
+            tokens[specs] = metadata.column(Table.MethodSpec, "Method")[tokens[specs] & RID_MASK]
+            if (tokens >> 24 != Table.MemberRef).any():
+                raise self.buffer.damaged("a row names no method")
+            parents, names, signatures = (
+                metadata.column(Table.MemberRef, column)[tokens & RID_MASK]
+                for column in ("Class", "Name", "Signature")
+            )
+        owners = {parent: self._owner(parent) for parent in np.unique(parents).tolist()}
+        rows = zip(parents.tolist(), metadata.strings(names), signatures.tolist(), strict=True)
+        return [
+            MstatDefinition(*owners[parent], name, self.decoder, signature)
+            for parent, name, signature in rows
+        ]
+
+    def _owner(self, token: int) -> tuple[str, str]:
+        named = self.decoder.definition(token)
+        # The runtime provides the methods of an array.
+        if named is None:
+            return CORELIB, type_text(self.decoder.type(token))
+        return named.assembly or CORELIB, named.name
+
+    def names_at(self, offsets: Ints) -> list[str]:
+        section = self._pe.section_data(".names")
+        if section is None and len(offsets):
+            raise self.buffer.damaged("the names are missing")
+        data, names, total = b"" if section is None else section.view, [], 0
+        with self.buffer.reading("a name"):
+            for offset in offsets.tolist():
+                size, start = compressed_uint(data, offset)
+                # Each row has a name of its own, so together they fit in the section.
+                if start + size > len(data) or (total := total + size) > 2 * len(data):
+                    raise self.buffer.damaged("a name lies outside its section")
+                names.append(str(data[start : start + size], "utf-8", "replace"))
+        self.buffer.release()
+        return names
+
+    def _columns(self, table: str, width: int) -> Ints:
+        values = self._operands(table)
+        if len(values) % width:
+            raise self.buffer.damaged(f"the {table} table ends inside a record")
+        return values.reshape(-1, width).T
+
+    def _operands(self, table: str) -> Ints:
+        code = read_body(self.buffer, self._pe.offset_of(self._rvas[table], f"the {table} table")).code
+        found, position = [np.empty(0, np.int64)], 0
+        while position < len(code):
+            lengths, position = self._lengths(code, position, table)
+            found.append(lengths)
+        lengths = np.concatenate(found)
+        starts, data = np.cumsum(lengths) - lengths, code.octets
+        short = np.where(data[starts] == _LDC_I4_S, data.take(starts + 1, mode="clip").view(np.int8), 0)
+        values = np.where(lengths == 1, data[starts].astype(np.int64) - _LDC_I4_0, short)
+        values[lengths == 5] = uint32_at(data, starts[lengths == 5] + 1)
+        if ((values < 0) | (values >> 31 > 0)).any():
+            raise self.buffer.damaged(f"the {table} table holds a negative number")
+        return values
+
+    def _lengths(self, code: Buffer, start: int, table: str) -> tuple[Ints, int]:
+        """Return the lengths of the instructions in one chunk, and where the next chunk starts."""
+        end = start + _CHUNK
+        instructions = _INSTRUCTION.findall(code.view, start, end)
+        if end < len(code):
+            # What follows a cut instruction may have been misread.
+            del instructions[-4:]
+        joined = b"".join(instructions)
+        if not joined or code.view[start : start + len(joined)] != joined:
+            raise self.buffer.damaged(f"the {table} table holds an unknown instruction")
+        return np.fromiter(map(len, instructions), np.int64), start + len(joined)

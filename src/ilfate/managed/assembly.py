@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ilfate.base.arrays import NONE, Ints
+from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.formats.ecma335.decoder import Decoder
@@ -43,6 +44,11 @@ class ImplFlags(IntFlag):
     SYNCHRONIZED = 0x0020
     AGGRESSIVE_INLINING = 0x0100
     AGGRESSIVE_OPTIMIZATION = 0x0200
+
+
+def is_ready_to_run(buffer: Buffer) -> bool:
+    """Return whether a managed PE file holds precompiled code too."""
+    return cli_header(PeFile(buffer)).uint(64, 4, "the CLI header") != 0
 
 
 class Assembly:
@@ -88,7 +94,7 @@ class Assembly:
 
     @property
     def is_ready_to_run(self) -> bool:
-        return cli_header(self.pe).uint(64, 4, "the CLI header") != 0
+        return is_ready_to_run(self.file.buffer)
 
     @property
     def type_names(self) -> list[str]:
@@ -154,12 +160,11 @@ class Assembly:
         """Return the rows of the methods that a pattern selects."""
         if not pattern.matches_assembly(self.name):
             return []
-        types, owners, names = self.type_names, self.method_owners, self.method_names
-        rids = range(1, self.method_count + 1)
-        found = [rid for rid in rids if pattern.matches_name(types[owners[rid]], names[rid])]
-        if not pattern.needs_signature:
-            return found
-        return [found[position] for position in pattern.select([self.identity(rid) for rid in found])]
+        owners, names = self.method_owners[1:], self.method_names[1:]
+        return [
+            n + 1
+            for n in pattern.select_named(self.type_names, owners, names, lambda n: self.identity(n + 1))
+        ]
 
     @cached_property
     def body_offsets(self) -> Ints:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ilfate.base.errors import NoMatchError, UsageError
 from ilfate.formats.signatures import TypeSig
@@ -129,6 +129,20 @@ class Pattern:
             for name, position in zip(names, found, strict=True)
             if not (methods[position].generic_arity and name in plain)
         ]
+
+    def select_named(
+        self,
+        type_names: Sequence[str],
+        owners: Sequence[int],
+        names: Sequence[str],
+        identity: Callable[[int], MethodIdentity],
+    ) -> list[int]:
+        """The same over columns, in which `owners` index `type_names`. Few signatures get decoded."""
+        pairs = enumerate(zip(owners, names, strict=True))
+        found = [position for position, (owner, name) in pairs if self.matches_name(type_names[owner], name)]
+        if not self.needs_signature:
+            return found
+        return [found[kept] for kept in self.select([identity(position) for position in found])]
 
     def _scopes(self, method: MethodIdentity) -> tuple[Variables, Variables]:
         known = Variables(method.type_parameters, method.method_parameters)

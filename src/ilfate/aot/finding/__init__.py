@@ -1,0 +1,1 @@
+"""From whatever the user names to a manifest of the files of one build."""

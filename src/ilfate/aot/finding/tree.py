@@ -1,0 +1,165 @@
+"""Folders on disk and folders in a zip, behind one interface. Names match in any letter case."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath, PurePosixPath
+
+from ilfate.base.errors import InputError, os_error
+from ilfate.base.files import DiskFile, InputFile
+
+_MAX_DEPTH = 10
+_MAX_FOLDERS = 50_000
+_NEVER_BUILDS = {"node_modules", "__macosx"}
+
+
+@dataclass
+class Listing:
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
+class Tree(ABC):
+    def __init__(self) -> None:
+        self._listings: dict[PurePath, Listing] = {}
+        self._opened: dict[PurePath, InputFile] = {}
+
+    @abstractmethod
+    def listing(self, folder: PurePath) -> Listing:
+        """Return what a folder holds, sorted; nothing if there is no such folder."""
+
+    @abstractmethod
+    def open(self, path: PurePath) -> InputFile:
+        """Return a file that is known to exist."""
+
+    @abstractmethod
+    def head(self, path: PurePath) -> bytes:
+        """Return a file's first four bytes, without making it an input."""
+
+    @abstractmethod
+    def label(self, path: PurePath) -> str: ...
+
+    def folder(self, start: PurePath, *parts: str) -> PurePath | None:
+        for part in parts:
+            name = _pick(self.listing(start).folders, part)
+            if name is None:
+                return None
+            start /= name
+        return start
+
+    def file(self, start: PurePath, *parts: str) -> InputFile | None:
+        folder = self.folder(start, *parts[:-1])
+        name = None if folder is None else _pick(self.listing(folder).files, parts[-1])
+        return None if folder is None or name is None else self.open(folder / name)
+
+    def files(self, folders: Iterable[PurePath], names: Sequence[str]) -> Iterator[InputFile]:
+        """Yield those that exist, folder by folder."""
+        return (file for folder in folders for name in names if (file := self.file(folder, name)))
+
+    def walk(self, root: PurePath) -> Iterator[PurePath]:
+        """Yield `root` and the folders below it that could hold a build, the shallowest first."""
+        level, seen = [root], 0
+        for _ in range(_MAX_DEPTH):
+            yield from level
+            level = [
+                folder / name
+                for folder in level
+                for name in self.listing(folder).folders
+                if not name.startswith(".") and name.lower() not in _NEVER_BUILDS and not is_dsym(name)
+            ]
+            if (seen := seen + len(level)) > _MAX_FOLDERS:
+                raise InputError(self.label(root), "too many folders to search", "give the project's folder")
+
+
+def is_dsym(name: str) -> bool:
+    return name.lower().endswith(".dsym")
+
+
+def _pick(names: list[str], wanted: str) -> str | None:
+    return (
+        wanted if wanted in names else next((name for name in names if name.lower() == wanted.lower()), None)
+    )
+
+
+class DiskTree(Tree):
+    """Paths are absolute. With `relative`, messages give them from the current folder where they can."""
+
+    def __init__(self, *, relative: bool = False) -> None:
+        super().__init__()
+        self._here = Path.cwd() if relative else None
+
+    def listing(self, folder: PurePath) -> Listing:
+        if folder not in self._listings:
+            self._listings[folder] = listing = Listing()
+            for entry in self._entries(folder):
+                if entry.is_dir():
+                    listing.folders.append(entry.name)
+                elif entry.is_file():
+                    listing.files.append(entry.name)
+        return self._listings[folder]
+
+    def _entries(self, folder: PurePath) -> list[os.DirEntry[str]]:
+        # The search passes through folders that are not the user's; one that is closed to us holds no build.
+        if not (os.access(folder, os.R_OK | os.X_OK) and Path(folder).is_dir()):
+            return []
+        try:
+            with os.scandir(folder) as entries:
+                readable = [entry for entry in entries if not entry.is_symlink() or os.access(entry, os.F_OK)]
+        except PermissionError:
+            return []
+        except OSError as error:
+            raise os_error(self.label(folder), error, "check the folder") from error
+        return sorted(readable, key=lambda entry: entry.name)
+
+    def open(self, path: PurePath) -> InputFile:
+        if path not in self._opened:
+            self._opened[path] = DiskFile(path, self.label(path))
+        return self._opened[path]
+
+    def head(self, path: PurePath) -> bytes:
+        try:
+            with Path(path).open("rb") as stream:
+                return stream.read(4)
+        except OSError as error:
+            raise os_error(
+                self.label(path), error, "check its permissions, or name the binary itself"
+            ) from error
+
+    def label(self, path: PurePath) -> str:
+        return str(path.relative_to(self._here) if self._here and path.is_relative_to(self._here) else path)
+
+
+class ZipTree(Tree):
+    """Paths start at `root`. A member is only ever looked up by name, never written under it."""
+
+    root = PurePosixPath("/")
+
+    def __init__(self, label: str, members: Iterable[InputFile]) -> None:
+        super().__init__()
+        self._label = label
+        for member in members:
+            parts = [
+                part for part in member.path.parts[-4 * _MAX_DEPTH :] if part.strip("/") not in ("", "..")
+            ]
+            if parts:
+                path = self.root.joinpath(*parts)
+                self._opened[path] = member
+                self._listings.setdefault(path.parent, Listing()).files.append(path.name)
+        for folder in {parent for path in self._opened for parent in path.parents} - {self.root}:
+            self._listings.setdefault(folder.parent, Listing()).folders.append(folder.name)
+        for listing in self._listings.values():
+            listing.files.sort()
+            listing.folders.sort()
+
+    def listing(self, folder: PurePath) -> Listing:
+        return self._listings.get(folder, Listing())
+
+    def open(self, path: PurePath) -> InputFile:
+        return self._opened[path]
+
+    def head(self, path: PurePath) -> bytes:
+        return bytes(self._opened[path].buffer.view[:4])
+
+    def label(self, path: PurePath) -> str:
+        return self._label + str(path).rstrip("/")

@@ -1,0 +1,234 @@
+"""The join as users see it: a lazy sequence of correlations, with lookups that never scan it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import overload
+
+import numpy as np
+
+from ilfate.aot.join.bodies import plain_bodies
+from ilfate.aot.join.fates import Findings, Verdicts
+from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES, Ownership
+from ilfate.aot.join.sources import Catalog, Declared, ListedSource
+from ilfate.aot.model import (
+    FATE_OF_STATUS,
+    Evidence,
+    Fate,
+    ManagedMethodSource,
+    MethodCorrelation,
+    MstatData,
+    MstatMethod,
+    NativeSymbol,
+    Overloads,
+)
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.text import plural
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.patterns import Pattern
+
+_PLACED_BY = {
+    "symbol": "in the symbol file",
+    "image": "named by the image's own stack-trace and invoke maps",
+    "ready_to_run": "in the ReadyToRun tables",
+}
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """What a real build can add to the join. Each is called once, and only when an answer needs it."""
+
+    findings: Callable[[Ownership], Findings] = lambda owned: Findings(np.ones(len(owned.catalog), np.bool_))
+    reflectable: Callable[[Ownership], Mapping[int, bool | None] | None] = lambda _: None
+    inliners: Callable[[Ownership], Mapping[int, tuple[MethodIdentity, ...]] | None] = lambda _: None
+
+
+class Correlations(Sequence[MethodCorrelation]):
+    """Some methods of an index. Each value is made when it is asked for."""
+
+    def __init__(self, make: Callable[[int], MethodCorrelation], methods: Sequence[int]) -> None:
+        self._make = make
+        self._methods = methods
+
+    def __len__(self) -> int:
+        return len(self._methods)
+
+    def __iter__(self) -> Iterator[MethodCorrelation]:
+        return map(self._make, self._methods)
+
+    @overload
+    def __getitem__(self, item: int) -> MethodCorrelation: ...
+    @overload
+    def __getitem__(self, item: slice) -> "Correlations": ...
+    def __getitem__(self, item: int | slice) -> "MethodCorrelation | Correlations":
+        if isinstance(item, slice):
+            return Correlations(self._make, self._methods[item])
+        return self._make(self._methods[item])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(other) == len(self) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{plural(len(self), 'correlation')}>"
+
+
+class ManagedNativeIndex:
+    """Every method of some assemblies, joined to its native code. Get one from `build` or `Build.index`."""
+
+    def __init__(self, ownership: Ownership, inquiry: Inquiry) -> None:
+        self._ownership = ownership
+        self._inquiry = inquiry
+
+    @classmethod
+    def build(
+        cls,
+        sources: Iterable[ManagedMethodSource],
+        native_symbols: Iterable[NativeSymbol] | None,
+        mstat: MstatData | None = None,
+        *,
+        overloads: Overloads = "prove",
+    ) -> "ManagedNativeIndex":
+        """Return the join of plain data. Overloads pool, unless mstat rows give signatures and symbols."""
+        catalog = Catalog([ListedSource(source.assembly_name, source.methods) for source in sources])
+        return cls(Ownership(catalog, plain_bodies(native_symbols or (), mstat), overloads), Inquiry())
+
+    @property
+    def methods(self) -> Sequence[MethodCorrelation]:
+        """Every method, in source order."""
+        return Correlations(self._correlate, range(len(self._ownership.catalog)))
+
+    @property
+    def exact_count(self) -> int:
+        return self._counts[EXACT]
+
+    @property
+    def ambiguous_count(self) -> int:
+        return self._counts[AMBIGUOUS]
+
+    @property
+    def mstat_only_count(self) -> int:
+        return self._counts[MSTAT_ONLY]
+
+    @property
+    def not_in_image_count(self) -> int:
+        return self._counts[NOT_IN_IMAGE]
+
+    @property
+    def total_correlated_size(self) -> int:
+        """The code bytes of all methods, in which each pool, owned or shared, counts once."""
+        return self._total_size
+
+    def find(self, assembly_name: str, token: int) -> MethodCorrelation | None:
+        """Return the method with this MethodDef token."""
+        method = self._ownership.catalog.by_token(assembly_name, token)
+        return None if method is None else self._correlate(method)
+
+    def find_by_address(self, address: int) -> MethodCorrelation | None:
+        """Return the method, or the first of a pool, that holds an address; None for runtime or stubs."""
+        row = self._ownership.bodies.row_at(address)
+        holder = NONE if row is None else int(self._ownership.holders[row])
+        return None if holder == NONE else self._correlate(holder)
+
+    def find_by_native_symbol(self, symbol: NativeSymbol) -> MethodCorrelation | None:
+        """Return the method at a symbol's address, whatever the symbol is called."""
+        return self.find_by_address(symbol.virtual_address)
+
+    def find_by_identity(self, method: MethodIdentity) -> Sequence[MethodCorrelation]:
+        """Return the methods of this name and signature. The token may be another build's: it is ignored."""
+        bare: Declared = MethodIdentity(method.assembly, method.type, method.name, method.signature)
+        return Correlations(self._correlate, self._ownership.catalog.candidates(bare))
+
+    def select(self, pattern: str | Pattern) -> Sequence[MethodCorrelation]:
+        """Return the methods that a pattern selects, in source order."""
+        parsed = pattern if isinstance(pattern, Pattern) else Pattern(pattern)
+        return Correlations(self._correlate, self._ownership.catalog.select(parsed))
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        counts: list[int] = np.bincount(self._ownership.statuses, minlength=len(STATUSES)).tolist()
+        return counts
+
+    @cached_property
+    def _total_size(self) -> int:
+        return self._ownership.total_size(np.arange(len(self._ownership.catalog)))
+
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        return Verdicts(self._inquiry.findings(self._ownership))
+
+    @cached_property
+    def _reflectable(self) -> Mapping[int, bool | None] | None:
+        return self._inquiry.reflectable(self._ownership)
+
+    @cached_property
+    def _inliners(self) -> Mapping[int, tuple[MethodIdentity, ...]] | None:
+        return self._inquiry.inliners(self._ownership)
+
+    def _correlate(self, method: int) -> MethodCorrelation:
+        owned, bodies = self._ownership, self._ownership.bodies
+        source, position = owned.catalog.locate(method)
+        status = owned.statuses[method]
+        symbols: list[NativeSymbol] = []
+        mstat_methods: list[MstatMethod] = []
+        fate = survivor = None
+        if status == NOT_IN_IMAGE:
+            fate, reason = self._verdicts.explain(method)
+            evidence, survivor = [reason], self._verdicts.findings.survivors.get(method)
+        else:
+            rows = owned.rows(method)
+            symbols = [bodies.symbol(row) for row in rows if bodies.addresses[row] != NONE]
+            mstat_methods = [bodies.mstat_method(n) for n in bodies.mstat_rows[rows].tolist() if n != NONE]
+            evidence = self._evidence(method, rows, len(symbols), len(mstat_methods))
+        return MethodCorrelation(
+            source.assembly_name,
+            source.info(position),
+            STATUSES[status],
+            symbols,
+            mstat_methods,
+            fate=fate,
+            evidence=evidence,
+            reflectable=None if self._reflectable is None else self._reflectable.get(method, False),
+            folded_into=survivor,
+            inlined_into=None if self._inliners is None else self._inliners.get(method, ()),
+        )
+
+    def _evidence(self, method: int, rows: list[int], symbols: int, mstat_rows: int) -> list[Evidence]:
+        owned, bodies, found = self._ownership, self._ownership.bodies, []
+        if symbols:
+            padding = "; sizes may include padding" * (bodies.padded and not mstat_rows)
+            detail = f"{plural(symbols, 'body', 'bodies')} {_PLACED_BY[bodies.provenance]}{padding}"
+            found.append(Evidence(bodies.provenance, detail))
+        if mstat_rows:
+            found.append(Evidence("mstat", f"{plural(mstat_rows, 'row')} in the mstat"))
+        if owned.shares[method]:
+            detail = f"one of {owned.pool_sizes[method]} methods that could bear these names; none is guessed"
+            found.append(Evidence("pool", detail))
+        elif not owned.by_signature[rows].all():
+            found.append(Evidence("naming", "no other method could bear its symbol"))
+        elif bodies.provenance != "ready_to_run":
+            found.append(Evidence("signature", "each body is recorded with this method's signature"))
+        return found
+
+
+class IndexColumns:
+    """The numbered methods behind an index, for analyses that work on many at once. Not public."""
+
+    def __init__(self, index: ManagedNativeIndex) -> None:
+        self._index = index
+        self.ownership = index._ownership
+        self.catalog = index._ownership.catalog
+
+    def correlations(self, methods: Sequence[int]) -> Sequence[MethodCorrelation]:
+        return Correlations(self._index._correlate, methods)
+
+    def fates(self, methods: Ints) -> Ints:
+        """Return an index into `list(Fate)` for each method. The logs are read only if one has no body."""
+        statuses = self.ownership.statuses[methods]
+        fates = np.array([list(Fate).index(FATE_OF_STATUS[status]) for status in STATUSES])[statuses]
+        missing = statuses == NOT_IN_IMAGE
+        return np.where(missing, self._index._verdicts.fates[methods], fates) if missing.any() else fates
+
+    @property
+    def survivors(self) -> Mapping[int, MethodIdentity]:
+        """For each folded method whose survivor the files name, that survivor."""
+        return self._index._verdicts.findings.survivors

@@ -1,0 +1,113 @@
+"""Telling inlined from eliminated, for a method that was scanned but not compiled.
+
+The compiler records no inlining decision. So walk up the scan log until each branch meets something that
+the codegen log has too. If the way passes what can never be inlined, the callers were dropped instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ilfate.aot.inputs import Inputs, Located
+from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol
+from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.graph import Graph, nearest_marked
+from ilfate.formats.dgml import Dgml
+from ilfate.formats.ecma335.schema import Table
+from ilfate.managed.assembly import ImplFlags
+
+_TENTATIVE = "Tentative instance method: "
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """A cell for each node that was asked about. With neither answer, IL on the way was missing."""
+
+    absorbed: Bools
+    obstacles: list[str | None]
+
+
+def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
+    graph, labels, grounded = _ways_up(scan, codegen, nodes)
+    blockers, unknown = _classify(labels, inputs)
+    blocked = graph.mask(np.array(list(blockers), np.int64))
+    starts = np.union1d(grounded, np.setdiff1d(graph.sources, graph.targets))
+    unsure = blocked | graph.mask(np.array(unknown, np.int64))
+    absorbed = graph.search(starts, removed=unsure, needs_all=scan.conditional).reached
+    possible = graph.search(starts, removed=blocked, needs_all=scan.conditional).reached
+    below = graph.search(np.flatnonzero(blocked), removed=possible)
+    nearest = np.where(possible, NONE, nearest_marked(graph.parents(below.via), blocked))
+    reasons = [
+        None
+        if blocker == NONE
+        else f"{'it' if blocker == node else blockers[blocker][0]} {blockers[blocker][1]}"
+        for node, blocker in zip(nodes.tolist(), nearest[nodes].tolist(), strict=True)
+    ]
+    return Walk(absorbed[nodes], reasons)
+
+
+def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Graph, dict[int, str], Ints]:
+    """Return the links above `nodes`, the labels that only the scan log has, and the nodes that both have."""
+    whole, conditional = scan.graph, scan.conditional
+    tentative = whole.mask(scan.starting_with([_TENTATIVE]))
+    seen, labels = whole.mask(nodes), dict[int, str]()
+    followed, grounded, frontier = [np.empty(0, np.int64)], [np.empty(0, np.int64)], nodes
+    # Labels are compared only as the walk meets them, since a large log has millions.
+    while len(frontier):
+        plain = frontier[~conditional[frontier]]
+        texts = scan.labels(plain)
+        in_both = codegen.find(texts) != NONE
+        labels |= {
+            node: text for node, text, both in zip(plain.tolist(), texts, in_both, strict=True) if not both
+        }
+        grounded.append(plain[in_both])
+        links = whole.incoming.gather(np.concatenate((plain[~in_both], frontier[conditional[frontier]])))
+        sources, targets = whole.sources[links], whole.targets[links]
+        # Where a call needs its class to be created too, only the call can absorb the method.
+        links = links[
+            tentative[sources] | ~np.isin(targets, targets[tentative[sources] & conditional[targets]])
+        ]
+        followed.append(links)
+        frontier = np.unique(whole.sources[links])
+        frontier = frontier[~seen[frontier]]
+        seen[frontier] = True
+    links = np.concatenate(followed)
+    return Graph(whole.sources[links], whole.targets[links], whole.count), labels, np.concatenate(grounded)
+
+
+def _classify(labels: dict[int, str], inputs: Inputs) -> tuple[dict[int, tuple[str, str]], list[int]]:
+    """Return the nodes that rule inlining out, each with its name and why, and methods with no IL at hand."""
+    blockers = {
+        node: ("it is needed only by a type that", "is no longer created")
+        for node, label in labels.items()
+        if label.endswith(" constructed")
+    }
+    symbols = {node: label for node, label in labels.items() if " " not in label}
+    texts: Sequence[str] = list(symbols.values())
+    unknown = []
+    for node, symbol, key, found in zip(
+        symbols, texts, definition_keys(texts), inputs.locate_symbols(texts), strict=True
+    ):
+        if key.endswith("___cctor"):
+            blockers[node] = (
+                "it is needed only by a method that",
+                "is a static constructor, which was dropped",
+            )
+        elif found is not None:
+            if reason := _never_inlined(found):
+                blockers[node] = f"it is needed only by {found.identity}, which", reason
+        elif inputs.assemblies_of_symbol(symbol) and "__" in key and not is_compiler_made_symbol(symbol, key):
+            unknown.append(node)
+    return blockers, unknown
+
+
+def _never_inlined(method: Located) -> str | None:
+    source, rid = method.source, method.position + 1
+    if source.intrinsics[method.position]:
+        return "is an intrinsic, which the compiler expands by itself"
+    if source.assembly.body_offsets[rid] == NONE:
+        return "has no IL"
+    if source.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[rid] & ImplFlags.NO_INLINING:
+        return "is marked NoInlining, yet has no body"
+    return None

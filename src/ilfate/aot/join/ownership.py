@@ -1,0 +1,93 @@
+"""The join itself: which method, or pool of methods, each body belongs to."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.aot.join.bodies import Bodies
+from ilfate.aot.join.claims import Claims
+from ilfate.aot.join.sources import Catalog, Declared
+from ilfate.aot.model import MethodCorrelationStatus, Overloads
+from ilfate.base.arrays import NONE, Bools, Groups, Ints
+from ilfate.base.errors import UsageError
+
+STATUSES = list(MethodCorrelationStatus)
+EXACT, AMBIGUOUS, MSTAT_ONLY, NOT_IN_IMAGE = range(len(STATUSES))
+
+
+class Ownership:
+    """A body's holder is the method that owns it, or the first member of the pool that shares it."""
+
+    def __init__(self, catalog: Catalog, bodies: Bodies, overloads: Overloads) -> None:
+        if overloads not in ("prove", "pool"):
+            raise UsageError(f"overloads must be 'prove' or 'pool', not {overloads!r}")
+        self.catalog, self.bodies = catalog, bodies
+        self._prove = overloads == "prove"
+        self.claims = Claims(catalog, replay=self._prove)
+        members, self.by_signature = self._assign()
+
+        self.pool_of: Ints = self.claims.pools.column()
+        """For each method, the first of those that a symbol's name alone cannot tell from it."""
+        self.pool_sizes: Ints = np.bincount(self.pool_of, minlength=len(catalog))[self.pool_of]
+        # One body that could be any member's puts all the pool's evidence in doubt.
+        doubtful = self.pool_of[members[(members != NONE) & ~self.by_signature]]
+        self.shares: Bools = np.isin(self.pool_of, doubtful) & (self.pool_sizes > 1)
+        self.holder_of: Ints = np.where(self.shares, self.pool_of, np.arange(len(catalog)))
+        self.holders: Ints = np.append(self.holder_of, NONE)[members]
+        self._rows = Groups(self.holders, len(catalog))
+
+    def candidates(self, declared: Declared) -> list[int]:
+        """Return the methods that some evidence can mean, under the rule in force."""
+        return self.catalog.candidates(declared) if self._prove else self.catalog.group(declared)
+
+    def _assign(self) -> tuple[Ints, Bools]:
+        """Return a member of each body's pool, and whether the body is proven to be that very member's."""
+        bodies = self.bodies
+        members, proven = np.full(len(bodies), NONE), np.zeros(len(bodies), np.bool_)
+        by_name: dict[int, str] = {}
+        ties: dict[int, list[int]] = {}
+        for row, (declared, name) in enumerate(zip(bodies.declared, bodies.names, strict=True)):
+            candidates = None if declared is None else self.candidates(declared)
+            if candidates is not None and len(candidates) == 1:
+                members[row] = candidates[0]
+                proven[row] = self._prove and declared is not None and declared.signature is not None
+                continue
+            if candidates:
+                ties[row] = candidates
+            if name is not None and (candidates is None or (candidates and self._prove)):
+                by_name[row] = name
+        members[list(by_name)] = self.claims.find(list(by_name.values()))
+        for row, candidates in ties.items():
+            if members[row] not in candidates:
+                self.claims.pools.merge(candidates)
+                members[row] = candidates[0]
+        return members, proven
+
+    def rows(self, method: int) -> list[int]:
+        """Return the bodies that a method owns or shares."""
+        rows: list[int] = self._rows[self.holder_of[method]].tolist()
+        return rows
+
+    def _total(self, values: Ints | Bools) -> Ints:
+        held = self.holders != NONE
+        totals = np.zeros(len(self.catalog), np.int64)
+        np.add.at(totals, self.holders[held], values[held].astype(np.int64))
+        return totals[self.holder_of]
+
+    @cached_property
+    def statuses(self) -> Ints:
+        """For each method, an index into `STATUSES`."""
+        placed = self._total(self.bodies.addresses != NONE) > 0
+        sized = self._total(self.bodies.mstat_rows != NONE) > 0
+        return np.select([self.shares, placed, sized], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE)
+
+    @cached_property
+    def code_sizes(self) -> Ints:
+        """For each method, the known bytes of what it owns or shares: the mstat's, or else the symbols'."""
+        bodies = self.bodies
+        sized = self._total(bodies.mstat_rows != NONE) > 0
+        return np.where(sized, self._total(bodies.mstat_sizes.clip(0)), self._total(bodies.sizes.clip(0)))
+
+    def total_size(self, methods: Ints) -> int:
+        """Return the code bytes of some methods, in which each pool counts once."""
+        return int(self.code_sizes[np.unique(self.holder_of[methods])].sum())

@@ -1,0 +1,69 @@
+"""A build as a manifest from role to file, whether it came from a folder or from an archive."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ilfate.base.files import InputFile
+
+_FRAMEWORK_NAME = re.compile(
+    r"(?:System|Microsoft\.(?:CSharp|VisualBasic|Win32|AspNetCore|Extensions|JSInterop|Net\.Http\.Headers))"
+    r"(?:\..*)?|mscorlib|netstandard|WindowsBase"
+)
+
+
+class Role(StrEnum):
+    IMAGE = "image"
+    SYMBOLS = "symbols"
+    MSTAT = "mstat"
+    SCAN_LOG = "scan_log"
+    CODEGEN_LOG = "codegen_log"
+    RESPONSE = "response"
+    NO_INLINING_MSTAT = "no_inlining_mstat"
+
+
+class Origin(StrEnum):
+    """Whose an assembly is. The first two are the application."""
+
+    PROJECT = "project"
+    """The project itself, or one that it references."""
+    PACKAGE = "package"
+    """A NuGet package, or another library that was built elsewhere."""
+    FRAMEWORK = "framework"
+
+
+@dataclass(frozen=True)
+class AssemblyEntry:
+    """One input of the compiler. `file` is None if it is known only by name."""
+
+    name: str
+    origin: Origin
+    file: InputFile | None
+    pdbs: tuple[InputFile, ...] = ()
+    """Portable PDBs that may be its own."""
+    in_response: bool = False
+    """Whether the response file names it."""
+    package: str | None = None
+    package_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    """The main assembly's name, or failing that the stem of the file that was given."""
+    location: str
+    """What messages call the build."""
+    files: Mapping[Role, InputFile]
+    assemblies: tuple[AssemblyEntry, ...] = ()
+    rid: str | None = None
+    configuration: str | None = None
+    target_framework: str | None = None
+    ready_to_run: bool = False
+    """Then there are no files but the assemblies, which hold their own code."""
+    warnings: tuple[str, ...] = field(default=())
+
+
+def is_framework_name(assembly: str) -> bool:
+    """Return whether a name looks like the framework's. It decides only where no response file does."""
+    return _FRAMEWORK_NAME.fullmatch(assembly) is not None

@@ -1,0 +1,165 @@
+"""Choosing, counting and ordering the methods of a build."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.join.index import IndexColumns
+from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
+from ilfate.aot.join.sources import Catalog
+from ilfate.aot.manifest import Origin, Role
+from ilfate.aot.model import Fate, MethodCorrelation
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.errors import InputError, UsageError
+from ilfate.managed.patterns import Pattern, no_match, parse_patterns
+
+Order: TypeAlias = Literal["size", "name", "address", "fate", "token"]
+
+_FRAMEWORK_NAMESPACES = ("System", "Microsoft", "Internal", "Interop")
+
+
+@dataclass(frozen=True)
+class MethodListing:
+    """Some methods of a build, and totals over all of them."""
+
+    methods: Sequence[MethodCorrelation]
+    assemblies: tuple[str, ...]
+    """Those that the methods belong to."""
+    fate_counts: Mapping[Fate, int]
+    fate_sizes: Mapping[Fate, int]
+    """Code bytes, in which each pool counts once."""
+    exact_count: int
+    ambiguous_count: int
+    mstat_only_count: int
+    not_in_image_count: int
+    total_correlated_size: int
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Methods by their numbers in one index."""
+
+    columns: IndexColumns
+    methods: Ints
+
+    @property
+    def correlations(self) -> Sequence[MethodCorrelation]:
+        return self.columns.correlations(self.methods.tolist())
+
+
+def list_methods(
+    build: Build,
+    patterns: Iterable[str | Pattern] | str = (),
+    *,
+    fates: Collection[Fate | str] = (),
+    sort: Order = "size",
+) -> MethodListing:
+    """Return the methods that any pattern selects, or else all in the build's index.
+
+    `fates` keeps only those with one of these fates. A pattern that selects nothing raises `NoMatchError`.
+    """
+    return listing_of(build, select_methods(build, patterns), fates=fates, sort=sort)
+
+
+def select_methods(build: Build, patterns: Iterable[str | Pattern] | str = ()) -> Selection:
+    """Return what the patterns select. One reaches the framework if it names it, or matches nothing else."""
+    parsed = parse_patterns(patterns)
+    wide = build.framework or any(_names_framework(build, pattern) for pattern in parsed)
+    columns = IndexColumns(build.whole_index if wide else build.application_index)
+    if not parsed:
+        if not len(columns.catalog):
+            remedy = "give the project's folder, or pass the assemblies with --reference"
+            raise InputError(build.location, "nothing here names the application's methods", remedy)
+        return Selection(columns, np.arange(len(columns.catalog)))
+
+    found = [columns.catalog.select(pattern) for pattern in parsed]
+    if not build.framework and (wide or not all(found)):
+        own = sum(len(build.inputs.source(name)) for name in build.inputs.application)
+        columns = IndexColumns(build.whole_index)
+        found = [_widened(build, columns.catalog, pattern, own) for pattern in parsed]
+    for pattern, methods in zip(parsed, found, strict=True):
+        if not methods:
+            raise no_match(pattern, _names(columns.catalog), build.name)
+    return Selection(columns, np.unique(np.concatenate(found)))
+
+
+def _names_framework(build: Build, pattern: Pattern) -> bool:
+    if pattern.assembly is None:
+        return (pattern.type or "").partition(".")[0].partition("+")[0] in _FRAMEWORK_NAMESPACES
+    framework = (entry.name for entry in build.inputs.entries if entry.origin is Origin.FRAMEWORK)
+    return any(map(pattern.matches_assembly, framework))
+
+
+def _widened(build: Build, catalog: Catalog, pattern: Pattern, own: int) -> list[int]:
+    """The application comes first in the whole catalog, and has `own` methods."""
+    methods = catalog.select(pattern)
+    return methods if _names_framework(build, pattern) else [n for n in methods if n < own] or methods
+
+
+def _names(catalog: Catalog) -> Iterator[tuple[str, str]]:
+    for source in catalog.sources:
+        yield from zip((source.type_names[owner] for owner in source.owners), source.names, strict=True)
+
+
+def listing_of(
+    build: Build, selection: Selection, *, fates: Collection[Fate | str] = (), sort: Order = "size"
+) -> MethodListing:
+    columns, methods = selection.columns, selection.methods
+    owned, codes = columns.ownership, columns.fates(methods)
+    if fates:
+        if unknown := set(fates) - set(Fate):
+            raise UsageError(f"no fate is called '{min(unknown)}'; choose from {', '.join(Fate)}")
+        kept = np.isin(codes, [code for code, fate in enumerate(Fate) if fate in fates])
+        methods, codes = methods[kept], codes[kept]
+    _note_what_is_missing(build, columns.fates(selection.methods))
+    by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
+    counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
+    slots = np.unique(np.searchsorted(columns.catalog.starts, methods, side="right") - 1)
+    return MethodListing(
+        columns.correlations(methods[_order(columns, methods, codes, sort)].tolist()),
+        tuple(columns.catalog.sources[slot].assembly_name for slot in slots.tolist()),
+        {fate: len(members) for fate, members in by_fate.items()},
+        {fate: owned.total_size(members) for fate, members in by_fate.items()},
+        exact_count=counts[EXACT],
+        ambiguous_count=counts[AMBIGUOUS],
+        mstat_only_count=counts[MSTAT_ONLY],
+        not_in_image_count=counts[NOT_IN_IMAGE],
+        total_correlated_size=owned.total_size(methods),
+    )
+
+
+def _order(columns: IndexColumns, methods: Ints, fates: Ints, sort: Order) -> Ints:
+    owned = columns.ownership
+    if sort in ("size", "fate"):
+        keys = (fates, -owned.code_sizes[methods])
+        return np.lexsort(keys if sort == "size" else keys[::-1])
+    if sort == "address":
+        placed = (owned.holders != NONE) & (owned.bodies.addresses != NONE)
+        lowest = np.full(len(columns.catalog), np.iinfo(np.int64).max)
+        np.minimum.at(lowest, owned.holders[placed], owned.bodies.addresses[placed])
+        return np.argsort(lowest[owned.holder_of[methods]], kind="stable")
+    if sort == "name":
+        names = [str(columns.catalog.identity(method)) for method in methods.tolist()]
+        return np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
+    if sort != "token":
+        raise UsageError(f"cannot sort by '{sort}'; choose size, name, address, fate or token")
+    return np.arange(len(methods))
+
+
+def _note_what_is_missing(build: Build, fates: Ints) -> None:
+    if build.manifest.ready_to_run:
+        return
+    response = build.native.response
+    unoptimised = response is not None and not response.is_optimised
+    if list(Fate).index(Fate.ABSENT) in fates:
+        has_scan = unoptimised or Role.SCAN_LOG in build.manifest.files
+        build.note_missing(
+            Role.CODEGEN_LOG if has_scan else Role.SCAN_LOG, "'absent' stands for folded, inlined or trimmed"
+        )
+    if list(Fate).index(Fate.AMBIGUOUS) in fates:
+        build.note_missing(Role.MSTAT, "some overloads cannot be told apart")
+    placed = bool((build.bodies.addresses != NONE).any())
+    build.note_missing(Role.SYMBOLS, "bodies have no symbol names" if placed else "methods have no addresses")

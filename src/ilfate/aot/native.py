@@ -1,0 +1,180 @@
+"""A build's files other than its IL. Each is opened when first needed, and checked against the others."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.aot.manifest import Manifest, Role
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.base.files import InputFile
+from ilfate.formats.dgml import Dgml
+from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.mstat import Mstat
+from ilfate.formats.native.image import NativeImage
+from ilfate.formats.native.open import open_image, open_symbols
+from ilfate.formats.native.symbols import SymbolFile
+from ilfate.formats.nativeformat.maps import RuntimeMaps
+from ilfate.formats.rsp import ResponseFile, parse_response_file
+
+SAME_PUBLISH = "use the files of one publish, or publish again"
+
+
+class NativeFiles:
+    """A file that the build lacks is None."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.used: dict[Role, InputFile] = {}
+        """The files that have been read so far."""
+
+    def _file(self, role: Role) -> InputFile | None:
+        file = self.manifest.files.get(role)
+        if file is not None:
+            self.used[role] = file
+        return file
+
+    def _buffer(self, role: Role) -> Buffer | None:
+        file = self._file(role)
+        return None if file is None else file.buffer
+
+    @property
+    def _architecture(self) -> str | None:
+        return self.manifest.rid and self.manifest.rid.rpartition("-")[2]
+
+    @cached_property
+    def response(self) -> ResponseFile | None:
+        file = self._file(Role.RESPONSE)
+        return None if file is None else parse_response_file(file.text(), file.label)
+
+    @cached_property
+    def image(self) -> NativeImage | None:
+        buffer = self._buffer(Role.IMAGE)
+        return None if buffer is None else open_image(buffer, self._architecture)
+
+    @cached_property
+    def maps(self) -> RuntimeMaps | None:
+        """What the image says about its own methods."""
+        return None if self.image is None else RuntimeMaps(self.image)
+
+    @property
+    def has_symbols(self) -> bool:
+        return Role.SYMBOLS in self.manifest.files or (self.image is not None and self.image.has_symbols)
+
+    @cached_property
+    def symbols(self) -> SymbolFile | None:
+        image, buffer = self.image, self._buffer(Role.SYMBOLS)
+        if image is None:
+            return None if buffer is None else open_symbols(buffer, self._architecture)
+        own = open_symbols(image.buffer, image.architecture, base=image.base) if image.has_symbols else None
+        symbols = own if buffer is None else open_symbols(buffer, image.architecture, base=image.base)
+        if symbols and (symbols.build_id, symbols.managed_code) != (image.build_id, image.managed_code):
+            ids = (
+                f"its id is {symbols.build_id or 'missing'}, and the image's is {image.build_id or 'missing'}"
+            )
+            cause = f"from another build than {image.buffer.name}: {ids}"
+            raise InputError(symbols.buffer.name, cause, SAME_PUBLISH)
+        return symbols
+
+    @cached_property
+    def mstat(self) -> Mstat | None:
+        buffer = self._buffer(Role.MSTAT)
+        if buffer is None:
+            return None
+        mstat = Mstat(buffer)
+        if mismatch := self._mismatch_with_symbols(mstat) or self._mismatch_with_image(mstat):
+            raise InputError(buffer.name, f"from another build: {mismatch}", SAME_PUBLISH)
+        return mstat
+
+    def symbol_rows(self, names: list[str]) -> Ints:
+        """Return the row of `symbols.code_symbols` that is the body of each name, or NONE."""
+        return np.array([self._body_rows.get(name, NONE) for name in names], np.int64)
+
+    @cached_property
+    def _body_rows(self) -> dict[str, int]:
+        if self.symbols is None:
+            return {}
+        code = self.symbols.code_symbols
+        # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
+        rows = np.flatnonzero(np.isin(code.addresses, code.addresses[code.managed]))
+        return {code.names[row]: row for row in rows.tolist()}
+
+    def _mismatch_with_symbols(self, mstat: Mstat) -> str | None:
+        names, sizes = mstat.methods.names, mstat.methods.sizes
+        if self.symbols is None or names is None:
+            return None
+        code, where = self.symbols.code_symbols, self.symbols.buffer.name
+        rows = self.symbol_rows(names)
+        for row in np.flatnonzero(rows == NONE)[:1]:
+            return f"its method {names[row]} has no symbol in {where}"
+        known = code.sizes[rows]
+        for row in np.flatnonzero((known != NONE) & (known != sizes) | (sizes > code.spans[rows]))[:1]:
+            return f"{names[row]} has {sizes[row]} bytes in it, but {code.spans[rows[row]]} in {where}"
+        for row in np.flatnonzero(code.managed & ~np.isin(code.addresses, code.addresses[rows]))[:1]:
+            return f"it has no row for {code.names[row]} of {where}"
+        return None
+
+    def _mismatch_with_image(self, mstat: Mstat) -> str | None:
+        if self.image is None or (self.symbols is not None and mstat.methods.names is not None):
+            return None
+        extents, sizes, where = self.image.extents, mstat.methods.sizes, self.image.buffer.name
+        # Only the linker of .NET 8 and before can leave fewer bodies than rows.
+        fewer = len(extents.starts) < len(sizes) and (mstat.dotnet_version or 0) <= 8
+        if len(extents.starts) != len(sizes) and not fewer:
+            return f"it has {len(sizes):,} methods, but {where} has {len(extents.starts):,}"
+        arrange = np.unique if fewer else np.sort
+        if extents.exact and not np.array_equal(arrange(extents.sizes), arrange(sizes)):
+            return f"its methods' sizes differ from those in {where}"
+        return None
+
+    @cached_property
+    def no_inlining_mstat(self) -> Mstat | None:
+        buffer = self._buffer(Role.NO_INLINING_MSTAT)
+        return None if buffer is None else Mstat(buffer)
+
+    @cached_property
+    def scan_log(self) -> Dgml | None:
+        # The scanner misses a runtime helper that code generation adds.
+        return self._log(Role.SCAN_LOG, tolerated=2)
+
+    @cached_property
+    def codegen_log(self) -> Dgml | None:
+        return self._log(Role.CODEGEN_LOG, tolerated=0)
+
+    def _log(self, role: Role, tolerated: int) -> Dgml | None:
+        buffer = self._buffer(role)
+        if buffer is None:
+            return None
+        log, names = Dgml(buffer), self._body_names
+        missing = [names[row] for row in np.flatnonzero(log.find(names) == NONE).tolist()]
+        unexcused = [name for name in missing if not name.startswith("S_P_CoreLib_")]
+        if unexcused or len(missing) > tolerated + tolerated * len(names) // 1000:
+            cause = f"from another build: it lacks the compiled method {(unexcused or missing)[0]}"
+            raise InputError(buffer.name, cause, SAME_PUBLISH)
+        return log
+
+    @property
+    def _body_names(self) -> list[str]:
+        if self.mstat is not None and self.mstat.methods.names is not None:
+            return self.mstat.methods.names
+        if self.symbols is None:
+            return []
+        code = self.symbols.code_symbols
+        return [code.names[row] for row in np.flatnonzero(code.managed).tolist()]
+
+    @cached_property
+    def dotnet_version(self) -> int | None:
+        """The major version of the framework that was compiled in."""
+        if self.maps is not None:
+            return self.maps.dotnet_version
+        if self.mstat is not None:
+            return self.mstat.dotnet_version
+        versions = (entry.package_version for entry in self.manifest.assemblies if entry.name == CORELIB)
+        return next((int(version.partition(".")[0]) for version in versions if version), None)
+
+    @property
+    def folds_unrelated_methods(self) -> bool | None:
+        """Whether the compiler was told to fold more than the instantiations of one definition."""
+        mode = self.response and self.response.value("--methodbodyfolding")
+        return None if self.response is None else mode in ("", "all")

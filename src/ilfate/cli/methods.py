@@ -1,0 +1,88 @@
+"""List each method with its fate: compiled (where, how big), folded, inlined or trimmed."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting, split_build
+from ilfate.cli.console import note, say
+from ilfate.cli.output import add_output_options, emit
+
+if TYPE_CHECKING:
+    from ilfate.aot.methods import MethodListing
+
+EXAMPLES = """
+ilfate methods                                    # in the project's folder
+ilfate methods . 'Shop.Orders::*' --fate trimmed
+ilfate methods . 'Shop.Money::Add' --expect inlined
+ilfate methods out/Shop --all --json -o methods.json
+"""
+
+FATES = "compiled folded inlined eliminated preinitialized trimmed bodiless absent ambiguous jit".split()  # noqa: SIM905
+_TERMINAL_ROWS = 40
+_SHOWN_FAILURES = 20
+
+
+def _fates(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    if not set(names) <= set(FATES):
+        raise argparse.ArgumentTypeError(f"'{text}' is not one of {', '.join(FATES)}")
+    return names
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("build", nargs="?", metavar="BUILD", help=f"{BUILD_HELP}; default: here")
+    parser.add_argument(
+        "patterns", nargs="*", metavar="PATTERN", help="Name, Ns.Type::Name(int), Ns::*, App!*"
+    )
+    parser.add_argument("--all", action="store_true", help="the framework's methods too")
+    parser.add_argument(
+        "--fate", type=_fates, action="extend", default=[], help=f"only these: {', '.join(FATES)}"
+    )
+    parser.add_argument(
+        "--expect",
+        type=_fates,
+        action="extend",
+        default=[],
+        metavar="FATE",
+        help="exit 1 unless every match has it",
+    )
+    parser.add_argument("--sort", choices=("size", "name", "address", "fate", "token"), default="size")
+    parser.add_argument(
+        "--overloads", choices=("prove", "pool"), default="prove", help="pool: never tell overloads apart"
+    )
+    add_build_options(parser)
+    add_output_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.methods import listing_of, select_methods
+    from ilfate.managed.patterns import parse_patterns
+    from ilfate.views.methods import methods_document
+
+    path, texts = split_build(args.build, args.patterns)
+    patterns = parse_patterns(texts)
+    build = build_from(path, args)
+    with reporting(build):
+        selection = select_methods(build, patterns)
+        listing = listing_of(build, selection, fates=args.fate, sort=args.sort)
+    # A pipe gets every row, for grep's sake.
+    emit(methods_document(build, listing), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
+    return _check(listing, args.expect) if args.expect else 0
+
+
+def _check(listing: "MethodListing", expected: list[str]) -> int:
+    from itertools import islice
+
+    from ilfate.base.errors import NoMatchError
+
+    if not listing.methods:
+        raise NoMatchError("no method is left for --expect to check")
+    failures = sum(count for fate, count in listing.fate_counts.items() if fate not in expected)
+    if failures:
+        note(f"expected {' or '.join(expected)}, but {failures:,} of {len(listing.methods):,} differ:")
+        for method in islice(
+            (each for each in listing.methods if each.fate not in expected), _SHOWN_FAILURES
+        ):
+            say(f"  {method.identity} is {method.fate}")
+    return int(failures > 0)

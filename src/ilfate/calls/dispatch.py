@@ -29,8 +29,10 @@ class Dispatch:
     def targets(self, receiver: Shape, callee: MethodNode, through: Shape) -> list[MethodNode]:
         """Return what may run when `callee` is called through an instantiation of its type."""
         assert isinstance(receiver.head, TypeNode)
+        if not through.arguments:
+            return self.targets_of_any(receiver.head, callee)
         found = []
-        for served, target in self.implementations(receiver.head, callee):
+        for served, target in self._implementations(receiver.head, callee):
             if served is not None and through.head is served.head:
                 served = self._shapes.substitute(served, receiver.arguments)
                 # An exact match wins over any by variance.
@@ -41,7 +43,14 @@ class Dispatch:
             found.append(target)
         return found
 
-    def implementations(self, node: TypeNode, callee: MethodNode) -> Implementations:
+    def targets_of_any(self, node: TypeNode, callee: MethodNode) -> list[MethodNode]:
+        """Return what may run, whichever instantiation the call goes through."""
+        if callee.rid and not callee.owner.is_interface:
+            target = self._final(node, callee)
+            return [] if target.flags & ABSTRACT else [target]
+        return [target for _, target in self._implementations(node, callee)]
+
+    def _implementations(self, node: TypeNode, callee: MethodNode) -> Implementations:
         found = self._found.get((node, callee))
         if found is None:
             served = self._hierarchy[node].supertypes.get(callee.owner, ())
@@ -94,12 +103,13 @@ class Dispatch:
 
     def _final(self, node: TypeNode, method: MethodNode) -> MethodNode:
         """Return what overrides a class's method. A MethodImpl's body may be overridden in its own slot."""
-        table = self._table(node)
-        for _ in self._hierarchy[node].classes:
-            following = table.get(self._slots.get(method, method), method)
-            if following is method:
-                break
-            method = following
+        table = self._tables.get(node) or self._table(node)
+        slots, steps = self._slots, len(table)
+        slot = slots.get(method, method)
+        while (
+            steps and (method := table.get(slot, method)) is not slot and slots.get(method, slot) is not slot
+        ):
+            slot, steps = slots[method], steps - 1
         return method
 
     def _matches(
@@ -217,7 +227,7 @@ class Dispatch:
 
     def _loosely(self, node: TypeNode, callee: MethodNode, *, overriding: bool = False) -> list[MethodNode]:
         """Return whatever may implement `callee`, going by its name and number of parameters alone."""
-        count, found = len(callee.signature.parameters), []
+        count, found = len(callee.signature.parameters), list[MethodNode]()
         self._table(node)
         for ancestor in self._hierarchy[node].supertypes:
             found += self.overrides(ancestor).get(callee, {}).values()

@@ -1,122 +1,146 @@
 """How many calls BLOAT's inliner would expand. This is its rule, and no forecast of the JIT's."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import itemgetter
 
 from ilfate.base.errors import InputError
-from ilfate.calls.code import Action
+from ilfate.calls.code import (
+    CALL,
+    CALL_VIRTUAL,
+)
 from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Site
 from ilfate.calls.nodes import MethodNode, Shape
+from ilfate.calls.program import Module
 from ilfate.formats.ecma335.il import ExceptionClause
-from ilfate.formats.ecma335.schema import Table
-from ilfate.managed.assembly import ImplFlags
 
 DEFAULT_DEPTH, DEFAULT_SIZE = 2, 1000
 _MAX_TYPE_TESTS = 5
-_CALLS = (Action.CALL, Action.CALL_VIRTUAL)
-_SYNCHRONIZED = int(ImplFlags.SYNCHRONIZED)
+_CALLS = (CALL, CALL_VIRTUAL)
+_NONE = frozenset[Shape | int]()
 
 
-class _Callee(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Callee:
     method: MethodNode
     size: int
     handlers: frozenset[Shape | int]
     """The type that each of its handlers catches, or for other handlers their kind."""
+    calls: "list[tuple[int, _Callee]] | None" = None
+    """The calls in it that may be expanded, each with its row in the code."""
 
 
-class Expansion:
+class Expansion(dict[MethodNode, _Callee | None]):
     """A site with one target counts as a direct call; one with up to five, as a direct call to each."""
 
     def __init__(self, liveness: Liveness, max_depth: int, max_size: int, preexistence: bool) -> None:
         self._liveness = liveness
         self._max_depth, self._max_size, self._preexistence = max_depth, max_size, preexistence
-        self._callees: dict[MethodNode, _Callee | None] = {}
-        self._calls: dict[MethodNode, list[tuple[int, _Callee]]] = {}
-        self._heights: dict[MethodNode, dict[int, int]] = {}
+        self._obstacles: dict[tuple[_Callee, int], set[Shape | int] | None] = {}
+        self._direct = {module: self._direct_calls(module) for module in liveness.uses}
+
+    def __missing__(self, method: MethodNode) -> _Callee | None:
+        """Describe a method, or return None if it has no IL that we can read."""
+        callee = None
+        is_read = method in self._liveness.live and method not in self._liveness.skipped
+        if is_read and (size := (code := method.module.code).size(method.rid)):
+            with suppress(InputError):
+                clauses = code.clauses(method.rid)
+                handlers = frozenset([_caught(method, clause) for clause in clauses]) if clauses else _NONE
+                callee = _Callee(method, size, handlers)
+        self[method] = callee
+        return callee
 
     def count(self, method: MethodNode) -> int:
         """Return the number of expansions in one method, nested ones too."""
-        if not self._max_depth or not (calls := self._calls_of(method)):
+        root = self[method]
+        if root is None or not self._max_depth or not (calls := self._calls_of(root)):
             return 0
-        size, count = method.module.code.size(method.rid), 0
-        # The methods being expanded, the offset of the site in each, and the calls that each has left.
-        active, offsets, remaining = [method], list[int](), [iter(calls)]
+        room, count = self._max_size - root.size, 0
+        # The methods being expanded, the row of the site in each, and the calls that each has left.
+        active, rows, remaining = [root], list[int](), [iter(calls)]
         while remaining:
-            for offset, callee in remaining[-1]:
-                if size + callee.size > self._max_size or callee.method in active:
+            may_nest = len(active) < self._max_depth
+            for row, callee in remaining[-1]:
+                if callee.size > room or callee in active:
                     continue
-                if callee.handlers and not self._has_room(callee, active, [*offsets, offset]):
+                if callee.handlers and not self._suits_handlers(callee, active, [*rows, row]):
                     continue
-                size += callee.size
+                room -= callee.size
                 count += 1
-                if len(active) < self._max_depth and (calls := self._calls_of(callee.method)):
-                    active.append(callee.method)
-                    offsets.append(offset)
+                if may_nest and (calls := self._calls_of(callee) if callee.calls is None else callee.calls):
+                    active.append(callee)
+                    rows.append(row)
                     remaining.append(iter(calls))
                     break
             else:
-                del active[-1], offsets[-1:], remaining[-1]
+                del active[-1], rows[-1:], remaining[-1]
         return count
 
-    def _calls_of(self, method: MethodNode) -> list[tuple[int, _Callee]]:
-        calls = self._calls.get(method)
-        if calls is None:
-            calls = self._calls[method] = []
-            for offset, target in () if method in self._liveness.skipped else self._direct_calls(method):
-                if target not in self._callees:
-                    self._callees[target] = self._describe(target)
-                if (callee := self._callees[target]) is not None:
-                    calls.append((offset, callee))
-        return calls
+    def _calls_of(self, caller: _Callee) -> list[tuple[int, _Callee]]:
+        if caller.calls is None:
+            method = caller.method
+            direct, starts = self._direct[method.module]
+            calls = direct[starts[method.rid] : starts[method.rid + 1]]
+            others = [
+                (site.row, target)
+                for site in self._liveness.sites.get(method, ())
+                if self._is_specialized(site)
+                for target in site.call.targets
+            ]
+            if method.name == CONSTRUCTOR:
+                others += self._chained_constructor(method)
+            if others:
+                calls += [(row, callee) for row, target in others if (callee := self._expandable(target))]
+                calls.sort(key=itemgetter(0))
+            caller.calls = calls
+        return caller.calls
 
-    def _direct_calls(self, method: MethodNode) -> Iterator[tuple[int, MethodNode]]:
-        may_construct = method.name == CONSTRUCTOR
-        for offset, use, site in self._liveness.uses_in(method):
-            if site is not None:
-                if self._is_specialized(site):
-                    yield from ((offset, target) for target in site.call.targets)
-            elif use.target is not None and use.action in _CALLS:
-                is_constructor = use.target.name == CONSTRUCTOR
-                if use.target.analysed and (may_construct or not is_constructor):
-                    yield offset, use.target
-                may_construct &= not is_constructor
+    def _expandable(self, method: MethodNode) -> _Callee | None:
+        return None if method.is_synchronized else self[method]
+
+    def _direct_calls(self, module: Module) -> tuple[list[tuple[int, _Callee]], list[int]]:
+        """Return a module's direct calls, bar those to constructors, and where each method's begin."""
+        callees = [
+            self._expandable(use.target)
+            if use and use.action in _CALLS and use.target and use.target.name != CONSTRUCTOR
+            else None
+            for use in self._liveness.uses[module]
+        ]
+        rows, numbers, starts = module.code.instances([callee is not None for callee in callees])
+        return list(zip(rows, filter(None, map(callees.__getitem__, numbers)), strict=True)), starts
+
+    def _chained_constructor(self, method: MethodNode) -> list[tuple[int, MethodNode]]:
+        """Return a constructor's first call to another, the only one that may be expanded."""
+        for row, use, _ in self._liveness.uses_in(method):
+            if use.action == CALL and use.target is not None and use.target.name == CONSTRUCTOR:
+                return [(row, use.target)]
+        return []
 
     def _is_specialized(self, site: Site) -> bool:
         known = not site.call.is_open and (site.receiver.preexists or not self._preexistence)
         return known and site.use.action in _CALLS and len(site.call.targets) <= _MAX_TYPE_TESTS
 
-    def _describe(self, method: MethodNode) -> _Callee | None:
-        """Return None for a method that is never expanded: outside, without IL, or synchronized."""
-        if method not in self._liveness.live or method in self._liveness.skipped:
-            return None
-        module = method.module
-        size = module.code.size(method.rid)
-        if not size or module.cells(Table.MethodDef, "ImplFlags")[method.rid] & _SYNCHRONIZED:
-            return None
-        try:
-            return _Callee(method, size, frozenset([_caught(method, clause) for clause in _clauses(method)]))
-        except InputError:
-            return None
-
-    def _has_room(self, callee: _Callee, callers: list[MethodNode], offsets: list[int]) -> bool:
+    def _suits_handlers(self, callee: _Callee, callers: list[_Callee], rows: list[int]) -> bool:
         """A handler empties the stack, and must not lie under another for the same exception."""
-        try:
-            for caller, offset in zip(callers, offsets, strict=True):
-                if caller not in self._heights:
-                    self._heights[caller] = self._liveness.flow(caller).heights
-                around = (c for c in _clauses(caller) if 0 <= offset - c.try_offset < c.try_size)
-                if self._heights[caller].get(offset) or any(
-                    _caught(caller, c) in callee.handlers for c in around
-                ):
-                    return False
-        except InputError:
-            return False
+        for site in zip(callers, rows, strict=True):
+            if site not in self._obstacles:
+                self._obstacles[site] = self._handlers_around(site[0].method, site[1])
+            around = self._obstacles[site]
+            if around is None or not around.isdisjoint(callee.handlers):
+                return False
         return True
 
-
-def _clauses(method: MethodNode) -> tuple[ExceptionClause, ...]:
-    body = method.module.assembly.body(method.rid) if method.rid in method.module.code.guarded else None
-    return () if body is None else body.clauses
+    def _handlers_around(self, method: MethodNode, row: int) -> set[Shape | int] | None:
+        """Return the handlers that guard a call, or None if the stack holds more than its arguments."""
+        with suppress(InputError):
+            flow, offset = self._liveness.flow(method), method.module.code.offsets[row]
+            if not flow.has_more_on_stack(row):
+                around = (
+                    clause for clause in flow.clauses if 0 <= offset - clause.try_offset < clause.try_size
+                )
+                return {_caught(method, clause) for clause in around}
+        return None
 
 
 def _caught(method: MethodNode, clause: ExceptionClause) -> Shape | int:

@@ -1,15 +1,16 @@
 """`CallGraph`: the live code of a program, and what each of its call sites can reach."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 
 from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
 from ilfate.base.progress import progress
 from ilfate.base.text import plural
 from ilfate.calls import roots as rooting
-from ilfate.calls.code import Action
+from ilfate.calls.code import CALL_INDIRECT, CALL_VIRTUAL, JUMP, NEW, POINTER, VIRTUAL_POINTER
+from ilfate.calls.collector import collector_paused
 from ilfate.calls.expansion import DEFAULT_DEPTH, DEFAULT_SIZE, Expansion
 from ilfate.calls.liveness import Call, Liveness, Site, Use
 from ilfate.calls.nodes import ABSTRACT, STATIC, MethodNode
@@ -25,7 +26,7 @@ from ilfate.managed.patterns import Pattern, parse_patterns
 from ilfate.managed.source_lines import SourceLines, SourcePosition
 
 _NAMED_IN_A_WARNING = 10
-_DIRECT_KINDS = {Action.NEW: "new", Action.POINTER: "pointer", Action.VIRTUAL_POINTER: "pointer"}
+_DIRECT_KINDS = {NEW: "new", POINTER: "pointer", VIRTUAL_POINTER: "pointer"}
 _DELEGATE = "System.MulticastDelegate"
 
 
@@ -68,7 +69,7 @@ class CallGraph:
         liveness.on_module = partial(rooting.add_implicit, liveness)
         self._own = [module for module in map(program.module, assemblies) if module.analysed]
         total = None if framework else sum(assembly.method_count for assembly in assemblies)
-        with progress("Finding live code", total) as advance:
+        with collector_paused(), progress("Finding live code", total) as advance:
             for module in self._own:
                 for name in module.assembly.references:
                     program.load(name)
@@ -121,8 +122,8 @@ class CallGraph:
         lines = [*self._host_warnings, *self._program.warnings]
         if missing := self.missing_references:
             lines.append(
-                f"cannot find {', '.join(missing)}; whatever {'it' if len(missing) == 1 else 'they'} might call "
-                "counts as live; give the folder with --reference"
+                f"cannot find {', '.join(missing)}; what a missing assembly might call counts as live; "
+                "give its folder with --reference"
             )
         invalid = {module.method(rid) for module in self._own for rid in module.code.invalid}
         skipped = self._in_order(invalid | self._liveness.skipped)
@@ -220,9 +221,11 @@ class CallGraph:
         if node is None or node not in self._liveness.live or node in self._liveness.skipped:
             return None
         return tuple(
-            self._site(node, site) if site is not None else self._direct_site(node, offset, use)
-            for offset, use, site in self._liveness.uses_in(node)
-            if use.action is Action.CALL_INDIRECT or (use.action <= Action.JUMP and (site or use.target))
+            self._site(node, site)
+            if site is not None
+            else self._direct_site(node, node.module.code.offsets[row], use)
+            for row, use, site in self._liveness.uses_in(node)
+            if use.action == CALL_INDIRECT or (use.action <= JUMP and (site or use.target))
         )
 
     def _direct_site(self, method: MethodNode, offset: int, use: Use) -> CallSite:
@@ -237,7 +240,7 @@ class CallGraph:
         )
 
     def _invokes_delegate(self, use: Use) -> bool:
-        if use.target is None or use.target.name != "Invoke" or use.action is not Action.CALL_VIRTUAL:
+        if use.target is None or use.target.name != "Invoke" or use.action != CALL_VIRTUAL:
             return False
         return any(node.name == _DELEGATE for node in self._liveness.hierarchy[use.target.owner].classes)
 
@@ -246,20 +249,20 @@ class CallGraph:
         """How many sites in live code call a delegate or a function pointer."""
         count = 0
         for module, uses in self._liveness.uses.items():
-            keys = {
-                key
-                for key, use in uses.items()
-                if use.action is Action.CALL_INDIRECT or self._invokes_delegate(use)
-            }
-            rows = [row for row, key in enumerate(module.code.uses) if key in keys]
+            calls = [
+                use is not None and (use.action == CALL_INDIRECT or self._invokes_delegate(use))
+                for use in uses
+            ]
+            spans = enumerate(pairwise(module.code.instances(calls)[2]))
             count += sum(
-                module.method(bisect_right(module.code.use_starts, row) - 1) in self._liveness.live
-                for row in rows
+                end - start
+                for rid, (start, end) in spans
+                if end > start and module.method(rid) in self._liveness.live
             )
         return count
 
     def most_polymorphic(self, limit: int | None = None) -> Iterator[tuple[CallSite, ...]]:
-        """Yield the sites with several targets, most first. Those with the same callee and targets go together."""
+        """Yield the sites with several targets, most first, grouped where callee and targets agree."""
         by_call: dict[Call, list[tuple[MethodNode, Site]]] = {}
         for method, site in self._counted:
             if len(site.call.targets) > 1:
@@ -285,18 +288,22 @@ class CallGraph:
         """Return a path from a root for each method that a pattern selects, or raise NoMatchError."""
         methods = rooting.select(self._analysed, parse_patterns(pattern)[0])
         methods.sort(key=lambda method: method not in self._liveness.live)
-        return tuple(CallPath(self._identity(method), tuple(self._steps(method))[::-1]) for method in methods)
+        return tuple(self.path_to(self._identity(method)) for method in methods)
 
-    def _steps(self, subject: MethodNode) -> Iterator[CallStep]:
+    def path_to(self, method: MethodIdentity) -> CallPath:
+        """Return a path from a root to one method; it has no steps unless the method is live."""
+        return CallPath(method, tuple(self._steps(self._node(method)))[::-1])
+
+    def _steps(self, method: MethodNode | None) -> Iterator[CallStep]:
         live, created = self._liveness.live, self._liveness.created
-        method: MethodNode | None = subject
         while method is not None and method in live:
-            how, caller, offset, receiver = live[method]
+            reason = live[method]
+            receiver = reason.receiver
             creator = created[receiver].caller if receiver in created else None
             name = None if receiver is None else receiver.name
             created_in = None if creator is None else self._identity(creator)
-            yield CallStep(self._identity(method), how, offset, name, created_in)
-            method = caller
+            yield CallStep(self._identity(method), reason.how, reason.offset, name, created_in)
+            method = reason.caller
 
     def position(self, method: MethodIdentity, il_offset: int | None = None) -> SourcePosition | None:
         """Return the file and line of a method's start or of an offset in it, if a PDB tells."""
@@ -338,8 +345,8 @@ class CallGraph:
                 stats.note_no_preexist()
             elif site.call.targets:
                 stats.note_morphicity(len(site.call.targets))
-        expansion = Expansion(self._liveness, max_depth, max_size, preexistence)
-        with progress("Estimating inlining", len(live)) as advance:
+        with collector_paused(), progress("Estimating inlining", len(live)) as advance:
+            expansion = Expansion(self._liveness, max_depth, max_size, preexistence)
             for method in live:
                 for _ in range(expansion.count(method)):
                     stats.note_inlined()

@@ -3,31 +3,45 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ilfate.base.errors import InputError
-from ilfate.calls.code import ACTION_MASK, ACTION_SHIFT, CONSTRAINT_SHIFT, TOKEN_MASK, Action
+from ilfate.calls.code import (
+    ACTION_MASK,
+    ACTION_SHIFT,
+    BOX,
+    CALL_VIRTUAL,
+    CONSTRAINT_SHIFT,
+    JUMP,
+    LOAD_STATIC,
+    NEW,
+    NEW_ARRAY,
+    POINTER,
+    TOKEN,
+    TOKEN_MASK,
+    TOUCH_STATIC,
+    VIRTUAL_POINTER,
+)
 from ilfate.calls.dispatch import Dispatch
 from ilfate.calls.hierarchy import Hierarchy
 from ilfate.calls.nodes import ABSTRACT, FINAL, STATIC, VIRTUAL, MethodNode, Shape, TypeNode
 from ilfate.calls.program import Callee, Module, Program
-from ilfate.calls.receivers import Flow, Receiver, StackEffects
+from ilfate.calls.receivers import Declarations, Flow, Receiver
 from ilfate.calls.type_arguments import Demand, Parameter, TypeArguments
 from ilfate.formats.ecma335.schema import Table
 from ilfate.managed.display import NULLABLE
 
 CONSTRUCTOR, INITIALIZER = ".ctor", ".cctor"
-_ACTIONS = {int(action): action for action in Action}
 _METHOD_TABLES = (Table.MethodDef, Table.MethodSpec, Table.MemberRef)
 _HOW = {
-    Action.NEW: "constructed",
-    Action.POINTER: "made into a delegate or pointer",
-    Action.VIRTUAL_POINTER: "made into a delegate or pointer",
-    Action.TOKEN: "named in an expression tree",
+    NEW: "constructed",
+    POINTER: "made into a delegate or pointer",
+    VIRTUAL_POINTER: "made into a delegate or pointer",
+    TOKEN: "named in an expression tree",
 }
 
 
-class Reason(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Reason:
     """Why a method is live. A root has no caller; `receiver` is the class that a dispatch went to."""
 
     how: str
@@ -48,13 +62,15 @@ class Call:
     is_open: bool = False
     """Whether the receiver may be of a class that was not analysed."""
     is_supplied: bool = False
+    is_generic: bool = True
+    """Whether the callee may have type parameters of its own."""
 
 
 @dataclass(eq=False, slots=True)
 class Use:
     """What a token means to an instruction. `target` is the method that it names or runs directly."""
 
-    action: Action
+    action: int
     subject: Shape | None = None
     callee: Callee | None = None
     constraint: Shape | None = None
@@ -63,7 +79,9 @@ class Use:
     has_variables: bool = False
 
 
-class Site(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Site:
+    row: int
     offset: int
     use: Use
     call: Call
@@ -81,7 +99,8 @@ class Liveness:
         self.created: dict[TypeNode, Reason] = {}
         self.sites: dict[MethodNode, list[Site]] = {}
         self.skipped: set[MethodNode] = set()
-        self.uses: dict[Module, dict[int, Use]] = {}
+        self.uses: dict[Module, list[Use | None]] = {}
+        """By the numbers of the module's code; None for one that no live method has."""
         self.on_module: Callable[[Module], None] = lambda _: None
         """Called when a module first has live code."""
 
@@ -89,8 +108,9 @@ class Liveness:
         self._shapes = program.shapes
         self._arguments = TypeArguments[Call](program, self.hierarchy)
         self._queue: deque[MethodNode] = deque()
-        self._effects: dict[Module, StackEffects] = {}
+        self._declarations: dict[Module, Declarations] = {}
         self._initialized: set[TypeNode] = set()
+        self._exposed: dict[TypeNode, list[MethodNode]] = {}
         self._allocated: set[Shape] = set()
         self._met: set[tuple[Demand | Call, Shape]] = set()
         self._instances: dict[TypeNode, list[Shape]] = {}
@@ -160,15 +180,21 @@ class Liveness:
         """Make live whatever code outside can call on an instance."""
         targets = list(self.dispatch.answering_the_missing(node))
         for above in self.hierarchy[node].supertypes:
-            if above.module is not None and self.is_exposed(above):
-                for method in above.module.methods(above, VIRTUAL):
-                    if not method.flags & STATIC and (method.is_visible or not above.analysed):
-                        targets += [target for _, target in self.dispatch.implementations(node, method)]
+            for method in self._callable_from_outside(above):
+                targets += self.dispatch.targets_of_any(node, method)
         for target in targets:
             if target.analysed:
                 how = "finalizer" if target.name == "Finalize" else "callable from code that was not analysed"
                 self._arguments.open_up(target, with_type=False)
                 self.reach(target, Reason(how, creation.caller, creation.offset, node))
+
+    def _callable_from_outside(self, node: TypeNode) -> list[MethodNode]:
+        if node not in self._exposed:
+            virtuals = node.module.methods(node, VIRTUAL) if node.module and self.is_exposed(node) else []
+            self._exposed[node] = [
+                m for m in virtuals if not m.flags & STATIC and (m.is_visible or not node.analysed)
+            ]
+        return self._exposed[node]
 
     def expose_statics(self, node: TypeNode, user: MethodNode | None) -> None:
         """Make live a type's implementations of static virtual methods that code outside can call."""
@@ -225,8 +251,8 @@ class Liveness:
     def _box_if_inherited(self, shape: Shape, callee: MethodNode, reason: Reason) -> None:
         """A struct is boxed to run a method that it does not define itself."""
         assert isinstance(shape.head, TypeNode)
-        found = self.dispatch.implementations(shape.head, callee)
-        if not found or any(target.owner is not shape.head for _, target in found):
+        found = self.dispatch.targets_of_any(shape.head, callee)
+        if not found or any(target.owner is not shape.head for target in found):
             self.create(shape, reason)
 
     def _listen(self, call: Call, bound: TypeNode) -> None:
@@ -253,9 +279,11 @@ class Liveness:
             # An open call has outside targets without number, so none of them is listed.
             if target not in call.targets and (target.analysed or callee.analysed or not call.is_open):
                 call.targets[target] = None
-                self._pass_arguments(callee, target)
+                if call.is_generic:
+                    self._pass_arguments(callee, target)
                 if target not in self.live:
-                    self.reach(target, call.reason._replace(receiver=node))
+                    first = call.reason
+                    self.reach(target, Reason(first.how, first.caller, first.offset, node))
 
     def _pass_arguments(self, callee: MethodNode, target: MethodNode) -> None:
         if target.analysed:
@@ -266,7 +294,8 @@ class Liveness:
     def _visit(self, method: MethodNode) -> None:
         module = method.module
         if module not in self.uses:
-            self.uses[module], self._effects[module] = {}, StackEffects(module)
+            self.uses[module] = [None] * len(module.code.uses)
+            self._declarations[module] = Declarations(module)
             self._initialize(module.type(1), method)
             self.on_module(module)
         if method.owner not in self._initialized:
@@ -283,43 +312,36 @@ class Liveness:
 
     def _scan(self, method: MethodNode, module: Module) -> None:
         code, uses = module.code, self.uses[module]
-        dispatching = []
-        for row in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
-            key = code.uses[row]
-            use = uses.get(key)
+        rows, numbers, dispatching = code.use_rows, code.use_numbers, []
+        for index in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
+            use = uses[numbers[index]]
             if use is None:
-                use = uses[key] = self._read_use(module, key)
-                self._apply(use, method, code.use_offsets[row])
+                use = uses[numbers[index]] = self._read_use(module, code.uses[numbers[index]])
+                self._apply(use, method, code.offsets[rows[index]])
             elif use.has_variables:
-                self._apply(use, method, code.use_offsets[row])
+                self._apply(use, method, code.offsets[rows[index]])
             if use.dispatches:
-                dispatching.append((code.use_offsets[row], use))
+                dispatching.append((rows[index], use))
         if dispatching:
             flow = self.flow(method)
-            receivers = [flow.receiver(offset) for offset, _ in dispatching]
-            self.sites[method] = [
-                self._site(method, offset, use, receiver)
-                for (offset, use), receiver in zip(dispatching, receivers, strict=True)
-            ]
+            self.sites[method] = [self._site(method, row, use, flow) for row, use in dispatching]
 
     def uses_in(self, method: MethodNode) -> Iterator[tuple[int, Use, Site | None]]:
-        """Yield each use in a live method with its IL offset, and its site if it dispatches."""
+        """Yield each use in a live method with its row in the code, and its site if it dispatches."""
         code, uses = method.module.code, self.uses[method.module]
         sites = iter(self.sites.get(method, ()))
-        for row in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
-            use = uses[code.uses[row]]
-            yield code.use_offsets[row], use, next(sites) if use.dispatches else None
+        for index in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
+            if (use := uses[code.use_numbers[index]]) is not None:
+                yield code.use_rows[index], use, next(sites) if use.dispatches else None
 
     def flow(self, method: MethodNode) -> Flow:
-        return Flow(method, self._effects[method.module])
+        return Flow(method, self._declarations[method.module])
 
     def _read_use(self, module: Module, key: int) -> Use:
-        token, use = key & TOKEN_MASK, Use(_ACTIONS[key >> ACTION_SHIFT & ACTION_MASK])
+        token, use = key & TOKEN_MASK, Use(key >> ACTION_SHIFT & ACTION_MASK)
         action = use.action
-        if action <= Action.JUMP or (
-            action is Action.TOKEN
-            and token >> 24 in _METHOD_TABLES
-            and not module.assembly.decoder.is_field(token)
+        if action <= JUMP or (
+            action == TOKEN and token >> 24 in _METHOD_TABLES and not module.assembly.decoder.is_field(token)
         ):
             use.callee = module.callee(token)
             use.subject = use.callee.owner
@@ -329,9 +351,9 @@ class Liveness:
             self._bind(use, use.callee)
             for argument in use.callee.arguments:
                 use.has_variables |= argument.has_variables
-        elif action in (Action.LOAD_STATIC, Action.TOUCH_STATIC):
+        elif action in (LOAD_STATIC, TOUCH_STATIC):
             use.subject = module.member_owner(token)
-        elif action in (Action.BOX, Action.NEW_ARRAY):
+        elif action in (BOX, NEW_ARRAY):
             use.subject = module.shape(token)
         use.has_variables |= use.subject is not None and use.subject.has_variables
         return use
@@ -342,7 +364,7 @@ class Liveness:
         if method is None or method.flags & (VIRTUAL | FINAL) != VIRTUAL or method.owner.is_sealed:
             return
         if use.constraint is None:
-            use.dispatches = use.action in (Action.CALL_VIRTUAL, Action.VIRTUAL_POINTER)
+            use.dispatches = use.action in (CALL_VIRTUAL, VIRTUAL_POINTER)
         elif (node := use.constraint.definition) is None:
             use.dispatches = True
         elif method.flags & STATIC or self.hierarchy[node].is_value_type or node.module is None:
@@ -364,11 +386,11 @@ class Liveness:
         subject, action = use.subject, use.action
         if subject is None:
             return
-        if subject.arguments or use.callee is None or action is Action.NEW:
+        if subject.arguments or action == NEW or action > JUMP:
             self._arguments.mention(subject, method, method)
         if use.callee is not None:
             self._apply_call(use, use.callee, Reason(_HOW.get(action, "called"), method, offset))
-        elif action in (Action.LOAD_STATIC, Action.TOUCH_STATIC):
+        elif action in (LOAD_STATIC, TOUCH_STATIC):
             if subject.definition is not None:
                 self._initialize(subject.definition, method)
         elif subject.variable is not None:
@@ -391,27 +413,30 @@ class Liveness:
                 self._pass_arguments(named, use.target)
             if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
                 self._box_if_inherited(erase(use.constraint), named, reason)
-        elif use.action is Action.NEW:
+        elif use.action == NEW:
             if named.analysed and not self.hierarchy[named.owner].is_value_type:
                 self.create(erase(callee.owner), reason)
-        elif use.action is Action.TOKEN:
+        elif use.action == TOKEN:
             if named.name == CONSTRUCTOR:
                 self.create(erase(callee.owner), reason)
             elif named.flags & VIRTUAL:
                 self._listen(Call(named, erase(callee.owner), reason), named.owner)
 
-    def _site(self, method: MethodNode, offset: int, use: Use, receiver: Receiver) -> Site:
+    def _site(self, method: MethodNode, row: int, use: Use, flow: Flow) -> Site:
         assert use.callee is not None and use.callee.method is not None
         callee, through = use.callee.method, self._shapes.erase(use.callee.owner)
-        if callee.flags & STATIC:
-            receiver = Receiver(preexists=True)
-        elif use.constraint is not None:
-            receiver = Receiver(preexists=False, declared=use.constraint)
+        if use.constraint is not None:
+            # A static call has no receiver; any other takes the address of its own.
+            receiver = Receiver(bool(callee.flags & STATIC), declared=use.constraint)
+        else:
+            receiver = flow.receiver(row)
+        offset = method.module.code.offsets[row]
         source = self._source(method, use, callee, receiver)
         call = self._calls.get((callee, through, source))
         if call is None:
             reason = Reason(_HOW.get(use.action, "dispatched"), method, offset)
             call = self._calls[callee, through, source] = Call(callee, through, reason)
+            call.is_generic = bool(use.callee.arguments)
             if isinstance(source, TypeNode):
                 self._listen(call, source)
             elif isinstance(source, Parameter):
@@ -420,7 +445,7 @@ class Liveness:
             else:
                 for shape in sorted(source, key=lambda shape: getattr(shape.head, "name", "")):
                     self._deliver(call, shape)
-        return Site(offset, use, call, receiver)
+        return Site(row, offset, use, call, receiver)
 
     def _source(
         self, method: MethodNode, use: Use, callee: MethodNode, receiver: Receiver

@@ -31,10 +31,10 @@ class TypeNode:
     flags: int = 0
     analysed: bool = False
     home: str | None = None
+    is_interface: bool = field(init=False)
 
-    @property
-    def is_interface(self) -> bool:
-        return bool(self.flags & _INTERFACE)
+    def __post_init__(self) -> None:
+        self.is_interface = bool(self.flags & _INTERFACE)
 
     @property
     def is_abstract(self) -> bool:
@@ -54,6 +54,7 @@ class MethodNode:
     flags: int
     rid: int = 0
     analysed: bool = False
+    is_synchronized: bool = False
     presumed: Signature | None = None
 
     @property
@@ -90,16 +91,13 @@ class Shape:
 
     head: TypeNode | str
     arguments: tuple["Shape", ...] = ()
+    definition: TypeNode | None = None
     depth: int = 0
     has_variables: bool = False
     is_vague: bool = False
     variable: tuple[bool, int] | None = None
     substitutions: dict[tuple["Shape", ...], "Shape"] = field(default_factory=dict)
     erased: "Shape | None" = None
-
-    @property
-    def definition(self) -> TypeNode | None:
-        return None if isinstance(self.head, str) else self.head
 
 
 Shapes: TypeAlias = tuple[Shape, ...]

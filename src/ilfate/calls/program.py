@@ -1,8 +1,8 @@
 """The assemblies of one program, and what their tokens mean."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from ilfate.base.arrays import Groups
 from ilfate.calls.code import Code
@@ -20,14 +20,15 @@ from ilfate.formats.signatures import (
     TypeSig,
     TypeVariable,
 )
-from ilfate.managed.assembly import Assembly
+from ilfate.managed.assembly import Assembly, ImplFlags
 from ilfate.managed.resolution import Resolver
 
 _VISIBILITY, _PUBLIC_TYPE, _VISIBLE_NESTED = 0x07, 1, (2, 4, 7)
 _METHOD_DEF, _METHOD_SPEC = int(Table.MethodDef), int(Table.MethodSpec)
 
 
-class Callee(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Callee:
     """What a method token names. `method` is None for what the runtime gives to arrays."""
 
     method: MethodNode | None
@@ -122,6 +123,11 @@ class Module:
         return self.cells(Table.MethodDef, "Flags")
 
     @cached_property
+    def _synchronized(self) -> set[int]:
+        flags = self.assembly.metadata.column(Table.MethodDef, "ImplFlags")
+        return set((flags & int(ImplFlags.SYNCHRONIZED)).nonzero()[0].tolist())
+
+    @cached_property
     def method_signatures(self) -> list[int]:
         return self.cells(Table.MethodDef, "Signature")
 
@@ -139,7 +145,9 @@ class Module:
         found = self._methods.get(rid)
         if found is None:
             owner, name = self.type(self.assembly.decoder.method_owners[rid]), self.assembly.method_names[rid]
-            found = self._methods[rid] = MethodNode(owner, name, self.method_flags[rid], rid, self.analysed)
+            found = self._methods[rid] = MethodNode(
+                owner, name, self.method_flags[rid], rid, self.analysed, rid in self._synchronized
+            )
         return found
 
     def methods(self, owner: TypeNode, flags: int = 0) -> list[MethodNode]:
@@ -169,7 +177,7 @@ class Module:
     def _read_callee(self, token: int) -> Callee:
         metadata = self.assembly.metadata
         if token >> 24 == _METHOD_DEF:
-            method = self.method(metadata.rid(token, Table.MethodDef))
+            method = self._methods.get(token & RID_MASK) or self.method(metadata.rid(token, Table.MethodDef))
             return Callee(method, self.program.shapes.make(method.owner))
         if token >> 24 == _METHOD_SPEC:
             rid = metadata.rid(token, Table.MethodSpec)
@@ -193,6 +201,14 @@ class Module:
         return Callee(self._members[key], owner)
 
     def _find_member(self, token: int, owner: TypeNode) -> MethodNode:
+        if owner.module is self:
+            # Within a module, equal signatures are nearly always one blob, which saves decoding them.
+            name, blob = (
+                self.cells(Table.MemberRef, column)[token & RID_MASK] for column in ("Name", "Signature")
+            )
+            for method in self.methods_named(owner, self.assembly.metadata.string(name)):
+                if self.method_signatures[method.rid] == blob:
+                    return method
         if found := self.program.resolver.method(self.assembly, token):
             return self.program.module(found.assembly).method(found.rid)
         reference = self.assembly.decoder.method(token)

@@ -1,50 +1,54 @@
-"""Where the receiver of each call in a method came from, by data flow to a fixed point."""
+"""Where the receiver of a call came from.
 
-from bisect import bisect_left
+The data flow runs backwards, from the call to every instruction that can have produced the value, until
+no new place turns up. That is the fixed point of the forward analysis, at a cost only for what is asked.
+"""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
 from functools import cached_property
-from heapq import heappop, heappush
-from typing import NamedTuple, TypeAlias
+from itertools import islice
+from typing import TypeAlias
 
-from ilfate.calls.code import ACTION_MASK, ACTION_SHIFT, FIRST_LOCAL, TOKEN_MASK, Action
-from ilfate.calls.nodes import MethodNode, Shape
+from ilfate.calls.code import (
+    ACTION_MASK,
+    ACTION_SHIFT,
+    BOX,
+    CALL_INDIRECT,
+    CAST,
+    DUPLICATE,
+    ELEMENT,
+    FIRST_LOCAL,
+    LEAVE,
+    LOAD,
+    LOAD_FIELD,
+    LOAD_STATIC,
+    NEW,
+    STORE,
+    TOKEN_MASK,
+    variable_key,
+)
+from ilfate.calls.nodes import STATIC, MethodNode, Shape
 from ilfate.calls.program import Module
 from ilfate.calls.shapes import VECTOR
-from ilfate.formats.ecma335.il import ExceptionClause, MethodBody
+from ilfate.formats.ecma335.call_shape import call_shape
+from ilfate.formats.ecma335.il import ExceptionClause
 from ilfate.formats.ecma335.opcodes import BY_CODE
 from ilfate.formats.ecma335.schema import RID_MASK, Table
-from ilfate.formats.signatures import NamedType, TypeSig, unmodified
+from ilfate.formats.signatures import TypeSig
 
-FRESH, ARGUMENT, UNKNOWN = range(3)
-"""Allocated in this method, passed to it, or anything else. Where paths join, the highest wins."""
+_Origins: TypeAlias = frozenset[int] | None
+"""The rows that allocate a value, with `_ARGUMENT` for the method's entry; None if anything else can."""
 
-Origin: TypeAlias = int | frozenset[int]
-"""A fresh value's allocations; for another, the use or variable that gives its declared type, or 0."""
-
-Value: TypeAlias = tuple[int, Origin]
-_Variables: TypeAlias = dict[int, Value]
-
-_NOTHING_KNOWN: Value = UNKNOWN, 0
-_VARIABLE = ACTION_MASK << ACTION_SHIFT
-_ELEMENT_OF = 1 << 63
+_ARGUMENT, _ELSEWHERE = -1, -2
 _MAX_FRESH = 64
 _CATCH, _FILTER = 0, 1
-_VOID = NamedType("System.Void")
-_EFFECTS = {
-    code: (op.pops or 0, [_NOTHING_KNOWN] * (op.pushes or 0), op.falls_through)
-    for code, op in BY_CODE.items()
-}
-
-# The interpreter's loop compares plain integers.
-_CALL, _CALL_VIRTUAL, _NEW, _CALL_INDIRECT = map(
-    int, (Action.CALL, Action.CALL_VIRTUAL, Action.NEW, Action.CALL_INDIRECT)
-)
-_LOAD, _STORE, _ADDRESS, _DUPLICATE = map(int, (Action.LOAD, Action.STORE, Action.ADDRESS, Action.DUPLICATE))
-_BRANCH, _LEAVE, _SWITCH, _OTHER = map(int, (Action.BRANCH, Action.LEAVE, Action.SWITCH, Action.OTHER))
-_LOAD_FIELD, _CAST, _LOAD_STATIC = map(int, (Action.LOAD_FIELD, Action.CAST, Action.LOAD_STATIC))
-_BOX, _ELEMENT, _VIRTUAL_POINTER = map(int, (Action.BOX, Action.ELEMENT, Action.VIRTUAL_POINTER))
+_SIGNED = {int(table): table for table in (Table.MemberRef, Table.StandAloneSig)}
+_EFFECTS = {code: (opcode.pops or 0, opcode.pushes or 0) for code, opcode in BY_CODE.items()}
 
 
-class Receiver(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Receiver:
     """`fresh` holds the exact types of one that was allocated here; another may have a `declared` type."""
 
     preexists: bool
@@ -52,257 +56,247 @@ class Receiver(NamedTuple):
     declared: Shape | None = None
 
 
-class StackEffects(dict[int, tuple[int, bool]]):
-    """For each call of a module: how many values it takes, and whether it leaves one."""
+class Declarations:
+    """What one module's signatures say about the values that its instructions take and leave."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
+        self._effects: dict[int, tuple[int, int]] = {}
+        self._results: dict[int, Shape | None] = {}
 
-    def __missing__(self, use: int) -> tuple[int, bool]:
-        module, token, action = self._module, use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK
-        if token >> 24 == Table.MethodSpec:
-            token = module.cells(Table.MethodSpec, "Method")[token & RID_MASK]
-        table = Table(token >> 24) if token else Table.MethodDef
-        blob = module.cells(table, "Signature")[module.assembly.metadata.rid(token, table)]
-        signature = module.assembly.decoder.signature(blob)
-        taken = (
-            len(signature.parameters) + (action == _CALL_INDIRECT) + (signature.has_this and action != _NEW)
-        )
-        effect = self[use] = taken, action == _NEW or unmodified(signature.return_type) != _VOID
-        return effect
+    def effect(self, use: int) -> tuple[int, int]:
+        """Return how many values a call pops, and how many it pushes."""
+        if use not in self._effects:
+            module, token, action = self._module, use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK
+            if token >> 24 == Table.MethodSpec:
+                token = module.cells(Table.MethodSpec, "Method")[token & RID_MASK]
+            offset = module.cells(_SIGNED.get(token >> 24, Table.MethodDef), "Signature")[token & RID_MASK]
+            parameters, has_this, returns = call_shape(module.assembly.metadata, offset)
+            hidden = (action == CALL_INDIRECT) + (has_this and action != NEW)
+            self._effects[use] = parameters + hidden, returns or action == NEW
+        return self._effects[use]
 
+    def result(self, use: int) -> Shape | None:
+        """Return the type of what a call, a cast, a box or a load of a field leaves."""
+        if use not in self._results:
+            self._results[use] = self._read_result(use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK)
+        return self._results[use]
 
-def _join(one: Value, other: Value) -> Value:
-    if one == other:
-        return one
-    if isinstance(one[1], frozenset) and isinstance(other[1], frozenset):
-        both = one[1] | other[1]
-        return (FRESH, both) if len(both) <= _MAX_FRESH else (ARGUMENT, 0)
-    return max(one[0], other[0]), one[1] if one[1] == other[1] else 0
-
-
-class Flow:
-    """The analysis of one method. It raises InputError for IL that the runtime would reject."""
-
-    def __init__(self, method: MethodNode, effects: StackEffects) -> None:
-        self._method, self._module, self._effects = method, method.module, effects
-        code, body = self._module.code, self._module.assembly.body(method.rid)
-        assert body is not None
-        self.body: MethodBody = body
-        rows = slice(code.starts[method.rid], code.starts[method.rid + 1])
-        self._actions: list[int] = code.actions[rows].tolist()
-        self._operands: list[int] = code.operands[rows].tolist()
-        self._codes: list[int] = code.codes[rows].tolist()
-        self._offsets: list[int] = code.offsets[rows].tolist()
-
-        self._receivers: dict[int, Value] = {}
-        self.heights: dict[int, int] = {}
-        """By IL offset: how many values lie on the stack under a call's arguments."""
-
-        self._states: dict[int, tuple[list[Value], _Variables]] = {}
-        self._pending: list[int] = []
-        self._queued: set[int] = set()
-        with body.code.reading("the IL's use of the stack"):
-            self._solve()
-
-    def _solve(self) -> None:
-        self._survey()
-        arguments = {
-            number: (ARGUMENT, _VARIABLE | number) for number in self._assigned if number < FIRST_LOCAL
-        }
-        self._merge(0, [], arguments)
-        while self._pending:
-            offset = heappop(self._pending)
-            self._queued.remove(offset)
-            stack, variables = self._states[offset]
-            for clause in self._handlers.get(offset, ()):
-                self._enter_handler(clause, variables)
-            if offset not in self._rows:
-                raise self.body.code.damaged("a jump into the middle of an instruction")
-            self._run(self._rows[offset], stack.copy(), variables.copy())
-
-    def _survey(self) -> None:
-        """Find where blocks begin, and which variables are assigned or have their address taken."""
-        self._rows = {offset: row for row, offset in enumerate(self._offsets)}
-        self._leaders: set[int] = set()
-        self._addressed: set[int] = set()
-        self._stores: list[tuple[int, int]] = []
-        self._switches: dict[int, tuple[int, ...]] = {}
-        for action, operand, offset in zip(self._actions, self._operands, self._offsets, strict=True):
-            if action <= _LOAD or action == _OTHER:
-                continue
-            if action in (_BRANCH, _LEAVE):
-                self._leaders.add(operand)
-            elif action == _STORE:
-                self._stores.append((offset, operand))
-            elif action == _ADDRESS:
-                self._addressed.add(operand)
-            elif action == _SWITCH:
-                jumps = self.body.code.unpack(f"<{operand}i", offset + 5, "a switch")
-                self._switches[offset] = tuple({offset + 5 + 4 * operand + jump for jump in jumps})
-                self._leaders.update(self._switches[offset])
-        self._assigned = {number for _, number in self._stores} - self._addressed
-
-        self._handlers: dict[int, list[ExceptionClause]] = {}
-        # Filters and finally blocks run between other blocks, with no jump to show it.
-        self._unsteady: set[int] = set()
-        for clause in self.body.clauses:
-            self._handlers.setdefault(clause.try_offset, []).append(clause)
-            self._leaders.add(clause.try_offset)
-            if clause.kind == _FILTER:
-                self._unsteady |= self._stored(clause.class_token_or_filter_offset, clause.handler_offset)
-            elif clause.kind != _CATCH:
-                self._unsteady |= self._stored(
-                    clause.handler_offset, clause.handler_offset + clause.handler_size
-                )
-
-    def _stored(self, start: int, end: int) -> set[int]:
-        first, last = (bisect_left(self._stores, (offset, 0)) for offset in (start, end))
-        return {number for _, number in self._stores[first:last]}
-
-    def _enter_handler(self, clause: ExceptionClause, variables: _Variables) -> None:
-        changed = self._unsteady | self._stored(clause.try_offset, clause.try_offset + clause.try_size)
-        kept = {number: value for number, value in variables.items() if number not in changed}
-        self._merge(clause.handler_offset, [_NOTHING_KNOWN] * (clause.kind in (_CATCH, _FILTER)), kept)
-        if clause.kind == _FILTER:
-            self._merge(clause.class_token_or_filter_offset, [_NOTHING_KNOWN], kept)
-
-    def _merge(self, offset: int, stack: list[Value], variables: _Variables) -> None:
-        """Join a state into a block's. A variable that a state leaves out is unknown."""
-        known = self._states.get(offset)
-        if known is None:
-            state = stack.copy(), variables.copy()
-        else:
-            if len(stack) != len(known[0]):
-                raise self.body.code.damaged("paths meet with stacks of different heights")
-            joined = {n: _join(value, variables[n]) for n, value in known[1].items() if n in variables}
-            state = list(map(_join, known[0], stack)), joined
-            if state == known:
-                return
-        self._states[offset] = state
-        if offset not in self._queued:
-            self._queued.add(offset)
-            heappush(self._pending, offset)
-
-    def _run(self, row: int, stack: list[Value], variables: _Variables) -> None:
-        """Interpret from one leader up to the next."""
-        actions, operands, offsets, leaders = self._actions, self._operands, self._offsets, self._leaders
-        while True:
-            action, operand = actions[row], operands[row]
-            if action == _LOAD:
-                stack.append(self._load(operand, variables))
-            elif action <= _NEW or action == _CALL_INDIRECT:
-                self._call(action, operand, offsets[row], stack)
-            elif action == _LOAD_FIELD or action == _CAST:
-                stack[-1] = UNKNOWN, operand
-            elif action == _STORE:
-                value = stack.pop()
-                if value[0] != UNKNOWN and operand in self._assigned:
-                    variables[operand] = value
-                else:
-                    variables.pop(operand, None)
-            elif not self._step(row, stack, variables):
-                return
-            row += 1
-            if offsets[row] in leaders:
-                self._merge(offsets[row], stack, variables)
-                return
-
-    def _load(self, number: int, variables: _Variables) -> Value:
-        value = variables.get(number)
-        if value is not None:
-            return value if value[1] else (value[0], _VARIABLE | number)
-        changes = number >= FIRST_LOCAL or number in self._assigned or number in self._addressed
-        return UNKNOWN if changes else ARGUMENT, _VARIABLE | number
-
-    def _call(self, action: int, use: int, offset: int, stack: list[Value]) -> None:
-        taken, returns = self._effects[use]
-        if taken:
-            self._receivers[offset] = stack[-taken]
-            del stack[-taken:]
-        self.heights[offset] = len(stack)
-        if action == _NEW:
-            stack.append((FRESH, frozenset((use,))))
-        elif returns:
-            stack.append(_NOTHING_KNOWN if action == _CALL_INDIRECT else (UNKNOWN, use))
-
-    def _step(self, row: int, stack: list[Value], variables: _Variables) -> bool:
-        """Interpret one of the rarer instructions, and return whether the next one follows it."""
-        action, operand = self._actions[row], self._operands[row]
-        pops, pushed, falls_through = _EFFECTS[self._codes[row]]
-        first = _NOTHING_KNOWN
-        if pops:
-            first = stack[-pops]
-            del stack[-pops:]
-        if action == _BRANCH:
-            self._merge(operand, stack, variables)
-        elif action == _DUPLICATE:
-            pushed = [first, first]
-        elif action == _LOAD_STATIC:
-            pushed = [(UNKNOWN, operand)]
-        elif action == _BOX:
-            # Boxing a type parameter does nothing to a reference.
-            is_variable = self._module.shape(operand & TOKEN_MASK).variable is not None
-            pushed = [(max(first[0], ARGUMENT), 0) if is_variable else (FRESH, frozenset((operand,)))]
-        elif action == _ELEMENT and isinstance(first[1], int) and 0 < first[1] < _ELEMENT_OF:
-            pushed = [(UNKNOWN, first[1] | _ELEMENT_OF)]
-        elif action == _VIRTUAL_POINTER:
-            self._receivers[self._offsets[row]] = first
-        elif action == _LEAVE:
-            self._merge(operand, [], {n: value for n, value in variables.items() if n not in self._unsteady})
-        elif action == _SWITCH:
-            for target in self._switches[self._offsets[row]]:
-                self._merge(target, stack, variables)
-        stack += pushed
-        return falls_through
-
-    def receiver(self, offset: int) -> Receiver:
-        """Return what is known of the receiver of the call at an IL offset."""
-        rank, origin = self._receivers.get(offset, _NOTHING_KNOWN)
-        if isinstance(origin, frozenset):
-            erase = self._module.program.shapes.erase
-            return Receiver(True, frozenset([erase(self._allocated(use)) for use in origin]))
-        return Receiver(rank == ARGUMENT, declared=self._declared(origin) if origin else None)
-
-    def _allocated(self, use: int) -> Shape:
-        token = use & TOKEN_MASK
-        return self._module.shape(token) if use >> ACTION_SHIFT == _BOX else self._module.callee(token).owner
-
-    def _declared(self, origin: int) -> Shape | None:
-        module, token, action = self._module, origin & TOKEN_MASK, origin >> ACTION_SHIFT & ACTION_MASK
-        program = module.program
-        if origin & _ELEMENT_OF:
-            array = self._declared(origin ^ _ELEMENT_OF)
-            return array.arguments[0] if array is not None and array.head == VECTOR else None
-        if action == ACTION_MASK:
-            return self._variable_type(token)
-        if action == _CAST:
+    def _read_result(self, token: int, action: int) -> Shape | None:
+        module, program = self._module, self._module.program
+        if action in (CAST, BOX):
             return module.shape(token)
-        if action in (_LOAD_FIELD, _LOAD_STATIC):
+        if action in (LOAD_FIELD, LOAD_STATIC):
             declared = program.shape(module.assembly.decoder.field(token).type)
             return program.shapes.substitute(declared, module.member_owner(token).arguments)
-        method, owner, arguments = module.callee(token)
-        if method is None or (owner.head is not method.owner):
+        if action > NEW:
+            return None
+        callee = module.callee(token)
+        method, owner, arguments = callee.method, callee.owner, callee.arguments
+        if action == NEW:
+            return owner
+        if method is None or owner.head is not method.owner:
             return None
         declared = program.shape(method.signature.return_type)
         if declared.variable is not None and declared.variable[0]:
             return next(iter(arguments[declared.variable[1] :]), None)
         return program.shapes.substitute(declared, owner.arguments)
 
-    def _variable_type(self, number: int) -> Shape | None:
-        module, signature = self._module, self._method.signature
+
+class Flow:
+    """Questions about one method. Instructions go by their row in the module's code."""
+
+    def __init__(self, method: MethodNode, declarations: Declarations) -> None:
+        self._method, self._declarations = method, declarations
+        self._module = method.module
+        self._code = code = self._module.code
+        self._first = code.starts[method.rid]
+        self._reached: dict[tuple[int, int], set[int]] = {}
+        self._handlers: dict[int, list[ExceptionClause]] = {}
+        self._variable_types: dict[int, Shape] = {}
+        self.clauses = code.clauses(method.rid)
+        for clause in self.clauses:
+            starts = (clause.handler_offset, clause.class_token_or_filter_offset)[
+                : 1 + (clause.kind == _FILTER)
+            ]
+            for offset in starts:
+                self._handlers.setdefault(self._row(offset), []).append(clause)
+
+    def _row(self, offset: int) -> int:
+        return bisect_left(self._code.offsets, offset, self._first, self._code.starts[self._method.rid + 1])
+
+    def receiver(self, row: int) -> Receiver:
+        """Return what is known of the first operand of a call, or of an `ldvirtftn`."""
+        producers = self._producers(row, self._effect(row)[0] - 1)
+        origins = self._origins(producers)
+        if origins and _ARGUMENT not in origins and len(origins) <= _MAX_FRESH:
+            made = (self._declarations.result(self._code.operands[origin]) for origin in origins)
+            return Receiver(True, frozenset(map(self._module.program.shapes.erase, filter(None, made))))
+        return Receiver(bool(origins), declared=self._declared(producers))
+
+    def has_more_on_stack(self, row: int) -> bool:
+        """Return whether anything lies under the arguments of a call."""
+        return self._producers(row, self._effect(row)[0]) != [_ELSEWHERE]
+
+    def _effect(self, row: int) -> tuple[int, int]:
+        action = self._code.actions[row]
+        if action <= NEW or action == CALL_INDIRECT:
+            return self._declarations.effect(self._code.operands[row])
+        return _EFFECTS[self._code.codes[row]]
+
+    def _producers(self, row: int, depth: int) -> list[int]:
+        """Return the rows that can have pushed the value at a depth of the stack, looking through `dup`."""
+        code, found = self._code, []
+        work, seen = [(row, depth)], set[int]()
+        while work:
+            row, depth = work.pop()
+            if row == self._first or row in self._handlers:
+                return [_ELSEWHERE]
+            before = [row - 1]
+            if row in code.predecessors:
+                before = [] if row in seen else code.predecessors[row]
+                seen.add(row)
+            for previous in before:
+                action = code.actions[previous]
+                pops, pushes = self._effect(previous)
+                if action == LEAVE:
+                    return [_ELSEWHERE]
+                if action == DUPLICATE:
+                    work.append((previous, max(depth - 1, 0)))
+                elif depth < pushes:
+                    found.append(previous)
+                else:
+                    work.append((previous, depth - pushes + pops))
+        return found or [_ELSEWHERE]
+
+    def _origins(self, producers: list[int]) -> _Origins:
+        """Follow values back through variables, and give up at the first that is unknown."""
+        code, origins = self._code, set[int]()
+        work, seen = producers.copy(), set[int]()
+        for row in work:
+            action = code.actions[row] if row >= 0 else None
+            if row == _ARGUMENT or action == NEW:
+                origins.add(row)
+            elif action == LOAD:
+                work += self._assignments(row, code.operands[row], seen)
+            elif action != BOX:
+                return None
+            elif self._module.shape(code.operands[row] & TOKEN_MASK).variable is None:
+                origins.add(row)
+            elif row not in seen:
+                # Boxing a type parameter does nothing to a reference.
+                seen.add(row)
+                work += self._producers(row, 0)
+        return frozenset(origins)
+
+    def _assignments(self, row: int, number: int, seen: set[int]) -> list[int]:
+        """Return the producers of every value that a variable can hold just before a row."""
+        code, key = self._code, variable_key(self._method.rid, number)
+        initial = _ARGUMENT if number < FIRST_LOCAL else _ELSEWHERE
+        stores = code.stores.get(key)
+        if key in code.addressed:
+            return [_ELSEWHERE]
+        if stores is None:
+            return [initial]
+        # A local holds null before its one assignment, and no call goes through null.
+        reaching = (
+            stores if len(stores) == 1 and number >= FIRST_LOCAL else self._reaching(row, number, stores)
+        )
+        found = []
+        for store in reaching:
+            if store < 0:
+                found.append(min(store, initial))
+            elif store not in seen:
+                seen.add(store)
+                found += self._producers(store, 0)
+        return found
+
+    def _reaching(self, row: int, number: int, stores: list[int]) -> set[int]:
+        """Return the stores to a variable that reach a row: `_ARGUMENT` for none, `_ELSEWHERE` if hidden."""
+        code, found, work, seen = self._code, set[int](), [row], dict[int, None]()
+        while work:
+            row = work.pop()
+            leader = self._leaders[bisect_right(self._leaders, row) - 1]
+            latest = bisect_left(stores, row)
+            if latest and stores[latest - 1] >= leader:
+                found.add(stores[latest - 1])
+            elif (leader, number) in self._reached:
+                found |= self._reached[leader, number]
+            elif leader not in seen:
+                seen[leader] = None
+                if leader == self._first:
+                    found.add(_ARGUMENT)
+                for clause in self._handlers.get(leader, ()):
+                    if self._is_unsteady(stores) or self._stores_within(
+                        stores, clause.try_offset, clause.try_size
+                    ):
+                        found.add(_ELSEWHERE)
+                    work.append(self._row(clause.try_offset))
+                for previous in code.predecessors.get(leader, ()):
+                    if code.actions[previous] == LEAVE and self._is_unsteady(stores):
+                        found.add(_ELSEWHERE)
+                    elif code.actions[previous] == STORE and code.operands[previous] == number:
+                        found.add(previous)
+                    else:
+                        work.append(previous)
+        # A later question stops here, so that a long method is not walked once per call.
+        for leader in islice(seen, 1):
+            self._reached[leader, number] = found
+        return found
+
+    @cached_property
+    def _leaders(self) -> list[int]:
+        targets, end = self._code.targets, self._code.starts[self._method.rid + 1]
+        inside = targets[bisect_left(targets, self._first) : bisect_left(targets, end)]
+        return sorted({self._first, *inside, *self._handlers})
+
+    def _stores_within(self, stores: list[int], offset: int, size: int) -> bool:
+        return bisect_left(stores, self._row(offset)) < bisect_left(stores, self._row(offset + size))
+
+    def _is_unsteady(self, stores: list[int]) -> bool:
+        """Filters and finally blocks run between other blocks, with no jump to show it."""
+        for clause in self.clauses:
+            start = clause.class_token_or_filter_offset if clause.kind == _FILTER else clause.handler_offset
+            size = clause.handler_offset - start if clause.kind == _FILTER else clause.handler_size
+            if clause.kind != _CATCH and self._stores_within(stores, start, size):
+                return True
+        return False
+
+    def _declared(self, producers: list[int]) -> Shape | None:
+        """Return the type that all the producers of a value give it."""
+        types = {self._type_of(row) for row in producers}
+        return types.pop() if len(types) == 1 else None
+
+    def _type_of(self, row: int, *, indexed: bool = False) -> Shape | None:
+        if row < 0:
+            return None
+        action, operand = self._code.actions[row], self._code.operands[row]
+        if action == LOAD:
+            if operand not in self._variable_types:
+                self._variable_types[operand] = self._variable_type(operand)
+            return self._variable_types[operand]
+        if action == ELEMENT and not indexed:
+            first, *others = self._producers(row, 1)
+            array = None if others else self._type_of(first, indexed=True)
+            return array.arguments[0] if array is not None and array.head == VECTOR else None
+        return self._declarations.result(operand) if action <= CAST else None
+
+    def _variable_type(self, number: int) -> Shape:
+        program, method = self._module.program, self._method
+        has_this = not method.flags & STATIC
+        if number == 0 and has_this:
+            return program.shapes.make(method.owner)
         if number >= FIRST_LOCAL:
             types, index = self._locals, number - FIRST_LOCAL
-        elif number == 0 and signature.has_this:
-            return module.program.shapes.make(self._method.owner)
         else:
-            types, index = signature.parameters, number - signature.has_this
+            types, index = method.signature.parameters, number - has_this
         if index >= len(types):
-            raise self.body.code.damaged("a variable that was not declared")
-        return module.program.shape(types[index])
+            raise self._module.assembly.file.buffer.damaged("a variable that was not declared")
+        return program.shape(types[index])
 
     @cached_property
     def _locals(self) -> tuple[TypeSig, ...]:
         assembly = self._module.assembly
-        rid = assembly.metadata.rid(self.body.locals_token or 0, Table.StandAloneSig)
+        body = assembly.body(self._method.rid)
+        rid = assembly.metadata.rid((body and body.locals_token) or 0, Table.StandAloneSig)
         return assembly.decoder.types(self._module.cells(Table.StandAloneSig, "Signature")[rid])

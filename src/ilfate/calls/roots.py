@@ -21,8 +21,8 @@ _RUNTIME_CLASSES = {
         "TypeLoadException MissingMethodException MissingFieldException"
     ),
     "System.Collections.Generic": (
-        "GenericEqualityComparer`1 NullableEqualityComparer`1 EnumEqualityComparer`1 ObjectEqualityComparer`1 "
-        "GenericComparer`1 NullableComparer`1 EnumComparer`1 ObjectComparer`1 "
+        "GenericEqualityComparer`1 NullableEqualityComparer`1 EnumEqualityComparer`1 "
+        "ObjectEqualityComparer`1 GenericComparer`1 NullableComparer`1 EnumComparer`1 ObjectComparer`1 "
         "GenericArraySortHelper`1 GenericArraySortHelper`2"
     ),
     "System.Reflection": "RuntimeAssembly RuntimeModule",
@@ -36,8 +36,8 @@ _RUNTIME_CALLS = {
     "System.StartupHookProvider": "ManagedStartup",
     "System.Runtime.EH": "RhThrowEx RhRethrow RhThrowHwEx",
     "System.Runtime.Loader.AssemblyLoadContext": (
-        "Resolve ResolveUsingEvent ResolveSatelliteAssembly ResolveUnmanagedDll ResolveUnmanagedDllUsingEvent "
-        "OnAssemblyLoad OnAssemblyResolve OnTypeResolve OnResourceResolve"
+        "Resolve ResolveUsingEvent ResolveSatelliteAssembly ResolveUnmanagedDll "
+        "ResolveUnmanagedDllUsingEvent OnAssemblyLoad OnAssemblyResolve OnTypeResolve OnResourceResolve"
     ),
     "System.Threading.Thread": "StartCallback OnThreadExiting",
 }
@@ -101,7 +101,8 @@ def _add_attributes(liveness: Liveness, module: Module) -> None:
     for token, value in zip(tokens, values, strict=True):
         blobs.setdefault(token, set()).add(value)
     for token, offsets in blobs.items():
-        constructor, owner, _ = module.callee(token)
+        callee = module.callee(token)
+        constructor, owner = callee.method, callee.owner
         if constructor is None or not constructor.analysed:
             continue
         liveness.reach(constructor, reason)

@@ -17,7 +17,7 @@ class ShapeTable:
     def make(self, head: TypeNode | str, arguments: Shapes = ()) -> Shape:
         shape = self._shapes.get((head, arguments))
         if shape is None:
-            shape = Shape(head, arguments)
+            shape = Shape(head, arguments, None if isinstance(head, str) else head)
             for argument in arguments:
                 shape.depth = max(shape.depth, argument.depth + 1)
                 shape.has_variables |= argument.has_variables

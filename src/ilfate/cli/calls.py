@@ -1,13 +1,21 @@
 """Find the live code of an application or library, and what each virtual call can reach, from its IL."""
 
 import argparse
+import atexit
+import gc
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ilfate.base.errors import UsageError
+from ilfate.cli.build_options import add_build_options, build_from, reporting
 from ilfate.cli.console import warn
 from ilfate.cli.output import add_output_options, chosen_format, emit, write
+
+if TYPE_CHECKING:
+    from ilfate.calls.graph import CallGraph
+    from ilfate.combined.calls_compiled import BuildComparison
 
 EXAMPLES = """
 ilfate calls bin/Release/net10.0/App.dll
@@ -15,13 +23,16 @@ ilfate calls App.dll --dead --root 'App.Controllers::*'
 ilfate calls App.dll --why 'App.Cache::Evict'
 ilfate calls App.dll --format bloat --max-depth 3
 ilfate calls App.dll --trace startup.nettrace
+ilfate calls --build src/Shop
 """
 
-_ROWS, _DEAD_ROWS = 5, 100
+_ROWS, _LISTING_ROWS = 5, 50
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("assembly", metavar="ASSEMBLY", help="the application's .dll, or a library")
+    parser.add_argument(
+        "assembly", nargs="?", metavar="ASSEMBLY", help="the application's .dll, or a library"
+    )
     scope = parser.add_argument_group("what is analysed")
     scope.add_argument(
         "--root",
@@ -64,23 +75,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="show a path from a root to these methods",
     )
+    listing.add_argument(
+        "--build",
+        metavar="BUILD",
+        help="compare with what the AOT compiler kept; without ASSEMBLY, read its IL",
+    )
+    add_build_options(parser, files=False)
     add_output_options(parser, "bloat")
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.calls.graph import CallGraph
     from ilfate.managed.patterns import parse_patterns
     from ilfate.views.calls import CallsReport, calls_document
 
     is_classic = chosen_format(args) == "bloat"
-    if is_classic and (args.dead or args.why or args.trace):
-        raise UsageError("--format bloat prints only the counters; leave out --dead, --why and --trace")
+    if is_classic and (args.dead or args.why or args.trace or args.build):
+        raise UsageError(
+            "--format bloat prints only the counters; leave out --dead, --why, --trace and --build"
+        )
     if min(args.max_depth, args.max_size) < 0:
         raise UsageError("--max-depth and --max-size cannot be negative")
+    if not (args.assembly or args.build):
+        raise UsageError("give an ASSEMBLY, such as bin/Release/net10.0/App.dll, or --build BUILD")
+    # The process is about to end anyway; taking the graph apart first would cost a tenth of the run.
+    atexit.register(gc.freeze)
     subjects = parse_patterns(args.why)
-    graph = CallGraph.build(
-        args.assembly, roots=args.root, references=args.reference, framework=args.framework
-    )
+    graph, comparison = _analyse(args)
     said = _warn(graph.warnings)
     paths = [path for pattern in subjects for path in graph.why(pattern)]
     trace = None
@@ -88,7 +108,8 @@ def run(args: argparse.Namespace) -> int:
         from ilfate.combined.calls_traced import compare_with_trace
         from ilfate.jit.trace import read_trace
 
-        trace = compare_with_trace(graph, read_trace(args.trace, references=[Path(args.assembly).parent]))
+        folders = [Path(args.assembly).parent] if args.assembly else []
+        trace = compare_with_trace(graph, read_trace(args.trace, references=folders))
         _warn(trace.warnings)
     preexistence = not args.no_preexistence
     stats = graph.inline_stats(max_depth=args.max_depth, max_size=args.max_size, preexistence=preexistence)
@@ -97,11 +118,35 @@ def run(args: argparse.Namespace) -> int:
         stats.print_summary(text)
         write([text.getvalue()], args.output)
     else:
-        report = CallsReport(graph, stats, preexistence, args.dead, paths, trace)
-        emit(calls_document(report), args, rows=_DEAD_ROWS if args.dead else _ROWS)
+        report = CallsReport(graph, stats, preexistence, args.dead, paths, trace, comparison)
+        emit(
+            calls_document(report), args, rows=_LISTING_ROWS if args.dead or args.build or args.why else _ROWS
+        )
     # PDBs are opened as their lines are shown.
     _warn([line for line in graph.warnings if line not in said])
     return 0
+
+
+def _analyse(args: argparse.Namespace) -> tuple["CallGraph", "BuildComparison | None"]:
+    from ilfate.calls.graph import CallGraph
+
+    def from_assembly() -> CallGraph:
+        return CallGraph.build(
+            args.assembly, roots=args.root, references=args.reference, framework=args.framework
+        )
+
+    if not args.build:
+        return from_assembly(), None
+    from ilfate.combined.calls_compiled import call_graph_of, compare_with_build
+
+    build = build_from(args.build, args)
+    with reporting(build):
+        graph = (
+            from_assembly()
+            if args.assembly
+            else call_graph_of(build, roots=args.root, framework=args.framework)
+        )
+        return graph, compare_with_build(graph, build)
 
 
 def _warn(lines: Sequence[str]) -> Sequence[str]:

@@ -13,6 +13,10 @@ from ilfate.base.files import DiskFile
 
 CORE_FRAMEWORK = "Microsoft.NETCore.App"
 _VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?(-.*)?")
+_FRAMEWORK_NAME = re.compile(
+    r"(?:System|Microsoft\.(?:CSharp|VisualBasic|Win32|AspNetCore|Extensions|JSInterop|Net\.Http\.Headers))"
+    r"(?:\..*)?|mscorlib|netstandard|WindowsBase"
+)
 _USUAL_ROOTS = ("/usr/share/dotnet", "/usr/lib/dotnet", "/usr/lib64/dotnet", "/usr/local/share/dotnet")
 
 
@@ -21,6 +25,17 @@ class Version(NamedTuple):
     minor: int
     patch: int
     is_release: bool
+
+
+def is_framework_name(assembly: str) -> bool:
+    """Return whether a name looks like the framework's. It decides only where no file of the build does."""
+    return _FRAMEWORK_NAME.fullmatch(assembly) is not None
+
+
+def package_folder() -> Path:
+    """Return NuGet's cache."""
+    # Unlike `Path.home`, this cannot fail where there is no home folder.
+    return Path(os.environ.get("NUGET_PACKAGES") or os.path.expanduser("~/.nuget/packages"))  # noqa: PTH111
 
 
 def parse_version(text: str) -> Version | None:

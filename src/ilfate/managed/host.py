@@ -13,14 +13,20 @@ import msgspec
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile, StrPath
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.frameworks import CORE_FRAMEWORK, entries, find_framework, installed_names, parse_version
+from ilfate.managed.frameworks import (
+    CORE_FRAMEWORK,
+    entries,
+    find_framework,
+    installed_names,
+    is_framework_name,
+    package_folder,
+    parse_version,
+)
 
 T = TypeVar("T")
 
 _SUFFIXES = (".dll", ".exe")
 _CORE_LIBRARIES = {"system.private.corelib", "system.runtime", "mscorlib"}
-_FRAMEWORK_NAMES = ("mscorlib", "netstandard", "system", "windowsbase", "microsoft.csharp")
-_FRAMEWORK_PREFIXES = ("system.", "microsoft.visualbasic", "microsoft.win32.")
 
 
 class _Framework(msgspec.Struct, rename="camel"):
@@ -105,7 +111,7 @@ class Host:
         return self._loaded[key]
 
     def application(self) -> list[Assembly]:
-        """Return `main`, then its projects and packages: all that it declares or refers to, bar the framework."""
+        """Return `main`, then all that it declares or refers to, bar the framework."""
         found, names = {self.main: None}, [*self.main.references, *self._declared]
         for name in names:
             if (
@@ -118,8 +124,7 @@ class Host:
         return list(found)
 
     def _belongs_to_framework(self, name: str) -> bool:
-        key = name.casefold()
-        return self._is_framework.get(key, key in _FRAMEWORK_NAMES or key.startswith(_FRAMEWORK_PREFIXES))
+        return self._is_framework.get(name.casefold(), is_framework_name(name))
 
     def _read(self, path: Path, layout: type[T]) -> T | None:
         if not path.exists():
@@ -149,7 +154,8 @@ class Host:
                     self._is_framework.setdefault(key, True)
 
     def _add_dependencies(self, dependencies: _Dependencies, probing_paths: list[str]) -> None:
-        stores = [*map(Path, probing_paths), *_package_folders()]
+        # A library's build leaves its packages in NuGet's cache.
+        stores = [*map(Path, probing_paths), package_folder()]
         for library, assets in dependencies.targets.get(dependencies.runtime_target.name, {}).items():
             about = dependencies.libraries.get(library, _Library())
             specific = _for_this_platform(assets.runtime_targets)
@@ -206,12 +212,6 @@ def _open_main(path: Path) -> Assembly:
             path, "a reference assembly, which has no code", "give the one from bin/, not from ref/"
         )
     return assembly
-
-
-def _package_folders() -> Iterator[Path]:
-    """Yield NuGet's cache, where a library's packages stay: its build does not copy them."""
-    with suppress(RuntimeError):  # There may be no home folder.
-        yield Path(os.environ.get("NUGET_PACKAGES") or Path.home() / ".nuget" / "packages")
 
 
 def _for_this_platform(assets: dict[str, _Asset]) -> list[str]:

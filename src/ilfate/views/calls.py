@@ -39,11 +39,12 @@ REFLECTION_CAVEAT = (
 )
 _TARGETS_SHOWN = 4
 _EXACT_ROWS = 8
+_YES_NO: dict[bool | None, str] = {True: "yes", False: "no"}
 
 
 @dataclass(frozen=True)
 class CallsReport:
-    """What one run of the command found. `dead` and `paths` ask for those listings, in place of the summary."""
+    """What the command found. `dead` and `paths` ask for those listings, in place of the summary."""
 
     graph: CallGraph
     stats: InlineStats
@@ -140,15 +141,13 @@ def _histogram(report: CallsReport) -> Iterator[Block]:
             "The histogram leaves out receivers that do not preexist; --no-preexistence counts all sites."
         )
     if count := report.graph.open_site_count(preexistence=report.preexistence):
-        notes.append(
-            f"For {plural(count, 'site')} the count is a lower bound: code that was not analysed can add targets."
-        )
+        notes.append(f"For {plural(count, 'site')} the count is a lower bound: outside code can add targets.")
     if notes:
         yield Paragraph(" ".join(notes), "dim")
 
 
-def _place(graph: CallGraph, site: CallSite) -> str:
-    return position_text(graph.position(site.caller, site.il_offset)) or f"IL_{site.il_offset:04x}"
+def _place(graph: CallGraph, method: MethodIdentity, il_offset: int) -> str:
+    return position_text(graph.position(method, il_offset)) or f"IL_{il_offset:04x}"
 
 
 def _polymorphic(graph: CallGraph, limit: int | None) -> Iterator[Block]:
@@ -157,7 +156,12 @@ def _polymorphic(graph: CallGraph, limit: int | None) -> Iterator[Block]:
     for first, *others in graph.most_polymorphic(limit):
         rows.append((f"{len(first.targets):,}{'+' * first.open}", Styled(str(first.callee), "bold")))
         also = f", and {plural(len(others), 'more site')}" if others else ""
-        rows.append((None, Styled(f"  in {first.caller} at {_place(graph, first)}{also}", "dim")))
+        rows.append(
+            (
+                None,
+                Styled(f"  in {first.caller} at {_place(graph, first.caller, first.il_offset)}{also}", "dim"),
+            )
+        )
         rows += [(None, f"  -> {target}") for target in first.targets[:shown]]
         if shown is not None and len(first.targets) > shown:
             rows.append((None, Styled(f"  -> {len(first.targets) - shown:,} more", "dim")))
@@ -173,13 +177,8 @@ def _class_name(name: str) -> str:
 def _sealable(graph: CallGraph, limit: int | None) -> Iterator[Block]:
     if classes := graph.sealable_classes:
         yield Heading("Classes that could be sealed")
-        yield Table(
-            [Column("Sites gained", Kind.COUNT), Column("Class", Kind.NAME), Column("First site")],
-            [
-                (len(one.sites), _class_name(one.type), _place(graph, one.sites[0]) if one.sites else None)
-                for one in classes[:limit]
-            ],
-        )
+        rows = [(len(one.sites), _class_name(one.type)) for one in classes[:limit]]
+        yield Table([Column("Sites gained", Kind.COUNT), Column("Class", Kind.NAME)], rows)
         yield from _more(len(classes), limit, "class", "classes")
 
 
@@ -212,13 +211,42 @@ def _traced(graph: CallGraph, trace: "TraceComparison", limit: int | None) -> It
 
 
 def _compiled(build: "BuildComparison", limit: int | None) -> Iterator[Block]:
-    yield from ()
+    counts = [
+        ("Live for both", build.both),
+        ("Dead for both", build.neither),
+        ("Only the compiler kept", len(build.only_compiled)),
+        ("Only live here", len(build.only_live)),
+    ]
+    rest = [("The files cannot say", build.undecided), ("No counterpart", build.unmatched)]
+    yield Heading(f"Beside the compiler's live set for {build.build}")
+    yield Table([Column(""), Column("", Kind.COUNT)], counts + [row for row in rest if row[1]], header=False)
+    if build.only_compiled:
+        yield Heading("Kept by the compiler, not live here")
+        yield Table(
+            [Column("Fate"), Column("Bytes", Kind.BYTES), Column("Reflectable"), Column("Method", Kind.NAME)],
+            [
+                (one.fate.value, one.native_size or None, _YES_NO.get(one.reflectable), str(one.identity))
+                for one in build.only_compiled[:limit]
+            ],
+        )
+        yield from _more(len(build.only_compiled), limit, "method")
+        yield Paragraph(
+            "The compiler also keeps what reflection may need; 'ilfate why' gives its reason.", "dim"
+        )
+    if build.only_live:
+        yield Heading("Live here, trimmed by the compiler")
+        rows = [(str(one.identity), reason) for one, reason in build.only_live[:limit]]
+        yield Table([Column("Method", Kind.NAME), Column("Live as", Kind.PROSE)], rows)
+        yield from _more(len(build.only_live), limit, "method")
+        yield Paragraph(
+            "The compiler sees into the framework and drops dead branches; --why gives our path.", "dim"
+        )
 
 
 def _reason(graph: CallGraph, step: CallStep, before: CallStep | None) -> str:
     text = step.reason
     if before is not None and step.il_offset is not None:
-        text += f" at {position_text(graph.position(before.method, step.il_offset)) or f'IL_{step.il_offset:04x}'}"
+        text += f" at {_place(graph, before.method, step.il_offset)}"
     if step.receiver is not None:
         text += f", on {_class_name(step.receiver)}"
         if step.created_in is not None and (before is None or step.created_in != before.method):
@@ -250,6 +278,12 @@ def _table(report: CallsReport) -> Table:
     if report.dead:
         dead = ((m.assembly, str(m), *_source(graph.position(m)).values()) for m in graph.dead_methods)
         return Table([Column("assembly"), Column("method"), *source], dead)
+    if (build := report.build) is not None:
+        sides = [("analysis", one) for one, _ in build.only_live] + [
+            ("compiler", one) for one in build.only_compiled
+        ]
+        rows = ((side, one.assembly_name, str(one.identity), one.fate.value) for side, one in sides)
+        return Table([Column(title) for title in ("live_for", "assembly", "method", "fate")], rows)
     names: dict[int, str] = {}
 
     def name(method: MethodIdentity | None) -> str:
@@ -266,7 +300,11 @@ def _table(report: CallsReport) -> Table:
 
 
 def _source(position: SourcePosition | None) -> dict[str, str | int | None]:
-    return {"file": position and position.file, "line": position and position.line}
+    return (
+        dict.fromkeys(("file", "line"))
+        if position is None
+        else {"file": position.file, "line": position.line}
+    )
 
 
 class _Json:
@@ -354,5 +392,17 @@ def _fields(report: CallsReport) -> JsonObject:
             "compiled": trace.compiled,
             "not_live": list(json.placed(trace.not_live)),
             "unmatched": trace.unmatched,
+        }
+    if (build := report.build) is not None:
+        fields["comparison"] = {
+            "both": build.both,
+            "neither": build.neither,
+            "undecided": build.undecided,
+            "unmatched": build.unmatched,
+            "only_live": [{**method_fields(one.identity), "reason": why} for one, why in build.only_live],
+            "only_compiled": [
+                {**method_fields(one.identity), "fate": one.fate.value, "reflectable": one.reflectable}
+                for one in build.only_compiled
+            ],
         }
     return fields

@@ -1,0 +1,1 @@
+"""Where a build's bytes are, and how they differ between two builds."""

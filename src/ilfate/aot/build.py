@@ -14,6 +14,7 @@ from ilfate.aot.join.sources import Catalog
 from ilfate.aot.manifest import Manifest, Origin, Role
 from ilfate.aot.model import Overloads
 from ilfate.aot.native import NativeFiles
+from ilfate.aot.readytorun import Precompiled
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
 from ilfate.base.progress import progress
@@ -54,6 +55,7 @@ class Build:
         self._indexes: dict[tuple[str, ...], ManagedNativeIndex] = {}
         self.native = NativeFiles(manifest)
         self.inputs = Inputs(self.native, lambda: self.bodies, self.warn, strict=strict)
+        self.precompiled = Precompiled(self.inputs, self.warn) if manifest.ready_to_run else None
 
     def __repr__(self) -> str:
         return f"<Build {self.name} in {self.location}>"
@@ -61,7 +63,7 @@ class Build:
     @property
     def rid(self) -> str | None:
         """The target, as in `linux-x64`."""
-        known = self.manifest.rid
+        known = self.manifest.rid or (self.precompiled and self.precompiled.rid)
         binary = None if known else self.native.image or self.native.symbols
         return known if binary is None else f"{binary.operating_system}-{binary.architecture}"
 
@@ -92,8 +94,10 @@ class Build:
 
     @cached_property
     def bodies(self) -> Bodies:
-        """Every compiled body of a Native AOT build, the framework's too."""
+        """Every compiled body, the framework's too."""
         with progress("Reading the compiled methods"):
+            if self.precompiled is not None:
+                return self.precompiled.bodies(entry.name for entry in self.inputs.entries)
             return compiled_bodies(self.native)
 
     @property
@@ -124,6 +128,9 @@ class Build:
                 advance(1)
         self._note_missing_il(names)
         with progress("Joining methods to code"):
+            if self.precompiled is not None:
+                owned = Ownership(Catalog(sources), self.precompiled.bodies(names), self._overloads)
+                return ManagedNativeIndex(owned, self.precompiled.inquiry)
             ownership = Ownership(Catalog(sources), self.bodies, self._overloads)
         inquiry = Inquiry(
             partial(gather_findings, self.native, self.inputs), partial(find_reflectable, self.native)

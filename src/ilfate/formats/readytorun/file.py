@@ -1,0 +1,240 @@
+"""One ReadyToRun assembly. Addresses are RVAs, so those of different files overlap."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.base.arrays import Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.formats.ecma335.decoder import CORELIB, Decoder
+from ilfate.formats.ecma335.metadata import Metadata, cli_header
+from ilfate.formats.ecma335.schema import Table
+from ilfate.formats.native.extents import Funclet
+from ilfate.formats.native.sections import Architecture, OperatingSystem, unsupported_machine
+from ilfate.formats.nativeformat.encoding import hashtable_values, unsigned
+from ilfate.formats.pe import PeFile
+from ilfate.formats.readytorun.bounds import read_bounds
+from ilfate.formats.readytorun.imports import Import, read_import
+from ilfate.formats.readytorun.signatures import MethodHandle, Module, Signatures
+from ilfate.formats.readytorun.tables import (
+    InlinerList,
+    MethodRow,
+    SparseArray,
+    cross_module_inliners,
+    module_inliners,
+)
+
+_VERSIONS = range(5, 27)
+"""From .NET 6 to .NET 11."""
+_HAS_MANIFEST_MODULE = (6, 3)
+_COMPONENT, _MULTI_MODULE = 0x20, 0x40
+_MACHINES: dict[int, Architecture] = {0x8664: "x64", 0xAA64: "arm64"}
+_SYSTEMS: dict[int, OperatingSystem] = {0: "win", 0x7B79: "linux", 0x4644: "osx"}
+_ARM64_LENGTH_MASK = (1 << 18) - 1
+_CLAUSE_WORDS, _FILTER = 6, 1
+_IMPORT_SECTION_SIZE = 20
+
+
+class Part(IntEnum):
+    """The rows of the header that are read."""
+
+    IMPORTS = 101
+    RUNTIME_FUNCTIONS = 102
+    ENTRY_POINTS = 103
+    EXCEPTION_INFO = 104
+    DEBUG_INFO = 105
+    THUNKS = 106
+    INSTANCE_ENTRY_POINTS = 109
+    MANIFEST = 112
+    INLINERS = 114
+    COMPOSITE_NAME = 116
+    CROSS_MODULE_INLINERS = 119
+    HOT_COLD_MAP = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """The code of one method or instantiation. `functions` are its main part and then its funclets."""
+
+    method: MethodHandle
+    address: int
+    size: int
+    functions: range
+
+
+class ReadyToRun:
+    """`load` gives the decoder of another assembly, which only code compiled with that one needs."""
+
+    def __init__(
+        self, pe: PeFile, own: Module, load: Callable[[str], Decoder | None] = lambda _: None
+    ) -> None:
+        assert own.decoder is not None
+        self.pe, self.buffer, self.module = pe, pe.buffer, own
+        self._metadata, self._load = own.decoder.metadata, load
+        self._signatures = Signatures(own.decoder, own.name, self.module_at)
+        what = "the ReadyToRun header"
+        header = pe.at(cli_header(pe).uint(64, 4, "the CLI header"), None, what)
+        magic, major, minor, self._flags, count = header.unpack("<4sHHII", 0, what)
+        if magic != b"RTR\0":
+            raise self.buffer.damaged("no ReadyToRun signature")
+        self.version: tuple[int, int] = major, minor
+        if major not in _VERSIONS:
+            cause = f"ReadyToRun version {major}.{minor} is unknown"
+            raise InputError(self.buffer.name, cause, "publish with .NET 6 to 11, or upgrade ilfate")
+        rows = header.array("<u4", 16, 3 * count, what).reshape(-1, 3).tolist()
+        self.parts: dict[int, range] = {kind: range(rva, rva + size) for kind, rva, size in rows if size}
+        """The RVAs of each row of the header."""
+        if self._flags & _COMPONENT:
+            name = self._part(Part.COMPOSITE_NAME)
+            image = "" if name is None else f" ({name.cstring(0, 'the name of the composite image')})"
+            cause = f"its code is in a composite ReadyToRun image{image}, which ilfate cannot read yet"
+            raise InputError(self.buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
+        self.operating_system, self.architecture = self._target()
+
+    def _target(self) -> tuple[OperatingSystem, Architecture]:
+        for mask, system in _SYSTEMS.items():
+            if architecture := _MACHINES.get(self.pe.machine ^ mask):
+                return system, architecture
+        raise unsupported_machine(self.buffer)
+
+    def _part(self, part: Part) -> Buffer | None:
+        place = self.parts.get(part)
+        return (
+            None if place is None else self.pe.at(place.start, len(place), f"ReadyToRun table {part.value}")
+        )
+
+    def _words(self, part: Part, width: int) -> Ints:
+        table = self._part(part)
+        cells = [] if table is None else table.array("<u4", 0, len(table) // (4 * width) * width, "a table")
+        return np.array(cells, np.int64).reshape(-1, width)
+
+    def module_at(self, index: int) -> Module:
+        """The numbering is: this file, its references, the manifest, the manifest's references."""
+        if index == 0:
+            return self.module
+        if index >= len(self._module_names):
+            raise self.buffer.damaged(f"precompiled code names module {index}, which does not exist")
+        name = self._module_names[index]
+        if name is None:
+            return Module(self.module.name, self._manifest)
+        return self.module if name == self.module.name else Module(name, self._load(name))
+
+    @cached_property
+    def _manifest(self) -> Decoder | None:
+        """References that the compiler added to those of the IL."""
+        root = self._part(Part.MANIFEST)
+        return None if root is None else Decoder(Metadata(root), CORELIB)
+
+    @cached_property
+    def _module_names(self) -> list[str | None]:
+        names: list[str | None] = [*self._metadata.names(Table.AssemblyRef)]
+        if self._manifest is not None:
+            names += [None] * (self.version >= _HAS_MANIFEST_MODULE)
+            names += self._manifest.metadata.names(Table.AssemblyRef)[1:]
+        return names
+
+    @cached_property
+    def _functions(self) -> tuple[list[int], list[int]]:
+        """The start and the end of every main part and funclet."""
+        what = "the table of code ranges"
+        rows = self._words(Part.RUNTIME_FUNCTIONS, 3 if self.architecture == "x64" else 2)
+        starts, ends = rows[:, 0], rows[:, 1]
+        if self.architecture == "arm64":
+            lengths = [self.pe.at(rva, 4, what).uint(0, 4, what) for rva in ends.tolist()]
+            ends = starts + 4 * (np.array(lengths, np.int64) & _ARM64_LENGTH_MASK)
+        if np.any(ends <= starts) or np.any(starts[1:] < ends[:-1]) or np.any(ends > self.pe.image_size):
+            raise self.buffer.damaged(f"{what} is out of order")
+        return starts.tolist(), ends.tolist()
+
+    @cached_property
+    def bodies(self) -> list[Body]:
+        """In address order. A method's cold part, if it was split, is a body too."""
+        with self.buffer.reading("a method's entry point"):
+            entries = [*self._definitions(), *self._instantiations()]
+            hot = dict(entries)
+            entries += [(cold, hot[n]) for cold, n in self._words(Part.HOT_COLD_MAP, 2).tolist() if n in hot]
+            starts, ends = self._functions
+            firsts = sorted({first for first, _ in entries})
+            stops = dict(zip(firsts, [*firsts[1:], len(starts)], strict=False))
+            return [
+                Body(method, starts[n], ends[stops[n] - 1] - starts[n], range(n, stops[n]))
+                for n, method in sorted(entries, key=lambda entry: entry[0])
+            ]
+
+    def _definitions(self) -> Iterator[tuple[int, MethodHandle]]:
+        if (table := self._part(Part.ENTRY_POINTS)) is not None:
+            for index, offset in SparseArray(table, "the table of entry points").items():
+                token = self._signatures.token(self.module, Table.MethodDef, index + 1)
+                yield _function_index(table, offset), MethodHandle(self.module, token)
+
+    def _instantiations(self) -> Iterator[tuple[int, MethodHandle]]:
+        if (table := self._part(Part.INSTANCE_ENTRY_POINTS)) is not None:
+            for offset in set(hashtable_values(table, "the table of generic code")):
+                method, end = self._signatures.read_method(table.view, offset)
+                yield _function_index(table, end), method
+
+    @cached_property
+    def inliner_lists(self) -> list[InlinerList]:
+        """Each lists definitions, and includes those that inlined the method by way of another."""
+        own, crossing = self._part(Part.INLINERS), self._part(Part.CROSS_MODULE_INLINERS)
+        lists = [] if own is None else module_inliners(own)
+        if crossing is not None:
+            lists += cross_module_inliners(crossing, with_modules=bool(self._flags & _MULTI_MODULE))
+        return lists
+
+    def method_at(self, row: MethodRow) -> MethodHandle:
+        module = self.module_at(row.module_index)
+        return MethodHandle(module, self._signatures.token(module, Table.MethodDef, row.rid))
+
+    def code(self, body: Body) -> Buffer:
+        return self.pe.at(body.address, body.size, "a method's code")
+
+    def funclets(self, body: Body) -> list[Funclet]:
+        what, table = "a method's exception clauses", self._words(Part.EXCEPTION_INFO, 2)
+        filters: list[int] = []
+        # A method's clauses run up to those of the next row; the last row only marks the end.
+        for row in np.flatnonzero(table[:-1, 0] == body.address).tolist():
+            start, end = table[row : row + 2, 1].tolist()
+            words = (end - start) // (4 * _CLAUSE_WORDS) * _CLAUSE_WORDS
+            clauses = self.pe.at(start, None, what).array("<u4", 0, words, what).reshape(-1, _CLAUSE_WORDS)
+            filters += clauses[clauses[:, 0] & _FILTER > 0, -1].tolist()
+        starts = self._functions[0][body.functions.start + 1 : body.functions.stop]
+        return [
+            Funclet(start, "filter" if start - body.address in filters else "handler") for start in starts
+        ]
+
+    def il_offsets(self, body: Body) -> list[tuple[int, int | None]]:
+        """Return the address at which each run of code starts, and the IL offset that it came from."""
+        table = self._part(Part.DEBUG_INFO)
+        offset = None if table is None else SparseArray(table, "the debug table").get(body.functions.start)
+        if table is None or offset is None:
+            return []
+        return [(body.address + native, il) for native, il in read_bounds(table, offset, self.version[0])]
+
+    @cached_property
+    def import_sections(self) -> list[tuple[range, int]]:
+        """The addresses of each section's cells, and the RVA of their signatures' RVAs."""
+        rows = self._words(Part.IMPORTS, _IMPORT_SECTION_SIZE // 4).tolist()
+        return [
+            (range(rva, rva + size, flags >> 24 or 8), table) for rva, size, flags, table, _ in rows if table
+        ]
+
+    def import_at(self, address: int) -> Import | None:
+        """Return what the cell at an address will hold; None if it is no cell."""
+        what = "an import's signature"
+        for cells, table in self.import_sections:
+            if address in cells:
+                rva = self.pe.at(table + 4 * cells.index(address), 4, what).uint(0, 4, what)
+                with self.buffer.reading(what):
+                    return read_import(self._signatures, self.pe.at(rva, None, what).view) if rva else None
+        return None
+
+
+def _function_index(table: Buffer, offset: int) -> int:
+    """The lowest bit says that a list of fixups follows, and then takes one more bit with it."""
+    value = unsigned(table.view, offset)[0]
+    return value >> 1 + (value & 1)

@@ -1,0 +1,56 @@
+"""What each byte of an assembly is for, with or without precompiled code."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ilfate.base.arrays import Ints
+from ilfate.formats.ecma335.il import code_ranges
+from ilfate.formats.ecma335.metadata import cli_header
+from ilfate.formats.native.sections import PADDING
+from ilfate.formats.pe import Directory, PeFile
+from ilfate.formats.readytorun.file import Part, ReadyToRun
+
+CODE = "[precompiled code]"
+_OWN_NAMES = 16
+_TABLES = "[ReadyToRun tables]"
+_PART_NAMES: dict[int, str] = {Part.DEBUG_INFO: "[native-to-IL maps]", Part.THUNKS: "[import thunks]"}
+
+
+def byte_counts(pe: PeFile, il_headers: Ints, file: ReadyToRun | None) -> dict[str, int]:
+    """Return bytes by purpose; they add up to the file's size. What nothing explains keeps its section's name.
+
+    `il_headers` are the file offsets of the method bodies.
+    """
+    labels = {PADDING: 0}
+    owners = np.zeros(len(pe.buffer), np.min_scalar_type(len(pe.sections) + _OWN_NAMES))
+    for name, offset, size in _ranges(pe, il_headers, file):
+        owners[offset : offset + size] = labels.setdefault(name, len(labels))
+    counts = {name: int(np.count_nonzero(owners == label)) for name, label in labels.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _ranges(pe: PeFile, il_headers: Ints, file: ReadyToRun | None) -> Iterator[tuple[str, int, int]]:
+    """Yield names, offsets and sizes. A later range is the more exact one."""
+    yield "[headers]", 0, pe.header_size
+    for section in pe.sections:
+        yield section.name, section.file_offset, min(section.file_size, section.virtual_size)
+    if certificate := pe.directory_range(Directory.CERTIFICATE):
+        yield "[certificate]", *certificate
+    starts, sizes = code_ranges(pe.buffer, il_headers)
+    for header, end in zip(il_headers.tolist(), (starts + sizes).tolist(), strict=True):
+        yield "[IL]", header, max(end - header, 0)
+    header = cli_header(pe)
+    named = [
+        (name, *header.unpack("<II", offset, "the CLI header"))
+        for name, offset in (("[metadata]", 8), ("[resources]", 24))
+    ]
+    if file is not None:
+        named += [
+            (_PART_NAMES.get(kind, _TABLES), part.start, len(part)) for kind, part in file.parts.items()
+        ]
+        named += [(_TABLES, cells.start, cells.stop - cells.start) for cells, _ in file.import_sections]
+        named += [(CODE, body.address, body.size) for body in file.bodies]
+    for name, rva, size in named:
+        if size:
+            yield name, pe.offset_of(rva, name), size

@@ -40,7 +40,7 @@ def test_search_agrees_with_a_plain_fixed_point(seed):
     found = graph.search(np.array(starts), removed=removed, ends=ends, needs_all=needs_all, edges=usable)
     assert found.depth.tolist() == [depth.get(node, NONE) for node in range(graph.count)]
     for node in depth:
-        path = [edges[edge] for edge in graph.path(found, node)]
+        path = [edges[edge] for edge in graph.path(found.via, node)]
         visited = [source for source, _ in path] + [node]
         assert len(path) == depth[node]
         assert visited[0] in starts

@@ -86,10 +86,10 @@ class Graph:
             frontier, level = found[via[found] == followed], level + 1
         return Search(depth, via)
 
-    def path(self, search: Search, node: int) -> list[int]:
-        """Return the edges, in order, from the start of a search to a node that it reached."""
+    def path(self, via: Ints, node: int) -> list[int]:
+        """Return the edges, in order, by which `via` leads from a start to a node."""
         edges = []
-        while (edge := int(search.via[node])) != NONE:
+        while (edge := int(via[node])) != NONE:
             edges.append(edge)
             node = int(self.sources[edge])
         return edges[::-1]

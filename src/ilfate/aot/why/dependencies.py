@@ -1,0 +1,77 @@
+"""A build's dependency graph, with the user's own methods marked in it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol, symbol_prefixes
+from ilfate.aot.manifest import Origin, Role
+from ilfate.aot.why import labels
+from ilfate.aot.why.names import Names
+from ilfate.aot.why.walks import Walks
+from ilfate.base.arrays import NONE, Ints
+from ilfate.formats.dgml import Dgml
+
+
+class MethodNodes(NamedTuple):
+    """Nodes that stand for methods. An instantiation that runs on shared code has that code's symbol."""
+
+    nodes: Ints
+    labels: list[str]
+    symbols: list[str]
+
+
+def has_graph(build: Build) -> bool:
+    return Role.SCAN_LOG in build.manifest.files or Role.CODEGEN_LOG in build.manifest.files
+
+
+class Dependencies:
+    """The scan log serves where there is one: it has the inlined methods, and reasons that name the IL."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.build = build = names.build
+        log = build.native.scan_log or build.native.codegen_log
+        if log is None:
+            raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
+        self.log: Dgml = log
+        self.is_scan = build.native.scan_log is not None
+
+    def method_nodes(self, prefixes: Sequence[str], assemblies: Sequence[str]) -> MethodNodes:
+        """Return the methods whose symbol has one of the prefixes, which are some of these assemblies'."""
+        nodes = self.log.starting_with(prefixes)
+        texts = self.log.labels(nodes)
+        if any("__Canon" in text for text in texts):
+            shown = [f"[{name.replace('System.Private.', 'S.P.', 1)}]" for name in assemblies]
+            concrete = self.log.starting_with(shown)
+            nodes, texts = np.append(nodes, concrete), texts + self.log.labels(concrete)
+        symbols, starts = [labels.method_symbol(text) or "" for text in texts], tuple(prefixes)
+        kept = [row for row, symbol in enumerate(symbols) if symbol.startswith(starts)]
+        return MethodNodes(nodes[kept], [texts[row] for row in kept], [symbols[row] for row in kept])
+
+    @cached_property
+    def groups(self) -> Ints:
+        """For each node of one of the user's methods, that method's number; for any other, `NONE`."""
+        inputs, dotnet = self.build.inputs, self.build.native.dotnet_version
+        own = [entry.name for entry in inputs.entries if entry.origin is Origin.PROJECT]
+        found = self.method_nodes([prefix for name in own for prefix in symbol_prefixes(name, dotnet)], own)
+        groups, numbers = np.full(self.log.node_count, NONE, np.int32), dict[str, int]()
+        for node, symbol, key in zip(
+            found.nodes.tolist(), found.symbols, definition_keys(found.symbols), strict=True
+        ):
+            if not is_compiler_made_symbol(symbol, key) and self._is_of(symbol, set(own)):
+                groups[node] = numbers.setdefault(key, len(numbers))
+        return groups
+
+    def _is_of(self, symbol: str, assemblies: set[str]) -> bool:
+        if assemblies.issuperset(self.build.inputs.assemblies_of_symbol(symbol)):
+            return True
+        [declared] = self.names.declarations([symbol])
+        return declared is not None and declared.assembly in assemblies
+
+    @cached_property
+    def walks(self) -> Walks:
+        return Walks(self.log, self.groups != NONE)

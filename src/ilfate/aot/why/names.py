@@ -1,0 +1,150 @@
+"""The methods and types behind the labels of a build's graph."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.join.sources import Declared
+from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol, type_stems
+from ilfate.aot.why import labels
+from ilfate.base.arrays import NONE
+from ilfate.formats.signatures import NamedType, TypeSig, definition_of
+from ilfate.managed.display import method_name
+from ilfate.managed.identity import MethodIdentity
+
+Arguments = tuple[tuple[TypeSig, ...], tuple[TypeSig, ...]]
+
+
+class TypeRow(NamedTuple):
+    label: str
+    token: int
+    size: int
+
+
+class Names:
+    """The mstat names what was compiled. What was only scanned needs the IL."""
+
+    def __init__(self, build: Build) -> None:
+        self.build = build
+        self.mstat = build.native.mstat
+        self._stems_by_assembly: dict[str, dict[str, list[tuple[str, str]]]] = {}
+
+    @cached_property
+    def body_rows(self) -> dict[str, int]:
+        """The row of `build.bodies` for each symbol."""
+        return {name: row for row, name in enumerate(self.build.bodies.names) if name is not None}
+
+    def declarations(self, symbols: Sequence[str]) -> list[Declared | None]:
+        """Return the definition that each symbol is the code of, where the files say."""
+        declared, rows = self.build.bodies.declared, self.body_rows
+        found = [declared[rows[symbol]] if symbol in rows else None for symbol in symbols]
+        missing = [position for position, known in enumerate(found) if known is None]
+        located = self.build.inputs.locate_symbols([symbols[position] for position in missing])
+        for position, method in zip(missing, located, strict=True):
+            found[position] = self._spelled_out(symbols[position]) if method is None else method.identity
+        return found
+
+    def identity(self, symbol: str, *, own: bool) -> MethodIdentity | None:
+        """Return a symbol's method. The IL adds a token, and is opened for that only if it is the user's."""
+        [declared] = self.declarations([symbol])
+        if declared is None or isinstance(declared, MethodIdentity):
+            return declared
+        if own:
+            return self.build.inputs.identity(declared)
+        return MethodIdentity(declared.assembly, declared.type, declared.name, declared.signature)
+
+    def arguments(self, label: str) -> Arguments:
+        """Return the type's and the method's generic arguments, where the label or the mstat gives them."""
+        if labels.SHARED_CODE in label:
+            return labels.concrete_arguments(label)
+        row = self.build.bodies.mstat_rows[self.body_rows[label]] if label in self.body_rows else NONE
+        if self.mstat is None or row == NONE or "<" not in label:
+            return (), ()
+        method = self.mstat.decoder.method(int(self.mstat.methods.tokens[row]))
+        return definition_of(method.owner)[1], method.arguments
+
+    def method_name(self, method: MethodIdentity, label: str) -> str:
+        type_arguments, method_arguments = self.arguments(label)
+        return method_name(method, type_arguments, method_arguments if method.generic_arity else ())
+
+    def type(self, label: str) -> TypeSig | None:
+        """Return the type whose data a node is."""
+        symbol = labels.type_symbol(label) or ""
+        if self.mstat is not None and (token := self._type_tokens.get(symbol)) is not None:
+            return self.mstat.decoder.type(token)
+        [key] = definition_keys([symbol])
+        owners = [
+            owner
+            for name in self.build.inputs.assemblies_of_symbol(f"{key}__")
+            for owner in self._stems(name).get(key, ())
+        ]
+        return NamedType(owners[0][1], owners[0][0]) if len(owners) == 1 else None
+
+    def _stems(self, assembly: str) -> dict[str, list[tuple[str, str]]]:
+        """Return an assembly's known types by their symbols, as far as the names alone decide those."""
+        if assembly not in self._stems_by_assembly:
+            known = {name for owner, name in self.type_rows if owner == assembly}
+            types = sorted(known.union(filter(None, self.build.inputs.source(assembly).type_names)))
+            found = self._stems_by_assembly[assembly] = {}
+            for stem, name in zip(
+                type_stems(assembly, types, self.build.native.dotnet_version), types, strict=True
+            ):
+                found.setdefault(stem, []).append((assembly, name))
+        return self._stems_by_assembly[assembly]
+
+    def _spelled_out(self, symbol: str) -> MethodIdentity | None:
+        """Without the IL: the one known type that a symbol starts with, and the rest as the method's name."""
+        [key], inputs = definition_keys([symbol]), self.build.inputs
+        readings = [
+            MethodIdentity(*owner, re.sub(r"^_(c?ctor)(_[0-9]+)?$", r".\1", key[split.start() + 2 :]))
+            for assembly in inputs.assemblies_of_symbol(symbol)
+            if inputs.assembly(assembly) is None
+            for split in re.finditer("(?=__)", key)
+            for owner in self._stems(assembly).get(key[: split.start()], ())
+        ]
+        return readings[0] if len(readings) == 1 and not is_compiler_made_symbol(symbol, key) else None
+
+    @cached_property
+    def _type_tokens(self) -> dict[str | None, int]:
+        if self.mstat is None or self.mstat.types.names is None:
+            return {}
+        rows = self.mstat.types
+        return dict(zip(map(labels.type_symbol, rows.names or ()), rows.tokens.tolist(), strict=True))
+
+    @cached_property
+    def type_rows(self) -> dict[tuple[str, str], list[TypeRow]]:
+        """The mstat's types by assembly and definition. Arrays and pointers have none, and are left out."""
+        found: dict[tuple[str, str], list[TypeRow]] = {}
+        if self.mstat is not None:
+            rows, definition = self.mstat.types, self.mstat.decoder.definition
+            columns = rows.names or [""] * len(rows), rows.tokens.tolist(), rows.sizes.tolist()
+            for row in map(TypeRow._make, zip(*columns, strict=True)):
+                if (named := definition(row.token)) is not None:
+                    found.setdefault((named.assembly or "", named.name), []).append(row)
+        return found
+
+    @cached_property
+    def method_rows(self) -> dict[tuple[str, str], list[int]]:
+        """The rows of `build.bodies` by assembly and declaring type."""
+        found: dict[tuple[str, str], list[int]] = {}
+        for row, declared in enumerate(self.build.bodies.declared):
+            if declared is not None:
+                found.setdefault((declared.assembly or "", declared.type), []).append(row)
+        return found
+
+    def body_size(self, rows: Sequence[int]) -> int:
+        """Return the bytes of some bodies, with their GC and exception tables where the mstat gives them."""
+        bodies = self.build.bodies
+        if self.mstat is None:
+            return int(bodies.sizes[np.array(rows, np.int64)].clip(0).sum())
+        table, kept = self.mstat.methods, bodies.mstat_rows[np.array(rows, np.int64)]
+        return int((table.sizes + table.gc_info_sizes + table.eh_info_sizes)[kept[kept != NONE]].sum())
+
+
+def is_stub(symbol: str) -> bool:
+    """Return whether a method's symbol is that of a thunk or start-up stub, which no source declares."""
+    return is_compiler_made_symbol(symbol, definition_keys([symbol])[0])

@@ -1,0 +1,69 @@
+"""The line at which one of the user's methods uses something."""
+
+from typing import NamedTuple
+
+from ilfate.aot.why.names import Names
+from ilfate.base.arrays import NONE
+from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.il import Instruction
+from ilfate.formats.ecma335.opcodes import Operand
+from ilfate.formats.ecma335.schema import RID_MASK
+from ilfate.formats.signatures import Signature, definition_of
+from ilfate.managed.assembly import Assembly
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.source_lines import SourcePosition
+
+_CREATING = ("newobj", "box")
+
+
+class Use(NamedTuple):
+    """A call of a method; without a name, the creation of an object."""
+
+    type: str
+    name: str | None = None
+    signature: Signature | None = None
+
+
+def position_of(
+    names: Names, symbol: str, method: MethodIdentity | None, use: Use | None
+) -> SourcePosition | None:
+    """Return the line of the use, else the method's first. Without a portable PDB, the symbol file gives that."""
+    inputs = names.build.inputs
+    if method is not None and method.assembly is not None and method.token is not None:
+        lines, assembly = inputs.source_lines(method.assembly), inputs.assembly(method.assembly)
+        if lines is not None and assembly is not None and lines.available:
+            rid = method.token & RID_MASK
+            offset = None if use is None else _offset_of(assembly, rid, use)
+            return (None if offset is None else lines.at(rid, offset)) or lines.start(rid)
+    symbols, bodies, row = names.build.native.symbols, names.build.bodies, names.body_rows.get(symbol)
+    if symbols is None or row is None or bodies.addresses[row] == NONE:
+        return None
+    rows = symbols.lines(int(bodies.addresses[row]), int(bodies.sizes[row]))
+    return SourcePosition(rows[0].file, rows[0].line) if rows else None
+
+
+def _offset_of(assembly: Assembly, rid: int, use: Use) -> int | None:
+    body = assembly.body(rid)
+    instructions = [] if body is None else body.instructions()
+    return next((one.offset for one in instructions if _is_use(assembly.decoder, one, use)), None)
+
+
+def _is_use(decoder: Decoder, instruction: Instruction, use: Use) -> bool:
+    operand, creating = instruction.opcode.operand, instruction.opcode.name in _CREATING
+    if operand is Operand.METHOD:
+        called = decoder.method(instruction.operand)
+        owner = called.owner
+        fits = (
+            creating
+            if use.name is None
+            else called.name == use.name and use.signature in (None, called.signature)
+        )
+    elif operand is Operand.FIELD:
+        # Touching a static field runs the static constructor.
+        owner, fits = decoder.field(instruction.operand).owner, use.name == ".cctor"
+    elif operand is Operand.TYPE:
+        owner, fits = decoder.type(instruction.operand), creating and use.name is None
+    else:
+        return False
+    definition = definition_of(owner)[0]
+    return fits and definition is not None and definition.name == use.type

@@ -1,0 +1,110 @@
+"""What the image would lose without something. Only a graph with every edge can say."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.manifest import Role
+from ilfate.aot.why import labels
+from ilfate.aot.why.dependencies import Dependencies
+from ilfate.aot.why.model import Saving
+from ilfate.aot.why.names import Names
+from ilfate.aot.why.positions import position_of
+from ilfate.aot.why.steps import Narrator
+from ilfate.aot.why.walks import Forest
+from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.dominators import retained_weights
+from ilfate.base.errors import InputError
+from ilfate.base.progress import progress
+from ilfate.formats.mstat import REPEATED_BLOBS, Mstat
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.source_lines import SourcePosition
+
+HOW_TO_GET_FULL_GRAPH = "publish with 'ilfate publish', which logs every edge"
+
+# Dehydrated data is a packed copy of what the other rows already count.
+_COPIES = {"DehydratedData"}
+_KEEPERS_SHOWN = 5
+_NOTABLE = 0.05
+
+
+class Weights:
+    """The mstat's bytes, laid on the nodes of the graph."""
+
+    def __init__(self, dependencies: Dependencies, mstat: Mstat) -> None:
+        self._log, self._mstat = dependencies.log, mstat
+        methods = mstat.methods
+        others = [rows for rows in (mstat.types, mstat.frozen_objects, mstat.rva_fields) if rows is not None]
+        self._labels = [label for rows in (methods, *others) for label in rows.names or [""] * len(rows)]
+        with_tables = methods.sizes + methods.gc_info_sizes + methods.eh_info_sizes
+        self._sizes = np.concatenate([with_tables, *(rows.sizes for rows in others)])
+
+    @cached_property
+    def by_node(self) -> Ints:
+        nodes = self._log.find(self._labels)
+        found = nodes != NONE
+        return np.bincount(nodes[found], self._sizes[found], self._log.node_count).astype(np.int64)
+
+    @cached_property
+    def _scale(self) -> float:
+        repeated = _COPIES | (
+            REPEATED_BLOBS.keys() if self._mstat.resources is not None else {"ResourceData"}
+        )
+        tables = sum(size for kind, size in self._mstat.blobs if kind not in repeated)
+        return 1 + tables / max(int(self._sizes.sum()), 1)
+
+    def with_tables(self, itemised: int) -> int:
+        """Add a share of the bytes that the mstat gives only as totals, in proportion."""
+        return round(itemised * self._scale)
+
+
+def estimate_saving(dependencies: Dependencies, mstat: Mstat, subject: Bools, without: Forest) -> Saving:
+    weights = Weights(dependencies, mstat)
+    itemised = int(weights.by_node[~without.reached].sum())
+    kept = dependencies.walks.needed_by(subject) & without.reached & ~dependencies.walks.own
+    shares = Narrator(dependencies, without).shares(
+        np.flatnonzero(kept), weights.by_node[kept], _KEEPERS_SHOWN
+    )
+    notable = tuple(share for share in shares if share.size >= _NOTABLE * shares[0].size)
+    return Saving(itemised, weights.with_tables(itemised), notable)
+
+
+@dataclass(frozen=True)
+class Retained:
+    """One of the user's methods, and the bytes that would go with it."""
+
+    name: str
+    method: MethodIdentity | None
+    position: SourcePosition | None
+    own: int
+    """Its own code, with its GC and exception tables."""
+    itemised: int
+    estimate: int
+    """These two are what `Saving` has."""
+
+
+def retained_sizes(build: Build) -> tuple[Retained, ...]:
+    """Return the user's own methods, first the one whose removal would save most."""
+    dependencies = Dependencies(Names(build))
+    log, mstat, groups = dependencies.log, build.native.mstat, dependencies.groups
+    if mstat is None:
+        raise build.lacks(Role.MSTAT, "gives the sizes")
+    if not log.is_full:
+        cause = "holds only the first reason for each node, which is no basis for retained sizes"
+        raise InputError(log.name, cause, HOW_TO_GET_FULL_GRAPH)
+    weights, nodes = Weights(dependencies, mstat), np.flatnonzero(groups != NONE)
+    with progress("Working out what each method keeps in"):
+        totals = retained_weights(log.graph, log.roots, log.conditional, groups, weights.by_node).tolist()
+    own = np.bincount(groups[nodes], weights.by_node[nodes]).astype(np.int64).tolist()
+    firsts = nodes[np.unique(groups[nodes], return_index=True)[1]].tolist()
+    rows = []
+    for label, size, total in zip(log.labels(firsts), own, totals, strict=True):
+        symbol = labels.method_symbol(label) or label
+        method = dependencies.names.identity(symbol, own=True)
+        position = position_of(dependencies.names, symbol, method, None)
+        rows.append(
+            Retained(str(method or symbol), method, position, size, total, weights.with_tables(total))
+        )
+    return tuple(sorted(rows, key=lambda row: (-row.itemised, row.name)))

@@ -1,0 +1,230 @@
+"""A chain of the graph's links, told as steps that a person can read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ilfate.aot.join.inlining import walk_up
+from ilfate.aot.model import Fate
+from ilfate.aot.why import labels
+from ilfate.aot.why.dependencies import Dependencies
+from ilfate.aot.why.model import Condition, Share, Step, StepKind
+from ilfate.aot.why.names import is_stub
+from ilfate.aot.why.positions import Use, position_of
+from ilfate.aot.why.walks import Forest
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.graph import nearest_marked
+from ilfate.formats.dgml import LinkKind
+from ilfate.formats.signatures import TypeSig, definition_of
+from ilfate.managed.display import full_type_name
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.source_lines import SourcePosition
+
+# These reasons lead on from a hidden node, and say less than the one that led to it.
+_BOOKKEEPING = {
+    "reloc",
+    "Primary",
+    "Secondary",
+    "Instance method on a constructed type",
+    "Canonical method",
+    "Canonically equivalent virtual method use",
+    "Dictionary contents",
+    "Dictionary dependency",
+    "Generic dictionary dependency",
+    "Non-unboxing method",
+}
+
+
+@dataclass(frozen=True)
+class Thing:
+    """What one node is."""
+
+    node: int
+    name: str
+    kind: StepKind
+    use: Use | None = None
+    method: MethodIdentity | None = None
+    symbol: str | None = None
+
+
+class Narrator:
+    def __init__(self, dependencies: Dependencies, forest: Forest, *, all_nodes: bool = False) -> None:
+        self._dependencies, self._forest, self._all_nodes = dependencies, forest, all_nodes
+        self._log, self._names, self._walks = dependencies.log, dependencies.names, dependencies.walks
+        self._things: dict[int, Thing] = {}
+
+    def thing(self, node: int) -> Thing:
+        if node not in self._things:
+            self._things[node] = self._describe(node, self._log.label(node))
+        return self._things[node]
+
+    def _describe(self, node: int, label: str) -> Thing:
+        if (symbol := labels.method_symbol(label)) and not is_stub(symbol):
+            method = self._names.identity(symbol, own=bool(self._walks.own[node]))
+            if method is None:
+                return Thing(node, symbol, "method", symbol=symbol)
+            use = Use(method.type, method.name, method.signature)
+            return Thing(node, self._names.method_name(method, label), "method", use, method, symbol)
+        if slot := labels.used_slot(label):
+            return Thing(
+                node,
+                f"{full_type_name(slot.owner)}::{slot.name}",
+                "virtual_call",
+                _use(slot.owner, slot.name),
+            )
+        if symbol := labels.type_symbol(label):
+            sig = self._names.type(label)
+            return (
+                Thing(node, symbol, "type")
+                if sig is None
+                else Thing(node, full_type_name(sig), "type", _use(sig, None))
+            )
+        return Thing(node, label, "node")
+
+    def _is_shown(self, node: int) -> bool:
+        if self._log.conditional[node]:
+            return False
+        label = self._log.label(node)
+        symbol = labels.method_symbol(label)
+        return labels.is_of_program(label) and not (symbol and is_stub(symbol))
+
+    def steps(self, links: Sequence[int]) -> tuple[Step, ...]:
+        """Return the steps of a chain that starts at a root."""
+        log = self._log
+        told: list[tuple[Thing, str, Condition | None]] = []
+        reasons, also = list[str](), None
+        for link in links:
+            node = int(log.targets[link])
+            is_root = log.kinds[link] == LinkKind.ROOT
+            reasons.append(log.label(int(log.sources[link])) if is_root else log.reason(link))
+            if log.conditional[node]:
+                also = self._condition(link) or also
+            elif self._all_nodes or link == links[-1] or self._is_shown(node):
+                thing = (
+                    replace(self.thing(node), name=log.label(node))
+                    if self._is_raw(node)
+                    else self.thing(node)
+                )
+                if told and not self._all_nodes and also is None and _is_same(told[-1][0], thing):
+                    # A concrete instantiation and its shared code, say, are one step.
+                    told[-1] = replace(told[-1][0], node=node), *told[-1][1:]
+                else:
+                    told.append((thing, _best_reason(reasons, first=not told), also))
+                reasons, also = [], None
+        things = [thing for thing, _, _ in told]
+        return tuple(
+            Step(
+                thing.name,
+                thing.kind,
+                reason,
+                also,
+                thing.method,
+                bool(self._walks.own[thing.node]),
+                fate,
+                self.position(thing, things[number + 1 :]),
+            )
+            for number, ((thing, reason, also), fate) in enumerate(
+                zip(told, self._fates(things), strict=True)
+            )
+        )
+
+    def _is_raw(self, node: int) -> bool:
+        return self._all_nodes and not self._is_shown(node)
+
+    def _condition(self, link: int) -> Condition | None:
+        """Return the other half of the condition that `link` leads into, if it is about a virtual call."""
+        log, joint = self._log, self._log.targets[link]
+        other = (self._walks.secondaries if log.kinds[link] == LinkKind.PRIMARY else self._walks.primaries)[
+            joint
+        ]
+        halves = log.sources[[link, other]].tolist()
+        if other == NONE or not (self._all_nodes or any(map(labels.used_slot, log.labels(halves)))):
+            return None
+        half, user = self.thing(halves[1]), self._user_of(halves[1])
+        if user is None:
+            return Condition(half.name, half.kind, None, None)
+        return Condition(half.name, half.kind, user.name, self.position(user, [half]))
+
+    def _user_of(self, node: int) -> Thing | None:
+        """Return the method that needs a node: one of the user's if it does so directly."""
+        log = self._log
+        parents = log.sources[log.targets == node]
+        for parent in parents[self._walks.own[parents] & self._forest.reached[parents]].tolist():
+            return self.thing(parent)
+        for parent in log.sources[self._forest.links_to(node)][::-1].tolist():
+            if self._is_shown(parent) and self.thing(parent).kind == "method":
+                return self.thing(parent)
+        return None
+
+    def position(self, user: Thing, following: Sequence[Thing]) -> SourcePosition | None:
+        """Return where one of the user's methods leads to the first of `following` that IL can name."""
+        if user.symbol is None or not self._walks.own[user.node]:
+            return None
+        use = next((thing.use for thing in following if thing.use), None)
+        return position_of(self._names, user.symbol, user.method, use)
+
+    def shares(self, nodes: Ints, sizes: Ints, limit: int | None = None) -> tuple[Share, ...]:
+        """Return the sizes of some nodes, summed under the user's method that is nearest above each."""
+        forest, own = self._forest, self._walks.own
+        kept = (forest.keepers[nodes] != NONE) & (sizes > 0)
+        nodes, sizes = nodes[kept], sizes[kept]
+        groups = self._dependencies.groups[forest.keepers[nodes]]
+        totals = np.bincount(groups, sizes).astype(np.int64)
+        # A branch is all that hangs from one link out of the user's code.
+        branches = nearest_marked(forest.parents, own | own[forest.parents])[nodes]
+        weights = np.where(own[nodes], 0, np.bincount(branches, sizes)[branches])
+        order = np.lexsort((-sizes, -weights))
+        heaviest = order[np.unique(groups[order], return_index=True)[1]]
+        ranked = heaviest[np.argsort(-totals[groups[heaviest]], kind="stable")][:limit]
+        return tuple(self._share(int(nodes[row]), int(totals[groups[row]])) for row in ranked)
+
+    def _share(self, leaf: int, size: int) -> Share:
+        chain = self._log.targets[self._forest.links_to(leaf)].tolist()
+        keeper = self.thing(int(self._forest.keepers[leaf]))
+        below = chain[chain.index(keeper.node) + 1 :]
+        used = next((self.thing(node) for node in below if self._is_shown(node)), None)
+        position = self.position(keeper, [] if used is None else [used])
+        name = keeper.name if keeper.method is None else str(keeper.method)
+        return Share(name, keeper.method, size, used.name if used else None, position)
+
+    def _fates(self, things: Sequence[Thing]) -> list[Fate | None]:
+        bodies = self._names.body_rows
+        gone = [thing.symbol for thing in things if thing.symbol and thing.symbol not in bodies]
+        fates = self._fates_without_body(gone) if gone and bodies else {}
+        return [
+            Fate.COMPILED if thing.symbol in bodies else fates.get(thing.symbol or "") for thing in things
+        ]
+
+    def _fates_without_body(self, symbols: list[str]) -> dict[str, Fate]:
+        build = self._dependencies.build
+        codegen, nodes = build.native.codegen_log, self._log.find(symbols)
+        if codegen is None:
+            return dict.fromkeys(symbols, Fate.ABSENT)
+        generated = codegen.find(symbols) != NONE
+        fates = {symbols[row]: Fate.FOLDED for row in np.flatnonzero(generated).tolist()}
+        rows = np.flatnonzero(~generated & (nodes != NONE))
+        if len(rows):
+            walk = walk_up(self._log, codegen, nodes[rows], build.inputs)
+            for row, absorbed, obstacle in zip(rows.tolist(), walk.absorbed, walk.obstacles, strict=True):
+                fates[symbols[row]] = (
+                    Fate.INLINED if absorbed else Fate.ELIMINATED if obstacle else Fate.ABSENT
+                )
+        return fates
+
+
+def _use(owner: TypeSig, name: str | None) -> Use | None:
+    definition = definition_of(owner)[0]
+    return None if definition is None else Use(definition.name, name)
+
+
+def _is_same(earlier: Thing, later: Thing) -> bool:
+    if earlier.kind == later.kind == "virtual_call":
+        return earlier.use == later.use
+    return (earlier.symbol or earlier.name) == (later.symbol or later.name)
+
+
+def _best_reason(reasons: Sequence[str], *, first: bool) -> str:
+    """Of the reasons on the links since the last step, return the one that says most."""
+    telling = [reason for reason in reasons if reason not in _BOOKKEEPING]
+    return reasons[0] if first else (telling or reasons)[-1]

@@ -1,0 +1,260 @@
+"""What the name given to `why` stands for: an assembly, a namespace, types or methods."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import TypeAlias
+
+import numpy as np
+
+from ilfate.aot.join.index import IndexColumns
+from ilfate.aot.join.sources import AssemblySource, Declared
+from ilfate.aot.methods import Selection, select_methods
+from ilfate.aot.model import Fate
+from ilfate.aot.why.model import Match, SubjectKind
+from ilfate.aot.why.names import Names, TypeRow
+from ilfate.base.errors import NoMatchError
+from ilfate.base.text import plural
+from ilfate.formats.ecma335.schema import Table, make_token
+from ilfate.formats.signatures import NamedType, definition_of
+from ilfate.managed.display import Variables, full_type_name
+from ilfate.managed.generated import split_arity
+from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.patterns import Pattern
+
+TypeKey: TypeAlias = tuple[str, str]
+"""An assembly, and the metadata name of a type definition."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    kind: SubjectKind
+    types: frozenset[TypeKey]
+    """Those that it consists of, or that its methods belong to."""
+    matches: tuple[Match, ...] = ()
+    methods: frozenset[MethodIdentity] = frozenset()
+    instantiation: Pattern | None = None
+    """If set, only the instantiations that this pattern means."""
+    notes: tuple[str, ...] = ()
+    scope: Pattern | None = None
+    """If set, it also takes the types that this selects of which nothing was compiled."""
+
+    def takes(self, method: Declared) -> bool:
+        if self.kind == "method":
+            return (method.assembly, method.type) in self.types and _identity(method) in self.methods
+        if self.scope is None or (method.assembly, method.type) in self.types:
+            return (method.assembly, method.type) in self.types
+        return self.scope.matches_assembly(method.assembly) and self.scope.matches_type(method.type)
+
+    def takes_arguments(self, names: Names, label: str) -> bool:
+        return self.instantiation is None or self.instantiation.matches_instantiation(*names.arguments(label))
+
+    def bodies(self, names: Names) -> list[int]:
+        """Return its rows of `build.bodies`."""
+        bodies = names.build.bodies
+        return [
+            row
+            for key in sorted(self.types)
+            for row in names.method_rows.get(key, ())
+            if (declared := bodies.declared[row]) is not None
+            and self.takes(declared)
+            and self.takes_arguments(names, bodies.names[row] or "")
+        ]
+
+    def type_rows(self, names: Names) -> list[TypeRow]:
+        if self.kind == "method" or (mstat := names.mstat) is None:
+            return []
+        return [
+            row
+            for key in sorted(self.types)
+            for row in names.type_rows.get(key, ())
+            if self.instantiation is None
+            or self.instantiation.matches_instantiation(definition_of(mstat.decoder.type(row.token))[1])
+        ]
+
+
+def _identity(method: Declared) -> MethodIdentity:
+    return MethodIdentity(method.assembly, method.type, method.name, method.signature)
+
+
+def find_subject(names: Names, text: str) -> Subject:
+    """Return what a name means. A bare one is an assembly, else a namespace or type, else a method."""
+    pattern = Pattern(text)
+    finder = _Finder(names)
+    if subject := finder.exactly(pattern):
+        return subject
+    # People leave the namespace out, and stack traces put a dot before the method.
+    for wider in _wider_readings(pattern):
+        if subject := finder.exactly(Pattern(wider)):
+            return replace(subject, notes=(*subject.notes, f"'{pattern.text}' was read as '{wider}'."))
+    return finder.anywhere(pattern)
+
+
+def _wider_readings(pattern: Pattern) -> list[str]:
+    head, bang, rest = (
+        pattern.text.strip().partition("!") if pattern.assembly else ("", "", pattern.text.strip())
+    )
+    readings = [f"*.{rest}", f"*+{rest}"]
+    if pattern.type is None:
+        name, bracket, parameters = rest.partition("(")
+        owner, _, member = name.rpartition(".")
+        readings = [] if bracket else [f"{reading}::*" for reading in readings]
+        if owner and member:
+            readings += [f"{scope}{owner}::{member}{bracket}{parameters}" for scope in ("", "*.")]
+    return [head + bang + reading for reading in readings]
+
+
+class _Finder:
+    """Looks at the application's IL and at what was compiled, and opens the framework's IL only at need."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._build = names.build
+
+    def exactly(self, pattern: Pattern) -> Subject | None:
+        if pattern.member == "*" and pattern.parameters is None and (pattern.assembly or pattern.type):
+            return self._container(pattern) if pattern.type else self._assemblies(pattern)
+        if container := _as_container(pattern):
+            assembly = (
+                None if set("!<") & set(pattern.text) else self._assemblies(Pattern(f"{pattern.member}!*"))
+            )
+            subject = self._container(container)
+            if assembly and subject:
+                note = f"{subject.name} is a {subject.kind} too; for that, write '{container.text}'."
+                return replace(assembly, notes=(f"The name means the assembly. {note}",))
+            if assembly or subject:
+                return assembly or subject
+        return self._methods(pattern)
+
+    def anywhere(self, pattern: Pattern) -> Subject:
+        """Return something of the framework that left no trace in the image, or raise `NoMatchError`."""
+        container = pattern if pattern.member == "*" else _as_container(pattern)
+        if container is not None and container.type is not None:
+            everything = self._declared_types(entry.name for entry in self._build.inputs.entries)
+            if subject := self._among(container, everything):
+                return subject
+        try:
+            return self._selected(pattern, select_methods(self._build, [pattern]))
+        except NoMatchError as error:
+            near = get_close_matches(
+                pattern.assembly or pattern.text, [key[0] for key in self._names.method_rows], 1
+            )
+            raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
+
+    def _declared_types(self, assemblies: Iterable[str]) -> set[TypeKey]:
+        sources = map(self._build.inputs.source, assemblies)
+        return {(source.assembly_name, name) for source in sources for name in source.type_names if name}
+
+    def _known_types(self) -> set[TypeKey]:
+        declared = self._declared_types(self._build.inputs.application)
+        return declared | self._names.method_rows.keys() | self._names.type_rows.keys()
+
+    def _assemblies(self, pattern: Pattern) -> Subject | None:
+        found = [entry.name for entry in self._build.inputs.entries if pattern.matches_assembly(entry.name)]
+        if not found:
+            return None
+        types = frozenset(key for key in self._known_types() if key[0] in found)
+        return Subject(found[0] if len(found) == 1 else pattern.text, "assembly", types, scope=pattern)
+
+    def _container(self, pattern: Pattern) -> Subject | None:
+        return self._among(pattern, self._known_types())
+
+    def _among(self, pattern: Pattern, known: set[TypeKey]) -> Subject | None:
+        types = {key for key in known if pattern.matches_type(key[1]) and pattern.matches_assembly(key[0])}
+        if not types:
+            return None
+        exact = Pattern(f"{pattern.type}::?")
+        named = sorted(key for key in types if exact.matches_type(key[1]))
+        if not named:
+            spaces = {space for _, name in types for space in _namespaces(name) if exact.matches_type(space)}
+            name = min(spaces) if len(spaces) == 1 else pattern.type or ""
+            return Subject(name, "namespace", frozenset(types), scope=pattern)
+        parameters = self._type_parameters(named[0])
+        subject = Subject(pattern.type or "", "type", frozenset(types), scope=pattern)
+        if _asks_for_instantiation(pattern, named[0][1], 0, Variables(parameters)):
+            return replace(subject, instantiation=pattern)
+        shown = list(
+            dict.fromkeys(full_type_name(NamedType(name), Variables(parameters)) for _, name in named)
+        )
+        if len(shown) == 1:
+            return replace(subject, name=shown[0])
+        listed = ", ".join(shown[:5]) + ", ..." * (len(shown) > 5)
+        return replace(subject, notes=(f"The name matches {plural(len(shown), 'type')}: {listed}",))
+
+    def _type_parameters(self, key: TypeKey) -> tuple[str, ...]:
+        source = self._build.inputs.source(key[0]) if "`" in key[1] else None
+        if not isinstance(source, AssemblySource) or key[1] not in source.assembly.type_rids:
+            return ()
+        token = make_token(Table.TypeDef, source.assembly.type_rids[key[1]])
+        return source.assembly.generic_parameters.get(token, ())
+
+    def _methods(self, pattern: Pattern) -> Subject | None:
+        if subject := self._in(self._build.inputs.application, pattern):
+            return subject
+        owners = [key for key in self._names.method_rows if pattern.matches_assembly(key[0])]
+        declared = self._build.bodies.declared
+        named = {
+            _identity(method): None
+            for key in owners
+            if pattern.matches_type(key[1])
+            for row in self._names.method_rows[key]
+            if (method := declared[row]) is not None and pattern.matches_name(method.type, method.name)
+        }
+        # A pattern may use the names of generic parameters, which only the IL has.
+        detailed = pattern.needs_signature or pattern.names_instantiation
+        compiled = [self._build.inputs.identity(one) if detailed else one for one in named]
+        if chosen := pattern.select(compiled):
+            return _of_methods(pattern, [Match(compiled[position], Fate.COMPILED) for position in chosen])
+        assemblies = {key[0] for key in owners if pattern.type and pattern.matches_type(key[1])}
+        return self._in(sorted(assemblies), pattern)
+
+    def _in(self, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
+        if not any(self._build.inputs.source(name).select(pattern) for name in assemblies):
+            return None
+        columns = IndexColumns(self._build.index_of(assemblies))
+        return self._selected(pattern, Selection(columns, np.array(columns.catalog.select(pattern))))
+
+    def _selected(self, pattern: Pattern, selection: Selection) -> Subject:
+        matches = [
+            Match(one.identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
+            for one in selection.correlations
+        ]
+        return _of_methods(pattern, matches)
+
+
+def _as_container(pattern: Pattern) -> Pattern | None:
+    """Return `Name::*` for a bare name, which may be that of a type or a namespace."""
+    bare = pattern.type is None and pattern.parameters is None and not set("*?") & set(pattern.member)
+    return Pattern(f"{pattern.text.strip()}::*") if bare else None
+
+
+def _namespaces(type_name: str) -> list[str]:
+    parts = namespace_of(type_name).split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _asks_for_instantiation(pattern: Pattern, type_name: str, arity: int, names: Variables) -> bool:
+    """`Box<int>` does. `Box<T>` is the definition, as ilfate prints it."""
+    count = sum(int(split_arity(segment)[1][1:] or 0) for segment in type_name.split("+"))
+    of_type = [NamedType(names.name(index, False)) for index in range(count)]
+    of_method = [NamedType(names.name(index, True)) for index in range(arity)]
+    return pattern.names_instantiation and not pattern.matches_instantiation(of_type, of_method)
+
+
+def _of_methods(pattern: Pattern, matches: Sequence[Match]) -> Subject:
+    methods = [match.method for match in matches]
+    concrete = pattern.names_instantiation and all(
+        _asks_for_instantiation(
+            pattern, one.type, one.generic_arity or 0, Variables(one.type_parameters, one.method_parameters)
+        )
+        for one in methods
+    )
+    return Subject(
+        str(methods[0]) if len(methods) == 1 and not concrete else pattern.text,
+        "method",
+        frozenset((method.assembly or "", method.type) for method in methods),
+        tuple(matches),
+        frozenset(methods),
+        pattern if concrete else None,
+    )

@@ -1,0 +1,41 @@
+"""Show the chain from your own code to a method, a type, a namespace or an assembly."""
+
+import argparse
+
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting
+from ilfate.cli.output import add_output_options, emit
+
+EXAMPLES = """
+ilfate why System.Private.Xml                     # in the project's folder
+ilfate why src/Shop 'System.Net.Http!*' --paths 5
+ilfate why . 'Shop.Export::ToXml'
+ilfate why . 'Shop.Handler<Money>' --json
+"""
+
+_LISTED_ROWS = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("build", nargs="?", metavar="BUILD", help=f"{BUILD_HELP}; default: here")
+    parser.add_argument(
+        "name", metavar="NAME", help="an assembly, a namespace, a type, or a method's pattern"
+    )
+    parser.add_argument(
+        "--paths", type=int, default=3, metavar="N", help="show up to N chains from a full graph; default: 3"
+    )
+    parser.add_argument(
+        "--all-nodes", action="store_true", help="show the compiler's bookkeeping nodes and its own reasons"
+    )
+    add_build_options(parser)
+    add_output_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.why.explain import explain
+    from ilfate.views.why import why_document
+
+    build = build_from(args.build, args)
+    with reporting(build):
+        answer = explain(build, args.name, paths=args.paths, all_nodes=args.all_nodes)
+    emit(why_document(build, answer, raw_reasons=args.all_nodes), args, rows=_LISTED_ROWS)
+    return 0

@@ -1,0 +1,242 @@
+"""An explanation of why something is in the image."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PureWindowsPath
+
+from ilfate.aot.build import Build
+from ilfate.aot.model import Fate
+from ilfate.aot.why.model import Condition, Explanation, Match, Saving, Share, Step
+from ilfate.aot.why.savings import HOW_TO_GET_FULL_GRAPH
+from ilfate.base.text import plural
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.views.build import build_fields
+from ilfate.views.document import (
+    Block,
+    Cell,
+    Column,
+    Document,
+    Heading,
+    JsonObject,
+    Kind,
+    Paragraph,
+    Styled,
+    Table,
+    method_fields,
+    size_text,
+)
+
+_VERBS = {
+    "call": "calls",
+    "callvirt": "calls",
+    "newobj": "creates",
+    "newarr": "creates",
+    "Box": "boxes",
+    "ldftn": "points to",
+    "ldvirtftn": "points to",
+    "ldtoken": "names",
+    "ldsfld": "uses statics",
+    "ldsflda": "uses statics",
+    "stsfld": "uses statics",
+    "IsInst/CastClass": "casts to",
+    "Virtual method": "keeps",
+    "Interface method": "keeps",
+    "Interface method use": "calls",
+    "Body of a reflectable method": "reflects on",
+    "Reflectable type": "reflects on",
+    "Runtime export": "export",
+    "Native callable": "export",
+    "Unmanaged entry points": "export",
+}
+_MARKS = {
+    Fate.INLINED: "inlined",
+    Fate.ELIMINATED: "eliminated",
+    Fate.FOLDED: "folded",
+    Fate.ABSENT: "probably inlined",
+}
+_STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME), Column("Note"))
+
+
+def why_document(build: Build, answer: Explanation, *, raw_reasons: bool = False) -> Document:
+    return Document(
+        "why",
+        lambda limit: _blocks(answer, limit, raw_reasons),
+        lambda: {"build": build_fields(build)} | _fields(answer),
+        lambda: _table(answer),
+    )
+
+
+def position_text(position: SourcePosition | None) -> str | None:
+    """Return `Program.cs:12`, whichever system the path is from."""
+    return None if position is None else f"{PureWindowsPath(position.file).name}:{position.line}"
+
+
+def position_fields(position: SourcePosition | None) -> JsonObject:
+    return {"file": position and position.file, "line": position and position.line}
+
+
+def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterator[Block]:
+    yield Paragraph(_verdict(answer), "bold")
+    yield from (Paragraph(note) for note in answer.notes)
+    if len(answer.matches) > 1:
+        rows = [(str(match.fate), str(match.method)) for match in answer.matches]
+        yield from _listed((Column("Fate"), Column("Method", Kind.NAME)), rows, limit)
+    elif answer.matches and answer.instantiations is None and answer.matches[0].fate is not Fate.COMPILED:
+        yield Paragraph(_evidence(answer.matches[0]))
+    if answer.instantiations is not None:
+        yield from _instantiations(answer.instantiations, limit)
+    for number, path in enumerate(answer.paths, 1):
+        yield Heading(f"Path {number}" if len(answer.paths) > 1 else "Path")
+        yield Table(_STEP_COLUMNS, list(_step_rows(path, raw_reasons)), header=False)
+    if answer.saving is not None:
+        yield from _saving(answer.saving)
+    if answer.graph is not None:
+        yield Paragraph(_basis(answer), "dim")
+
+
+def _verdict(answer: Explanation) -> str:
+    several = len(answer.matches) > 1
+    subject = f"The {answer.kind} {answer.name}" if answer.kind != "method" else answer.name
+    if answer.instantiations is not None:
+        return f"{subject}: the image has no such instantiation."
+    if several:
+        return f"{subject} matches {len(answer.matches):,} methods, with {size_text(answer.size or 0)} in the image."
+    if answer.matches and answer.matches[0].fate is not Fate.COMPILED:
+        where = "is in the image" if answer.in_image else "has no code of its own in the image"
+        return f"{subject} {where}: its fate is {answer.matches[0].fate}."
+    if not answer.in_image:
+        return f"{subject} is not in the image."
+    return f"{subject} is in the image" + (
+        f", with {size_text(answer.size)} of its own." if answer.size else "."
+    )
+
+
+def _evidence(match: Match) -> str:
+    shared = "" if match.folded_into is None else f" It shares the body of {match.folded_into}."
+    return f"Evidence: {match.evidence}.{shared}"
+
+
+def _listed(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], limit: int | None) -> Iterator[Block]:
+    yield Table(columns, rows[:limit], header=False)
+    if limit is not None and len(rows) > limit:
+        yield Paragraph(f"... and {len(rows) - limit:,} more; -n 0 shows all.", "dim")
+
+
+def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
+    if not names:
+        yield Paragraph("It has no other instantiation either.")
+        return
+    yield Heading(f"It has {plural(len(names), 'instantiation')}")
+    yield from _listed([Column("Instantiation", Kind.NAME)], [(f"  {name}",) for name in names], limit)
+    if any("__Canon" in name for name in names):
+        yield Paragraph("__Canon stands for every reference type: those share one body.", "dim")
+
+
+def _verb(step: Step, first: bool) -> str:
+    if step.reason.startswith("Startup Code Main Method"):
+        return "entry point"
+    if step.reason == "newobj" and step.kind == "method":
+        return "calls"
+    return _VERBS.get(step.reason, "root" if first else "needs")
+
+
+def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
+    for number, step in enumerate(path):
+        mark = None if step.fate is None else _MARKS.get(step.fate)
+        note = " ".join(filter(None, (position_text(step.position), mark and f"({mark})")))
+        verb = step.reason if raw_reasons else _verb(step, number == 0)
+        yield Styled(f"  {verb}", "dim"), Styled(step.name, "bold" if step.own else ""), note
+        if step.also is not None:
+            yield Styled("    since", "dim"), _condition(step.also), position_text(step.also.position)
+
+
+def _condition(also: Condition) -> str:
+    verb = {"virtual_call": "is called", "type": "is created"}.get(also.kind, "is needed")
+    return f"{also.name} {verb}" + (f" in {also.by}" if also.by else "")
+
+
+def _saving(saving: Saving) -> Iterator[Block]:
+    yield Paragraph(
+        f"Dropping it would save about {size_text(saving.estimate)}: {size_text(saving.itemised)} of methods, "
+        "types and data that nothing else needs, and their share of the metadata."
+    )
+    if saving.also_kept_by:
+        yield Heading("The rest of what it needs is also kept by")
+        columns = Column("Size", Kind.SIZE), Column("Method", Kind.NAME), Column("Where")
+        rows = [(share.size, share.name, position_text(share.position)) for share in saving.also_kept_by]
+        yield Table(columns, rows, header=False)
+
+
+def _basis(answer: Explanation) -> str:
+    text = f"From the {answer.graph} log" + ", which leaves out inlined methods" * (answer.graph == "codegen")
+    if answer.full_graph:
+        return f"{text}. It is a full graph, with every edge."
+    return (
+        f"{text}. It is an ordinary log: it holds only the first reason for each node, and there may be others. "
+        f"For more paths and an estimate of the saving, {HOW_TO_GET_FULL_GRAPH}."
+    )
+
+
+def _fields(answer: Explanation) -> JsonObject:
+    saving = answer.saving
+    return {
+        "name": answer.name,
+        "kind": answer.kind,
+        "in_image": answer.in_image,
+        "size": answer.size,
+        "fate": answer.matches[0].fate
+        if len(answer.matches) == 1 and answer.instantiations is None
+        else None,
+        "matches": [
+            method_fields(match.method) | {"fate": match.fate, "evidence": match.evidence}
+            for match in answer.matches
+        ],
+        "instantiations": answer.instantiations,
+        "notes": answer.notes,
+        "graph": answer.graph,
+        "full_graph": answer.full_graph,
+        "paths": [{"steps": [_step_fields(step) for step in path]} for path in answer.paths],
+        "saving": saving
+        and {
+            "estimate": saving.estimate,
+            "itemised": saving.itemised,
+            "also_kept_by": [_share_fields(share) for share in saving.also_kept_by],
+        },
+    }
+
+
+def _step_fields(step: Step) -> JsonObject:
+    second = position_fields(step.also.position if step.also else None)
+    return {
+        "name": step.name,
+        "kind": step.kind,
+        "reason": step.reason,
+        "also": step.also and _condition(step.also),
+        "own": step.own,
+        "fate": step.fate,
+        **position_fields(step.position),
+        "also_file": second["file"],
+        "also_line": second["line"],
+    }
+
+
+def _share_fields(share: Share) -> JsonObject:
+    return {"name": share.name, "size": share.size, "uses": share.uses} | position_fields(share.position)
+
+
+def _table(answer: Explanation) -> Table:
+    titles = "path", "step", "name", "reason", "also", "fate", "file", "line"
+    rows = [
+        (
+            number,
+            place,
+            step.name,
+            step.reason,
+            _condition(step.also) if step.also else None,
+            step.fate,
+            step.position.file if step.position else None,
+            step.position.line if step.position else None,
+        )
+        for number, path in enumerate(answer.paths, 1)
+        for place, step in enumerate(path, 1)
+    ]
+    return Table([Column(title) for title in titles], rows)

@@ -45,12 +45,7 @@ def test_symbols_and_unwind_data_give_the_methods_of_the_mstat(corpus, oracle, e
     assert sorted(names) == sorted(expected)
     assert all(size in (NONE, expected[name]) for name, size in zip(names, sizes, strict=True))
     assert image.extents.starts.tolist() == list(addresses)
-    errors = image.extents.sizes - [expected[name] for name in names]
-    assert image.extents.exact == (not errors.any())
-    if image.format == "Mach-O":
-        assert errors.min() == 0 and errors.max() < 32
-    else:
-        assert errors.max() == 0 and np.mean(errors != 0) < 0.05
+    assert image.extents.sizes.tolist() == [expected[name] for name in names]
     assert (image.build_id, image.architecture) == (symbols.build_id, symbols.architecture)
 
 

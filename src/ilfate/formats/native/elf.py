@@ -13,12 +13,13 @@ from ilfate.base.limits import is_bomb
 from ilfate.formats.native.dwarf import DwarfLines
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
-from ilfate.formats.native.image import NativeImage, Segment
+from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.sections import (
     MANAGED_SECTION,
     Architecture,
     FileRange,
     Section,
+    Segment,
     check_addresses,
     unsupported_machine,
 )
@@ -227,7 +228,7 @@ class ElfSymbols(SymbolFile):
     def __init__(self, file: ElfFile) -> None:
         self._file = file
         self.buffer, self.architecture = file.buffer, file.architecture
-        self.base, self.sections = file.base, file.sections
+        self.base, self.sections, self.segments = file.base, file.sections, file.segments
         self._lines = DwarfLines(lambda name: file.section_data(f".{name}"), file.managed_code)
 
     @property

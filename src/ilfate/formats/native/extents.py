@@ -37,7 +37,8 @@ class UnwindEntries:
 class Extents:
     """The managed bodies in address order, funclets included.
 
-    Unless `exact`, a size may include padding (Mach-O) or leave out a trailing jump table (arm64).
+    Unless `exact`, a body is taken to end where the padding starts. That cuts short one whose last
+    constant ends in zeros.
     """
 
     def __init__(self, entries: UnwindEntries, flags: Bytes, exact: bool) -> None:

@@ -1,7 +1,6 @@
 """A linked Native AOT program or library, whatever its format. Addresses are virtual addresses as linked."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -10,20 +9,21 @@ import numpy as np
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.buffer import Buffer
 from ilfate.formats.native import instructions
+from ilfate.formats.native.columns import gather
 from ilfate.formats.native.extents import Extents, UnwindEntries
-from ilfate.formats.native.sections import Architecture, FileRange, OperatingSystem, Section, tile, within
+from ilfate.formats.native.sections import (
+    Architecture,
+    FileRange,
+    OperatingSystem,
+    Section,
+    Segment,
+    tile,
+    within,
+)
 
 _HAS_UNBOXING_TARGET = 0x1
-
-
-@dataclass(frozen=True, slots=True)
-class Segment:
-    """Bytes of the file that the loader maps to an address."""
-
-    address: int
-    file_offset: int
-    file_size: int
-    executable: bool
+_MAX_PADDING = 64
+_SHORT_JUMP = 0xEB
 
 
 class NativeImage(ABC):
@@ -92,7 +92,28 @@ class NativeImage(ABC):
         if np.any((entries.ends <= entries.starts) | (entries.ends > self.managed_code.stop)):
             raise self.buffer.damaged("an unwind entry has an impossible size")
         flags = self.buffer.octets[self.file_offsets(entries.flag_addresses, 1, "unwind data")]
-        return Extents(entries, flags, exact=self.architecture == "x64" and self.format != "Mach-O")
+        exact = self.architecture == "x64" and self.format != "Mach-O"
+        return Extents(entries if exact else self._up_to_padding(entries), flags, exact)
+
+    def _up_to_padding(self, entries: UnwindEntries) -> UnwindEntries:
+        """Mach-O entries have no end, and arm64 ones stop before the constants that follow the code.
+
+        So go back from the next entry over the compiler's padding: zero words, or `nop` on x64.
+        """
+        step, form, padding = (4, "<u4", 0) if self.architecture == "arm64" else (1, "u1", 0x90)
+        ends = np.append(entries.starts[1:], entries.ends[-1:])
+        floors = entries.starts + step if self.format == "Mach-O" else entries.ends
+        rows = np.arange(len(ends))
+        for _ in range(_MAX_PADDING // step):
+            rows = rows[ends[rows] > floors[rows]]
+            last = gather(self.buffer, self.file_offsets(ends[rows] - step, step, "code"), form, "code")
+            rows = rows[last == padding]
+            ends[rows] -= step
+        if self.architecture == "x64":
+            # The operand of a last short jump may look like a `nop`.
+            tail = gather(self.buffer, self.file_offsets(ends - 2, 2, "code"), ">u2", "code")
+            ends += (tail & 0xFF == _SHORT_JUMP) & (tail >> 8 != _SHORT_JUMP)
+        return UnwindEntries(entries.starts, ends, entries.flag_addresses)
 
     def __contains__(self, address: int) -> bool:
         return 0 <= address - self.base < self.size

@@ -11,12 +11,13 @@ from ilfate.base.errors import InputError
 from ilfate.formats.native.dwarf import DwarfLines
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
-from ilfate.formats.native.image import NativeImage, Segment
+from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.sections import (
     MANAGED_SECTION,
     Architecture,
     FileRange,
     Section,
+    Segment,
     check_addresses,
     unsupported_machine,
     within,

@@ -14,10 +14,17 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import InputError
 from ilfate.formats.native.columns import gather
 from ilfate.formats.native.extents import UnwindEntries
-from ilfate.formats.native.image import NativeImage, Segment
+from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.instructions import sign_extend
 from ilfate.formats.native.pdb import EXECUTABLE, MACHINES, pdb_id
-from ilfate.formats.native.sections import FileRange, Section, check_addresses, unsupported_machine, within
+from ilfate.formats.native.sections import (
+    FileRange,
+    Section,
+    Segment,
+    check_addresses,
+    unsupported_machine,
+    within,
+)
 from ilfate.formats.pe import Directory, PeFile
 
 _WHAT = "unwind data"

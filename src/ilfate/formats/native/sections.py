@@ -39,6 +39,16 @@ class Section:
 
 
 @dataclass(frozen=True, slots=True)
+class Segment:
+    """Bytes of the file that the loader maps to an address."""
+
+    address: int
+    file_offset: int
+    file_size: int
+    executable: bool
+
+
+@dataclass(frozen=True, slots=True)
 class FileRange:
     """Bytes of the file. A name in brackets is ours, not a section's."""
 

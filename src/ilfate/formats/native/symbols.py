@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,14 @@ import numpy as np
 
 from ilfate.base.arrays import NONE, Bools, Ints, Ranges
 from ilfate.base.buffer import Buffer
-from ilfate.formats.native.sections import Architecture, OperatingSystem, Section, section_ranges, within
+from ilfate.formats.native.sections import (
+    Architecture,
+    OperatingSystem,
+    Section,
+    Segment,
+    section_ranges,
+    within,
+)
 
 # Funclet labels, the bounds of sections, and arm64's marks for code and data.
 _LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b")
@@ -63,6 +71,9 @@ class SymbolFile(ABC):
 
     sections: list[Section]
     """Those of the image. Only their names, addresses, sizes and `executable` mean anything here."""
+
+    segments: Sequence[Segment] = ()
+    """An ELF file's, of which again only the addresses and `executable` hold."""
 
     @property
     @abstractmethod

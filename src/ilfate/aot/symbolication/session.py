@@ -1,0 +1,164 @@
+"""Symbolicating one log against one build, as the log arrives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ilfate.aot.build import Build
+from ilfate.aot.manifest import Role as FileRole
+from ilfate.aot.symbolication.encoding import LogCodec
+from ilfate.aot.symbolication.locator import Locator
+from ilfate.aot.symbolication.mentions import Mention, Module, Passage, Role
+from ilfate.aot.symbolication.names import MethodNames
+from ilfate.aot.symbolication.results import Frame, Symbolication, Verdict, Verification
+from ilfate.aot.symbolication.rewriting import rewritten
+from ilfate.aot.symbolication.runtime_names import PrintedMethod
+from ilfate.aot.symbolication.scanner import Scanner
+from ilfate.aot.symbolication.tally import Tally
+from ilfate.base.errors import InputError
+from ilfate.base.text import plural
+from ilfate.formats.native.image import NativeImage
+from ilfate.formats.native.symbols import SymbolFile
+
+_PAGE_SIZE = 4096
+
+
+class OutsideImageError(InputError):
+    """Every address that the log gives for the image lies outside it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    base: int | None = None
+    exact: bool = False
+    module: str | None = None
+    log_name: str = "the log"
+
+
+class Symbolicator:
+    """Takes a log in pieces of any size, and gives it back with the frames of one build rewritten."""
+
+    def __init__(self, build: Build, options: Options) -> None:
+        image, symbols = build.native.image, build.native.symbols
+        binary = image or symbols
+        if binary is None:
+            raise build.lacks(FileRole.IMAGE, "frames need, unless its Native AOT symbol file is given")
+        self._build, self._options = build, options
+        self._names = MethodNames(build)
+        self._locator = Locator(binary, image, symbols, self._names)
+        self._codec = LogCodec()
+        self._scanner = Scanner(options.log_name, _module_of(build, binary, options.module), options.base)
+        self._tally = Tally()
+
+    def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, list[Frame]]:
+        """Return the output and the frames that are ready. The last piece must be `final`.
+
+        Raises `InputError` if the log carries the id of another build.
+        """
+        parts, frames = [], []
+        for passage in self._scanner.scan(self._codec.lines(data, final), final):
+            found = self._frames_in(passage) if passage.mentions else []
+            parts.append(rewritten(passage.text, found) if found else passage.text)
+            frames += [frame for _, frame in found]
+        return self._codec.encode("".join(parts)) + self._codec.remainder * final, frames
+
+    def result(self, output: bytes, frames: Sequence[Frame]) -> Symbolication:
+        """Return what the log came to. Raises `InputError` if all its addresses lay outside the image."""
+        if self._tally.outside and not self._tally.inside:
+            raise OutsideImageError(
+                self._options.log_name, self._outside(), "check the build, and any --base"
+            )
+        return Symbolication(
+            self._build.location, output, tuple(frames), self._verification, self._warnings()
+        )
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Sorts the build that fits a log best first."""
+        tally, verdict = self._tally, self._verification.verdict
+        order = list(Verdict).index(verdict)
+        by_id = self._scanner.matched_id is not None
+        return not by_id, not tally.inside, order, tally.misfits, -tally.inside, tally.unlikely, -tally.named
+
+    @property
+    def _verification(self) -> Verification:
+        return self._tally.verification(self._scanner.matched_id, self._build.native.image is not None)
+
+    def _warnings(self) -> tuple[str, ...]:
+        """Return why frames were left as they were, or have less than they could."""
+        tally, found = self._tally, []
+        if tally.outside:
+            found.append(self._outside())
+        if tally.unplaced:
+            remedy = "give --base, or add the debugger's list of images (info proc mappings, image list, lm)"
+            found.append(f"no load address for {plural(tally.unplaced, 'frame')}; {remedy}")
+        if not tally.inside and (others := self._scanner.finder.other_modules):
+            listed = ", ".join(name for name, _ in others.most_common(3))
+            found.append(f"the frames are of {listed}; if the binary ran under that name, give --module")
+        if tally.inside or tally.unfound_symbols:
+            nameless = "with StackTraceSupport=false, names need the symbol file"
+            self._build.note_missing(
+                FileRole.SYMBOLS, "frames have no lines" if self._names.from_image else nameless
+            )
+        return tuple(found)
+
+    def _outside(self) -> str:
+        more = f" (and {self._tally.outside - 1:,} more)" * (self._tally.outside > 1)
+        size = self._locator.end - self._locator.base
+        return f"{self._tally.first_outside}{more} lies outside the image's code ({size:#x} bytes in all)"
+
+    def _frames_in(self, passage: Passage) -> list[tuple[Mention, Frame]]:
+        found = []
+        for mention in passage.mentions:
+            if self._options.exact and mention.role is Role.BARE:
+                mention.role = Role.FAULT
+            frame = self._locator.locate(mention)
+            if frame and frame.fits_build is False and self._scanner.matched_id:
+                # The id is proof, so it is the stack that is odd, not the build.
+                frame = replace(frame, fits_build=None)
+            self._count(mention, frame)
+            if frame is not None:
+                found.append((mention, frame))
+        return found
+
+    def _count(self, mention: Mention, frame: Frame | None) -> None:
+        tally = self._tally
+        offset = mention.image_offset
+        outside = offset is not None and not self._locator.holds_code(offset)
+        if outside and (mention.ours or mention.alone):
+            tally.outside += 1
+            tally.first_outside = tally.first_outside or mention.text
+        if frame is None:
+            tally.unplaced += offset is None and mention.absolute is not None
+            tally.unfound_symbols += mention.ours and mention.symbol is not None
+            if (
+                mention.method
+                and mention.offset is not None
+                and self._names.has_type_of(PrintedMethod.parse(mention.method))
+            ):
+                tally.add_misfit(f"it has no {mention.method}")
+            return
+        tally.inside += not outside
+        tally.named += bool(frame.method or frame.symbol)
+        tally.fitting += frame.fits_build is True
+        tally.unlikely += self._is_unlikely(mention, frame)
+        if frame.fits_build is False:
+            tally.add_misfit(f"{mention.text} {'lies outside its code' if outside else 'follows no call'}")
+
+    def _is_unlikely(self, mention: Mention, frame: Frame) -> bool:
+        """The runtime names a method if it can, and from .NET 11 on gives no offset with the name."""
+        if mention.method is None:
+            return "<BaseAddress>" in mention.text and frame.method is not None and self._names.from_image
+        has_offsets = (self._build.native.dotnet_version or 0) < 11
+        return not self._names.from_image or has_offsets != (mention.offset is not None)
+
+
+def _module_of(build: Build, binary: NativeImage | SymbolFile, renamed: str | None) -> Module:
+    file = build.manifest.files.get(FileRole.IMAGE)
+    names = [f"{build.name}{suffix}" for suffix in ("", ".exe", ".dll", ".so", ".dylib")]
+    names += filter(None, (renamed, file.name if file else None))
+    # The kernel counts from the page at which the mapping of code starts.
+    code = next((segment for segment in binary.segments if segment.executable), None)
+    page = 0 if code is None else (code.address - binary.base) // _PAGE_SIZE * _PAGE_SIZE
+    file_page = page if code is None or file is None else code.file_offset // _PAGE_SIZE * _PAGE_SIZE
+    timestamp = binary.timestamp if isinstance(binary, NativeImage) else None
+    return Module(names, binary.build_id, timestamp, page, file_page)

@@ -1,0 +1,121 @@
+"""Rewrite each frame of a stack trace or crash log as method, signature, file and line."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from io import BufferedIOBase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ilfate.base.errors import UsageError, os_error
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, overrides_of, reporting
+from ilfate.cli.console import clear_of_progress, note, warn
+from ilfate.cli.output import add_output_options, chosen_format, emit
+
+if TYPE_CHECKING:
+    from ilfate.aot.symbolication.results import Symbolication
+    from ilfate.aot.symbolication.session import Symbolicator
+
+EXAMPLES = """
+ilfate symbolicate publish/ crash.log
+tail -f app.log | ilfate symbolicate App.zip
+ilfate symbolicate releases/ crash.ips --json      # finds the release that crashed
+echo 0x55d0c8a6acc5 | ilfate symbolicate App --base 0x55d0c8a00000
+"""
+
+_CHUNK = 1 << 20
+
+
+def _address(text: str) -> int:
+    try:
+        if 0 <= (address := int(text.replace("`", ""), 16)) < 1 << 64:
+            return address
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a hexadecimal address")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "build",
+        nargs="?",
+        default=".",
+        metavar="BUILD",
+        help=f"{BUILD_HELP}, or a folder of builds; default: here",
+    )
+    parser.add_argument(
+        "log", nargs="?", default="-", metavar="FILE", help="the log; default: standard input"
+    )
+    parser.add_argument(
+        "--base",
+        type=_address,
+        metavar="ADDRESS",
+        help="where the image was loaded; makes bare addresses frames",
+    )
+    parser.add_argument(
+        "--exact", action="store_true", help="bare addresses are instructions, not return addresses"
+    )
+    parser.add_argument(
+        "--module", metavar="NAME", help="the name that the binary ran under, if it was renamed"
+    )
+    parser.add_argument("--require-verified", action="store_true", help="exit 1 unless the build is verified")
+    add_build_options(parser)
+    add_output_options(parser, rows=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.symbolication.ranking import best_fit, candidate_builds
+    from ilfate.aot.symbolication.session import Options, Symbolicator
+    from ilfate.base.output import atomic_output, protect
+    from ilfate.views.symbolicate import ranking_document, symbolication_document, verdict_line
+
+    builds, ignored = candidate_builds(args.build, overrides_of(args))
+    if args.log == "-" and sys.stdin and sys.stdin.isatty():
+        note("paste the log, then press Ctrl+D (on Windows, Ctrl+Z and Enter)")
+    protect(Path(args.log))
+    options = Options(args.base, args.exact, args.module, "standard input" if args.log == "-" else args.log)
+    as_text = chosen_format(args) == "text"
+    with atomic_output(args.output) if args.output and as_text else nullcontext(sys.stdout.buffer) as stream:
+
+        def write(data: bytes) -> None:
+            with clear_of_progress():
+                stream.write(data)
+                stream.flush()
+
+        if as_text and len(builds) == 1:
+            build = builds[0]
+            result = _stream(Symbolicator(build, options), args.log, write)
+        else:
+            build, result = best_fit(builds, b"".join(_chunks(args.log)), options)
+            write(result.output if as_text else b"")
+    with reporting(build):
+        if not as_text:
+            emit(symbolication_document(build, result), args)
+        elif result.ranking:
+            emit(ranking_document(result), argparse.Namespace(format="text", output=None), stream=sys.stderr)
+    for warning in (*ignored, *result.warnings):
+        warn(warning)
+    (warn if result.build_verified is False else note)(verdict_line(result.verification))
+    return int(args.require_verified and not result.build_verified)
+
+
+def _stream(session: "Symbolicator", log: str, write: Callable[[bytes], None]) -> "Symbolication":
+    """Nothing is kept, so that a log without an end needs no more memory than a short one."""
+    for chunk in _chunks(log):
+        write(session.feed(chunk)[0])
+    write(session.feed(b"", final=True)[0])
+    return session.result(b"", [])
+
+
+def _chunks(log: str) -> Iterator[bytes]:
+    """Yield bytes as they arrive. The file may be a pipe."""
+    if log == "-" and sys.stdin is None:
+        raise UsageError("there is no standard input; give the log as FILE")
+    try:
+        with nullcontext(sys.stdin.buffer) if log == "-" else Path(log).open("rb") as stream:
+            assert isinstance(stream, BufferedIOBase)
+            yield from iter(partial(stream.read1, _CHUNK), b"")
+    except OSError as error:
+        raise os_error(log, error, "check the log's path") from error

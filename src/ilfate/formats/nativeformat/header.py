@@ -17,6 +17,10 @@ _DOTNET_VERSIONS = {9: 8, 10: 9, 16: 10, 26: 11}
 """The release of .NET for each major version of the header."""
 
 
+class UnknownVersionError(InputError):
+    """The image comes from a release of .NET whose tables we do not know."""
+
+
 class Table(IntEnum):
     DEHYDRATED_DATA = 207
     TYPE_MAP = 301
@@ -71,7 +75,7 @@ def read_header(image: NativeImage) -> RuntimeHeader:
     major, minor, count, row_size = data.unpack("<4xHH4xHB", 0, _WHAT)
     if major not in _DOTNET_VERSIONS:
         cause = f"unknown Native AOT header version {major}.{minor} (ilfate knows those of .NET 8 to 11)"
-        raise InputError(image.buffer.name, cause, "give its symbol file, or upgrade ilfate")
+        raise UnknownVersionError(image.buffer.name, cause, "give its symbol file, or upgrade ilfate")
     rows = {}
     for offset in range(16, 16 + count * row_size, row_size):
         number, second = data.unpack("<II", offset, _WHAT)

@@ -48,7 +48,7 @@ def published(shared, sdk_environment, spawn, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def republished(published, sdk_environment):
-    """Three more publishes. The last, in `folder`, is by dotnet alone, once `Store::Load` uses `Regex` too."""
+    """Three more publishes. `folder` is by dotnet alone, once `Store::Load` uses `Regex` too."""
     root = published.root
     unchanged = published.publish()
     (root / NATIVE / "Fates.mstat").write_bytes(b"left by another build")

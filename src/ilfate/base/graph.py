@@ -88,15 +88,15 @@ class Graph:
 
     def path(self, via: Ints, node: int) -> list[int]:
         """Return the edges, in order, by which `via` leads from a start to a node."""
-        edges = []
-        while (edge := int(via[node])) != NONE:
-            edges.append(edge)
+        edges: dict[int, None] = {}
+        while (edge := int(via[node])) != NONE and edge not in edges:
+            edges[edge] = None
             node = int(self.sources[edge])
-        return edges[::-1]
+        return list(edges)[::-1]
 
     def parents(self, via: Ints) -> Ints:
         """Return the source of each node's edge in `via`, or `NONE` where it has none."""
-        return np.append(self.sources, NONE)[via]
+        return np.append(self.sources, np.int32(NONE))[via]
 
 
 def nearest_marked(parents: Ints, marked: Bools) -> Ints:
@@ -106,9 +106,9 @@ def nearest_marked(parents: Ints, marked: Bools) -> Ints:
     """
     count = len(parents)
     nearest = np.where(marked | (parents == NONE), np.arange(count), parents)
-    moving = np.flatnonzero(nearest != nearest[nearest])
     # Each round doubles the distance jumped.
     for _ in range(count.bit_length()):
-        nearest[moving] = ahead = nearest[nearest[moving]]
-        moving = moving[ahead != nearest[ahead]]
+        nearest, before = nearest.take(nearest), nearest
+        if np.array_equal(nearest, before):
+            break
     return np.where(marked[nearest], nearest, NONE)

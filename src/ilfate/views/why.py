@@ -53,7 +53,7 @@ _MARKS = {
     Fate.FOLDED: "folded",
     Fate.ABSENT: "probably inlined",
 }
-_STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME), Column("Note"))
+_STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME))
 
 
 def why_document(build: Build, answer: Explanation, *, raw_reasons: bool = False) -> Document:
@@ -99,7 +99,7 @@ def _verdict(answer: Explanation) -> str:
     if answer.instantiations is not None:
         return f"{subject}: the image has no such instantiation."
     if several:
-        return f"{subject} matches {len(answer.matches):,} methods, with {size_text(answer.size or 0)} in the image."
+        return f"{subject} matches {len(answer.matches):,} methods, which have {size_text(answer.size)}."
     if answer.matches and answer.matches[0].fate is not Fate.COMPILED:
         where = "is in the image" if answer.in_image else "has no code of its own in the image"
         return f"{subject} {where}: its fate is {answer.matches[0].fate}."
@@ -142,11 +142,15 @@ def _verb(step: Step, first: bool) -> str:
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
     for number, step in enumerate(path):
         mark = None if step.fate is None else _MARKS.get(step.fate)
-        note = " ".join(filter(None, (position_text(step.position), mark and f"({mark})")))
         verb = step.reason if raw_reasons else _verb(step, number == 0)
-        yield Styled(f"  {verb}", "dim"), Styled(step.name, "bold" if step.own else ""), note
+        name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
+        yield Styled(f"  {verb}", "dim"), Styled(name, "bold" if step.own else "")
         if step.also is not None:
-            yield Styled("    since", "dim"), _condition(step.also), position_text(step.also.position)
+            yield Styled("    since", "dim"), _placed(_condition(step.also), step.also.position)
+
+
+def _placed(text: str, position: SourcePosition | None) -> str:
+    return text if position is None else f"{text}  at {position_text(position)}"
 
 
 def _condition(also: Condition) -> str:
@@ -155,14 +159,12 @@ def _condition(also: Condition) -> str:
 
 
 def _saving(saving: Saving) -> Iterator[Block]:
-    yield Paragraph(
-        f"Dropping it would save about {size_text(saving.estimate)}: {size_text(saving.itemised)} of methods, "
-        "types and data that nothing else needs, and their share of the metadata."
-    )
+    itemised = f"{size_text(saving.itemised)} of methods, types and data that nothing else needs"
+    yield Paragraph(f"Dropping it would save about {size_text(saving.estimate)}: {itemised}, plus metadata.")
     if saving.also_kept_by:
-        yield Heading("The rest of what it needs is also kept by")
-        columns = Column("Size", Kind.SIZE), Column("Method", Kind.NAME), Column("Where")
-        rows = [(share.size, share.name, position_text(share.position)) for share in saving.also_kept_by]
+        yield Heading("The rest of what it needs would stay")
+        columns = Column("Size", Kind.SIZE), Column("Reason"), Column("Method", Kind.NAME)
+        rows = [(one.size, "also kept by", _placed(one.name, one.position)) for one in saving.also_kept_by]
         yield Table(columns, rows, header=False)
 
 
@@ -171,7 +173,7 @@ def _basis(answer: Explanation) -> str:
     if answer.full_graph:
         return f"{text}. It is a full graph, with every edge."
     return (
-        f"{text}. It is an ordinary log: it holds only the first reason for each node, and there may be others. "
+        f"{text}. It is an ordinary log, which holds only the first reason for each node. "
         f"For more paths and an estimate of the saving, {HOW_TO_GET_FULL_GRAPH}."
     )
 

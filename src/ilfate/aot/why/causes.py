@@ -32,7 +32,7 @@ def find_causes(
     with progress("Tracing what grew"):
         dependencies = Dependencies(Names(new))
         log, walks = dependencies.log, dependencies.walks
-        nodes = log.find(grown)
+        nodes = dependencies.item_nodes(grown)
         known = nodes != NONE
         nodes, deltas, added = nodes[known], deltas[known], added[known]
         old_log = old.native.scan_log if dependencies.is_scan else old.native.codegen_log
@@ -44,7 +44,7 @@ def find_causes(
 
         # At a condition, follow the half that is new.
         via = walks.whole.via.copy()
-        joints = np.flatnonzero((walks.secondaries != NONE) & walks.whole.reached)
+        joints = np.flatnonzero((walks.primaries != NONE) & (walks.secondaries != NONE) & walks.whole.reached)
         first, second = walks.primaries[joints], walks.secondaries[joints]
         is_second = existed[log.sources[first]] & ~existed[log.sources[second]]
         via[joints] = np.where(is_second, second, first)

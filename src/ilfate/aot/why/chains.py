@@ -22,7 +22,7 @@ class Chains:
         self._subject, self._without = subject, without
 
     def ways_in(self, preferred: Bools | None = None) -> list[int]:
-        """Return one link into each node by which the subject is entered, first the one that leads to most."""
+        """Return one link into each node by which the subject is entered, first that which leads to most."""
         log = self._log
         links = np.flatnonzero(self._subject[log.targets] & self._without.reached[log.sources])
         sources, targets = log.sources[links], log.targets[links]
@@ -36,16 +36,13 @@ class Chains:
         ranked: list[int] = links[order[firsts]].tolist()
         return ranked
 
-    def through(self, link: int) -> list[int]:
-        return [*self._without.links_to(int(self._log.sources[link])), link]
-
     def from_nearest_own(self, link: int) -> list[int]:
         """Return a chain to a link's target through the user's method that is closest to it."""
-        search = self._search_up(self._log.targets[[link]]) if self._log.is_full else None
-        for keeper in () if search is None else self._keepers(search):
-            assert search is not None
-            return self._joined(search, keeper)
-        return self.through(link)
+        if self._log.is_full:
+            search = self._search_up(self._log.targets[[link]])
+            if keepers := self._keepers(search):
+                return self._joined(search, keepers[0])
+        return [*self._without.links_to(int(self._log.sources[link])), link]
 
     def alternatives(self, ways_in: list[int]) -> Iterator[list[int]]:
         """Yield a chain through each of the user's methods that leads in, then through each other caller."""

@@ -40,6 +40,14 @@ class Dependencies:
         self.log: Dgml = log
         self.is_scan = build.native.scan_log is not None
 
+    def item_nodes(self, items: Sequence[str]) -> Ints:
+        """Return the node for each label of the mstat, or `NONE`."""
+        nodes = self.log.find(items)
+        # The scan knows a constant array's data only by the handle of its field.
+        missing = np.flatnonzero(nodes == NONE)
+        nodes[missing] = self.log.find([f"__RuntimeFieldHandle_{items[row]}" for row in missing.tolist()])
+        return nodes
+
     def method_nodes(self, prefixes: Sequence[str], assemblies: Sequence[str]) -> MethodNodes:
         """Return the methods whose symbol has one of the prefixes, which are some of these assemblies'."""
         nodes = self.log.starting_with(prefixes)

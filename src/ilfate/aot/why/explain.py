@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -26,7 +26,8 @@ from ilfate.managed.display import full_type_name
 
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
 _FEW_TYPES = 8
-_TRIES_PER_PATH = 20
+_TRIES_PER_PATH = 10
+_SMALL_SHARE = 0.24
 
 
 def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False) -> Explanation:
@@ -88,13 +89,22 @@ def _candidates(chains: Chains, ways_in: list[int], several: bool, full: bool) -
 
 
 def _distinct(paths: Iterator[tuple[Step, ...]], limit: int) -> tuple[tuple[Step, ...], ...]:
-    """Return the first paths that a reader can tell apart."""
-    found: dict[tuple[str, ...], tuple[Step, ...]] = {}
-    for _, path in zip(range(limit * _TRIES_PER_PATH), paths, strict=False):
-        found.setdefault(tuple(str(step.method or step.name) for step in path), path)
+    """Return the first paths that are more than a small variation of an earlier one."""
+    found: list[tuple[Step, ...]] = []
+    for path in islice(paths, limit * _TRIES_PER_PATH):
+        if not any(_resembles(path, earlier) for earlier in found):
+            found.append(path)
         if len(found) == limit:
             break
-    return tuple(found.values())
+    return tuple(found)
+
+
+def _resembles(path: tuple[Step, ...], other: tuple[Step, ...]) -> bool:
+    news = {step.method or step.name: step for step in path}
+    for step in other:
+        news.pop(step.method or step.name, None)
+    is_notable = any(step.own or step is path[-1] for step in news.values())
+    return not is_notable and len(news) <= _SMALL_SHARE * len(path)
 
 
 def _nodes_of(dependencies: Dependencies, subject: Subject) -> tuple[Bools, Bools, bool]:

@@ -55,7 +55,7 @@ def type_symbol(label: str) -> str | None:
 
 
 def type_variants(label: str) -> list[str]:
-    """Return the labels of all the nodes that a type can have, given one. Each stands for more of its data."""
+    """Return the labels of all of a type's nodes, given one. Each stands for more of its data."""
     bare = label.partition(" ")[0]
     return [bare + suffix for suffix in ("", " with metadata", " reflection visible", " constructed")]
 
@@ -66,7 +66,7 @@ def is_created_type(label: str) -> bool:
 
 
 def is_of_program(label: str) -> bool:
-    """Return whether a node is a method, a created type or a virtual call, and not the compiler's bookkeeping."""
+    """Return whether a node is a method, a created type or a virtual call, and not mere bookkeeping."""
     return bool(method_symbol(label) or is_created_type(label) or _SLOT.match(label))
 
 

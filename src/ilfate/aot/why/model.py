@@ -79,7 +79,7 @@ class Explanation:
     name: str
     kind: SubjectKind
     in_image: bool
-    size: int | None
+    size: int
     """The bytes of its own methods and types."""
     matches: tuple[Match, ...]
     instantiations: tuple[str, ...] | None

@@ -74,8 +74,9 @@ class Names:
     def type(self, label: str) -> TypeSig | None:
         """Return the type whose data a node is."""
         symbol = labels.type_symbol(label) or ""
-        if self.mstat is not None and (token := self._type_tokens.get(symbol)) is not None:
-            return self.mstat.decoder.type(token)
+        for variant in labels.type_variants(label):
+            if self.mstat is not None and variant in self._type_tokens:
+                return self.mstat.decoder.type(self._type_tokens[variant])
         [key] = definition_keys([symbol])
         owners = [
             owner
@@ -109,11 +110,11 @@ class Names:
         return readings[0] if len(readings) == 1 and not is_compiler_made_symbol(symbol, key) else None
 
     @cached_property
-    def _type_tokens(self) -> dict[str | None, int]:
+    def _type_tokens(self) -> dict[str, int]:
         if self.mstat is None or self.mstat.types.names is None:
             return {}
         rows = self.mstat.types
-        return dict(zip(map(labels.type_symbol, rows.names or ()), rows.tokens.tolist(), strict=True))
+        return dict(zip(rows.names or (), rows.tokens.tolist(), strict=True))
 
     @cached_property
     def type_rows(self) -> dict[tuple[str, str], list[TypeRow]]:

@@ -27,7 +27,7 @@ class Use(NamedTuple):
 def position_of(
     names: Names, symbol: str, method: MethodIdentity | None, use: Use | None
 ) -> SourcePosition | None:
-    """Return the line of the use, else the method's first. Without a portable PDB, the symbol file gives that."""
+    """Return the line of the use, else the method's first, which the symbol file can give too."""
     inputs = names.build.inputs
     if method is not None and method.assembly is not None and method.token is not None:
         lines, assembly = inputs.source_lines(method.assembly), inputs.assembly(method.assembly)

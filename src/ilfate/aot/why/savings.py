@@ -1,12 +1,13 @@
 """What the image would lose without something. Only a graph with every edge can say."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ilfate.aot.build import Build
 from ilfate.aot.manifest import Role
+from ilfate.aot.sizes.from_mstat import mstat_items
+from ilfate.aot.sizes.items import Content
 from ilfate.aot.why import labels
 from ilfate.aot.why.dependencies import Dependencies
 from ilfate.aot.why.model import Saving
@@ -18,14 +19,14 @@ from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.base.dominators import retained_weights
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress
-from ilfate.formats.mstat import REPEATED_BLOBS, Mstat
+from ilfate.formats.mstat import Mstat
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 
 HOW_TO_GET_FULL_GRAPH = "publish with 'ilfate publish', which logs every edge"
 
-# Dehydrated data is a packed copy of what the other rows already count.
-_COPIES = {"DehydratedData"}
+# The first is a packed copy of what other rows count, and the second does not shrink with the code.
+_NOT_TABLES = (Content.DEHYDRATED_DATA, Content.RESOURCES)
 _KEEPERS_SHOWN = 5
 _NOTABLE = 0.05
 
@@ -34,36 +35,26 @@ class Weights:
     """The mstat's bytes, laid on the nodes of the graph."""
 
     def __init__(self, dependencies: Dependencies, mstat: Mstat) -> None:
-        self._log, self._mstat = dependencies.log, mstat
-        methods = mstat.methods
-        others = [rows for rows in (mstat.types, mstat.frozen_objects, mstat.rva_fields) if rows is not None]
-        self._labels = [label for rows in (methods, *others) for label in rows.names or [""] * len(rows)]
-        with_tables = methods.sizes + methods.gc_info_sizes + methods.eh_info_sizes
-        self._sizes = np.concatenate([with_tables, *(rows.sizes for rows in others)])
-
-    @cached_property
-    def by_node(self) -> Ints:
-        nodes = self._log.find(self._labels)
-        found = nodes != NONE
-        return np.bincount(nodes[found], self._sizes[found], self._log.node_count).astype(np.int64)
-
-    @cached_property
-    def _scale(self) -> float:
-        repeated = _COPIES | (
-            REPEATED_BLOBS.keys() if self._mstat.resources is not None else {"ResourceData"}
-        )
-        tables = sum(size for kind, size in self._mstat.blobs if kind not in repeated)
-        return 1 + tables / max(int(self._sizes.sum()), 1)
+        items = mstat_items(mstat)
+        named = [label or "" for label in items.labels()]
+        labelled = np.fromiter(map(bool, named), np.bool_, len(named))
+        nodes = dependencies.item_nodes(named)
+        found = labelled & (nodes != NONE)
+        self.by_node: Ints = np.bincount(
+            nodes[found], items.sizes[found], dependencies.log.node_count
+        ).astype(np.int64)
+        tables = items.sizes[~labelled & ~np.isin(items.contents, _NOT_TABLES)].sum()
+        self._scale = 1 + int(tables) / max(int(items.sizes[labelled].sum()), 1)
 
     def with_tables(self, itemised: int) -> int:
-        """Add a share of the bytes that the mstat gives only as totals, in proportion."""
+        """Add, in proportion, a share of the bytes that the mstat gives only as totals."""
         return round(itemised * self._scale)
 
 
 def estimate_saving(dependencies: Dependencies, mstat: Mstat, subject: Bools, without: Forest) -> Saving:
-    weights = Weights(dependencies, mstat)
+    weights, walks = Weights(dependencies, mstat), dependencies.walks
     itemised = int(weights.by_node[~without.reached].sum())
-    kept = dependencies.walks.needed_by(subject) & without.reached & ~dependencies.walks.own
+    kept = walks.needed_by(subject) & without.reached & ~walks.own
     shares = Narrator(dependencies, without).shares(
         np.flatnonzero(kept), weights.by_node[kept], _KEEPERS_SHOWN
     )

@@ -1,14 +1,14 @@
 """A chain of the graph's links, told as steps that a person can read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.aot.join.inlining import walk_up
-from ilfate.aot.model import Fate
 from ilfate.aot.why import labels
 from ilfate.aot.why.dependencies import Dependencies
+from ilfate.aot.why.fates import fates_of
 from ilfate.aot.why.model import Condition, Share, Step, StepKind
 from ilfate.aot.why.names import is_stub
 from ilfate.aot.why.positions import Use, position_of
@@ -48,7 +48,15 @@ class Thing:
     symbol: str | None = None
 
 
+class _Stop(NamedTuple):
+    thing: Thing
+    reason: str
+    also: Condition | None
+
+
 class Narrator:
+    """`forest` explains whatever stands beside a chain, such as the second half of a condition."""
+
     def __init__(self, dependencies: Dependencies, forest: Forest, *, all_nodes: bool = False) -> None:
         self._dependencies, self._forest, self._all_nodes = dependencies, forest, all_nodes
         self._log, self._names, self._walks = dependencies.log, dependencies.names, dependencies.walks
@@ -91,28 +99,9 @@ class Narrator:
 
     def steps(self, links: Sequence[int]) -> tuple[Step, ...]:
         """Return the steps of a chain that starts at a root."""
-        log = self._log
-        told: list[tuple[Thing, str, Condition | None]] = []
-        reasons, also = list[str](), None
-        for link in links:
-            node = int(log.targets[link])
-            is_root = log.kinds[link] == LinkKind.ROOT
-            reasons.append(log.label(int(log.sources[link])) if is_root else log.reason(link))
-            if log.conditional[node]:
-                also = self._condition(link) or also
-            elif self._all_nodes or link == links[-1] or self._is_shown(node):
-                thing = (
-                    replace(self.thing(node), name=log.label(node))
-                    if self._is_raw(node)
-                    else self.thing(node)
-                )
-                if told and not self._all_nodes and also is None and _is_same(told[-1][0], thing):
-                    # A concrete instantiation and its shared code, say, are one step.
-                    told[-1] = replace(told[-1][0], node=node), *told[-1][1:]
-                else:
-                    told.append((thing, _best_reason(reasons, first=not told), also))
-                reasons, also = [], None
-        things = [thing for thing, _, _ in told]
+        stops = self._stops(links)
+        things = [stop.thing for stop in stops]
+        fates = fates_of(self._dependencies, [thing.symbol for thing in things if thing.symbol])
         return tuple(
             Step(
                 thing.name,
@@ -121,16 +110,33 @@ class Narrator:
                 also,
                 thing.method,
                 bool(self._walks.own[thing.node]),
-                fate,
-                self.position(thing, things[number + 1 :]),
+                fates.get(thing.symbol or ""),
+                self._position(thing, following),
             )
-            for number, ((thing, reason, also), fate) in enumerate(
-                zip(told, self._fates(things), strict=True)
-            )
+            for (thing, reason, also), following in zip(stops, [*things[1:], None], strict=True)
         )
 
-    def _is_raw(self, node: int) -> bool:
-        return self._all_nodes and not self._is_shown(node)
+    def _stops(self, links: Sequence[int]) -> list[_Stop]:
+        log, stops = self._log, list[_Stop]()
+        reasons, also = list[str](), None
+        for link in links:
+            node = int(log.targets[link])
+            is_root = log.kinds[link] == LinkKind.ROOT
+            reasons.append(log.label(int(log.sources[link])) if is_root else log.reason(link))
+            if log.conditional[node]:
+                also = self._condition(link) or also
+            elif self._all_nodes or self._is_shown(node) or link == links[-1]:
+                stop = _Stop(self.thing(node), _best_reason(reasons, first=not stops), also)
+                reasons, also = [], None
+                if self._all_nodes:
+                    stops.append(
+                        stop
+                        if self._is_shown(node)
+                        else stop._replace(thing=Thing(node, log.label(node), "node"))
+                    )
+                elif not (stops and stop.also is None and _is_same(stops[-1].thing, stop.thing)):
+                    stops.append(stop)
+        return stops
 
     def _condition(self, link: int) -> Condition | None:
         """Return the other half of the condition that `link` leads into, if it is about a virtual call."""
@@ -144,7 +150,7 @@ class Narrator:
         half, user = self.thing(halves[1]), self._user_of(halves[1])
         if user is None:
             return Condition(half.name, half.kind, None, None)
-        return Condition(half.name, half.kind, user.name, self.position(user, [half]))
+        return Condition(half.name, half.kind, user.name, self._position(user, half))
 
     def _user_of(self, node: int) -> Thing | None:
         """Return the method that needs a node: one of the user's if it does so directly."""
@@ -157,12 +163,10 @@ class Narrator:
                 return self.thing(parent)
         return None
 
-    def position(self, user: Thing, following: Sequence[Thing]) -> SourcePosition | None:
-        """Return where one of the user's methods leads to the first of `following` that IL can name."""
+    def _position(self, user: Thing, used: Thing | None) -> SourcePosition | None:
         if user.symbol is None or not self._walks.own[user.node]:
             return None
-        use = next((thing.use for thing in following if thing.use), None)
-        return position_of(self._names, user.symbol, user.method, use)
+        return position_of(self._names, user.symbol, user.method, used.use if used else None)
 
     def shares(self, nodes: Ints, sizes: Ints, limit: int | None = None) -> tuple[Share, ...]:
         """Return the sizes of some nodes, summed under the user's method that is nearest above each."""
@@ -184,33 +188,9 @@ class Narrator:
         keeper = self.thing(int(self._forest.keepers[leaf]))
         below = chain[chain.index(keeper.node) + 1 :]
         used = next((self.thing(node) for node in below if self._is_shown(node)), None)
-        position = self.position(keeper, [] if used is None else [used])
+        position = self._position(keeper, used)
         name = keeper.name if keeper.method is None else str(keeper.method)
         return Share(name, keeper.method, size, used.name if used else None, position)
-
-    def _fates(self, things: Sequence[Thing]) -> list[Fate | None]:
-        bodies = self._names.body_rows
-        gone = [thing.symbol for thing in things if thing.symbol and thing.symbol not in bodies]
-        fates = self._fates_without_body(gone) if gone and bodies else {}
-        return [
-            Fate.COMPILED if thing.symbol in bodies else fates.get(thing.symbol or "") for thing in things
-        ]
-
-    def _fates_without_body(self, symbols: list[str]) -> dict[str, Fate]:
-        build = self._dependencies.build
-        codegen, nodes = build.native.codegen_log, self._log.find(symbols)
-        if codegen is None:
-            return dict.fromkeys(symbols, Fate.ABSENT)
-        generated = codegen.find(symbols) != NONE
-        fates = {symbols[row]: Fate.FOLDED for row in np.flatnonzero(generated).tolist()}
-        rows = np.flatnonzero(~generated & (nodes != NONE))
-        if len(rows):
-            walk = walk_up(self._log, codegen, nodes[rows], build.inputs)
-            for row, absorbed, obstacle in zip(rows.tolist(), walk.absorbed, walk.obstacles, strict=True):
-                fates[symbols[row]] = (
-                    Fate.INLINED if absorbed else Fate.ELIMINATED if obstacle else Fate.ABSENT
-                )
-        return fates
 
 
 def _use(owner: TypeSig, name: str | None) -> Use | None:
@@ -219,6 +199,7 @@ def _use(owner: TypeSig, name: str | None) -> Use | None:
 
 
 def _is_same(earlier: Thing, later: Thing) -> bool:
+    """An instantiation and the shared code that it runs on make one step, and so do their slots."""
     if earlier.kind == later.kind == "virtual_call":
         return earlier.use == later.use
     return (earlier.symbol or earlier.name) == (later.symbol or later.name)

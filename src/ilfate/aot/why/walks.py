@@ -32,22 +32,39 @@ class Walks:
         by_node[self.log.targets[links]] = links
         return by_node
 
-    def forest(self, removed: Bools | None = None) -> "Forest":
+    def forest(self, removed: Bools) -> "Forest":
         """Return one short chain of reasons for each node that is still needed without `removed`."""
-        search = self.graph.search(self.log.roots, removed=removed, needs_all=self.log.conditional)
-        joints = np.flatnonzero(self.log.conditional & search.reached & (self.secondaries != NONE))
-        via = search.via
-        via[joints] = self.primaries[joints]
-        # Of two conditions, follow the secondary one only where it alone comes from the user's code.
-        keepers = Forest(self, search.reached, via).keepers
-        others = self.secondaries[joints]
-        better = (keepers[joints] == NONE) & (keepers[self.log.sources[others]] != NONE)
-        via[joints[better]] = others[better]
-        return Forest(self, search.reached, via)
+        if self.log.is_full:
+            return self._searched(removed)
+        # An ordinary log has no other chain to offer.
+        return self._rooted(self.whole.via, removed)
 
     @cached_property
     def whole(self) -> "Forest":
-        return self.forest()
+        if self.log.is_full:
+            return self._searched(None)
+        via = np.full(self.graph.count, NONE, dtype=np.int32)
+        via[self.log.targets] = np.arange(len(self.log.targets))
+        return self._rooted(self._preferring_own(via), self.graph.mask(np.empty(0, np.int64)))
+
+    def _searched(self, removed: Bools | None) -> "Forest":
+        search = self.graph.search(self.log.roots, removed=removed, needs_all=self.log.conditional)
+        return Forest(self, search.reached, self._preferring_own(search.via))
+
+    def _rooted(self, via: Ints, removed: Bools) -> "Forest":
+        is_root = self.graph.mask(self.log.roots)
+        tops = nearest_marked(self.graph.parents(via), is_root | removed)
+        reached = (tops != NONE) & (is_root & ~removed)[tops]
+        return Forest(self, reached, via)
+
+    def _preferring_own(self, via: Ints) -> Ints:
+        """Of two conditions, follow the secondary one only where it alone comes from the user's code."""
+        joints = np.flatnonzero((via != NONE) & (self.primaries != NONE) & (self.secondaries != NONE))
+        via[joints] = self.primaries[joints]
+        keepers, others = nearest_marked(self.graph.parents(via), self.own), self.secondaries[joints]
+        better = (keepers[joints] == NONE) & (keepers[self.log.sources[others]] != NONE)
+        via[joints[better]] = others[better]
+        return via
 
     def needed_by(self, nodes: Bools) -> Bools:
         """Return what these nodes would bring in if no other method of the user's were there."""

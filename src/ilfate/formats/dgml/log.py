@@ -19,6 +19,7 @@ _T = TypeVar("_T")
 
 _RESIDENT_BYTES = 16 << 20
 _FILTER_BITS = 22
+_FILTER_ROWS = 1 << 16
 
 
 class Dgml:
@@ -85,23 +86,32 @@ class Dgml:
 
     def find(self, labels: Sequence[str]) -> Ints:
         """Return the first node that has exactly each label, or `NONE`."""
-        wanted = [_encode(label) for label in labels]
-        nodes = self._alike(wanted)
+        wanted = _encode_all(labels)
+        nodes = self._alike(_fingerprints(wanted))
         first = dict.fromkeys(wanted, NONE)
         for node, raw in zip(nodes.tolist(), self._raw_labels(nodes), strict=True):
             if first.get(raw) == NONE:
                 first[raw] = node
         return np.fromiter(map(first.__getitem__, wanted), np.int64, len(wanted))
 
-    def _alike(self, wanted: list[bytes]) -> Ints:
-        """Return, in order, the nodes that have the fingerprint of any of the labels."""
-        lengths = np.fromiter(map(len, wanted), np.int64, len(wanted))
-        ends = np.cumsum(lengths)
-        data = np.frombuffer(b"".join([*wanted, bytes(WORD)]), np.uint8)
-        prints, own = fingerprints(data, ends - lengths, ends), self._nodes[1].fingerprints
-        # Two tables, of the top bits and of the next, rule out nearly all others with no sorting.
-        likely = np.flatnonzero(_table(prints, 1)[_field(own, 1)])
-        return likely[_table(prints, 2)[_field(own[likely], 2)]]
+    def lacking(self, labels: Sequence[str]) -> Ints:
+        """Return the positions of labels that no node has. It is faster than `find`, and may miss a few."""
+        prints = _fingerprints(_encode_all(labels))
+        present = np.sort(self._nodes[1].fingerprints[self._alike(prints)])
+        return np.flatnonzero(
+            np.searchsorted(present, prints, "left") == np.searchsorted(present, prints, "right")
+        )
+
+    def _alike(self, prints: Words) -> Ints:
+        """Return, in order, the nodes that have any of the fingerprints, and very few others."""
+        own = self._nodes[1].fingerprints
+        # Two tables, of the top bits and of the next, rule out the rest with no sorting.
+        first, second = _table(prints, 1), _table(prints, 2)
+        found = [np.empty(0, np.int64)]
+        for start in range(0, len(own), _FILTER_ROWS):
+            likely = start + np.flatnonzero(first[_field(own[start : start + _FILTER_ROWS], 1)])
+            found.append(likely[second[_field(own[likely], 2)]])
+        return np.concatenate(found)
 
     def _have(self, offsets: Ints, raw: bytes) -> Bools:
         """Return at which rising offsets `raw` stands, given that one word of it is known to."""
@@ -161,12 +171,23 @@ class Dgml:
     @cached_property
     def is_full(self) -> bool:
         """Whether the log has every edge. An ordinary one has only the first reason for each node."""
-        counts = np.bincount(self.targets, minlength=self.node_count)
-        return bool((counts[~self.conditional] > 1).any())
+        reasons = np.count_nonzero(~self.conditional[self.targets])
+        return bool(reasons > self.node_count - len(self.roots) - np.count_nonzero(self.conditional))
 
 
 def _encode(label: str) -> bytes:
     return escape(label).encode("utf-8", "replace")
+
+
+def _encode_all(labels: Sequence[str]) -> list[bytes]:
+    joined = _encode("\0".join(labels)).split(b"\0")
+    return joined if len(joined) == len(labels) else list(map(_encode, labels))
+
+
+def _fingerprints(labels: list[bytes]) -> Words:
+    lengths = np.fromiter(map(len, labels), np.int64, len(labels))
+    ends = np.cumsum(lengths)
+    return fingerprints(np.frombuffer(b"".join([*labels, bytes(WORD)]), np.uint8), ends - lengths, ends)
 
 
 def _decode(raw: bytes | memoryview) -> str:

@@ -57,11 +57,9 @@ def fingerprints(data: Bytes, starts: Ints, ends: Ints) -> Words:
         folded: Words = running[offsets >> 3] ^ aligned[offsets >> 3] & ~_LOW_BYTES[offsets & 7]
         return folded
 
-    folded = before(starts) ^ before(ends)
-    turn = ((starts & 7) << 3).astype(np.uint64)
-    folded = (folded >> turn) | (folded << (np.uint64(64) - turn))
-    # The top byte of a word would reach only the top of a product, so bring it down first.
-    folded ^= folded >> np.uint64(29)
-    # Odd multipliers spread every input bit over the top ones, which lookups use as an index.
+    folded, turn = before(starts) ^ before(ends), ((starts & 7) << 3).astype(np.uint64)
+    turned = folded >> turn | folded << (np.uint64(64) - turn)
+    # Lookups index by the top bits. The shift and the odd multipliers spread every byte over those.
     lengths = (ends - starts).astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93)
-    return (folded + lengths) * np.uint64(0x9E3779B97F4A7C15)
+    mixed: Words = ((turned ^ turned >> np.uint64(29)) + lengths).view(np.uint64)
+    return mixed * np.uint64(0x9E3779B97F4A7C15)

@@ -108,7 +108,7 @@ def _from_file(args: argparse.Namespace, report: _Report) -> int:
     trace = read_trace(args.trace, inlining=False, references=args.reference)
     for warning in trace.completeness.warnings:
         warn(f"{args.trace}: {warning}")
-    chosen = [item for item in trace.compilations if report.filter.accepts(item.traced)]
+    chosen = report.filter.select(trace.compilations)
     # Under a budget, that nothing matched may be just what was hoped for.
     if args.match and not chosen and not args.budget:
         raise trace_source.nothing_matches(report.filter, [trace])

@@ -33,6 +33,7 @@ class CodeMap:
         self._keep = keep
         self._events: list[tuple[int, bytes]] = []
         self._landmarks: tuple[set[int], set[int]] = (set(), set())
+        self._pages: set[bytes] = set()
         self._index: tuple[int, Ranges, list[int]] | None = None
         self._dynamic: list[tuple[int, range, int]] = []
         self._rows: dict[int, tuple[int | None, list[tuple[int, int]]]] = {}
@@ -47,14 +48,18 @@ class CodeMap:
             which = payload.startswith(_LANDMARKS[1], runtime.CODE.size)
             if len(self._landmarks[which]) + size < _MAX_LANDMARK_BYTES:
                 self._landmarks[which].update(range(address + 1, address + size + 1))
+                pages = range(address >> 16, (address + size >> 16) + 1)
+                self._pages.update((page & 0xFFFF).to_bytes(2, "little") for page in pages)
 
-    @property
-    def knows_tracing_code(self) -> bool:
-        return bool(self._landmarks[0])
-
-    def switches_tracing_on(self, stack: bytes) -> bool:
-        addresses = self._addresses(stack)
-        return not self._landmarks[0].isdisjoint(addresses) and self._landmarks[1].isdisjoint(addresses)
+    def switches_tracing_on(self, stack: bytes) -> bool | None:
+        """Return None if the code that does so has no name yet."""
+        switch_on, own_listener = self._landmarks
+        # Two bytes of an address rule out nearly every stack, without decoding it.
+        for page in self._pages:
+            if switch_on and page in stack:
+                addresses = self._addresses(stack)
+                return not switch_on.isdisjoint(addresses) and own_listener.isdisjoint(addresses)
+        return False if switch_on else None
 
     def _addresses(self, stack: bytes) -> tuple[int, ...]:
         return _stack_layout(len(stack), self.pointer_size).unpack_from(stack)

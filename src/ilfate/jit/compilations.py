@@ -1,5 +1,6 @@
 """What the JIT did: compilations, and the inlining decisions within them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -44,7 +45,9 @@ class Process:
 class Record:
     """The events of one compilation. The decoder fills in the second half when the code is loaded."""
 
-    method: TracedMethod
+    payload: bytes
+    module: TracedModule
+    token: int
     method_id: int
     ticks: int
     thread: int
@@ -68,11 +71,12 @@ class Compilation:
     that, and on a live compilation they appear once the monitor has read it.
     """
 
-    __slots__ = ("_process", "_record")
+    __slots__ = ("_process", "_record", "_traced")
 
     def __init__(self, record: Record, process: Process) -> None:
         self._record = record
         self._process = process
+        self._traced: TracedMethod | None = None
 
     def __repr__(self) -> str:
         return f"<Compilation of {self.traced} at {self.start_ms:.2f} ms>"
@@ -80,19 +84,23 @@ class Compilation:
     @property
     def traced(self) -> TracedMethod:
         """The method as the trace names it; `str()` of it includes the type's arguments."""
-        return self._record.method
+        if self._traced is None:
+            record = self._record
+            names = runtime.read_start_names(record.payload)
+            self._traced = TracedMethod(names, record.module, record.token or None)
+        return self._traced
 
     @property
     def method(self) -> MethodIdentity:
-        return self._record.method.identity
+        return self.traced.identity
 
     @property
     def type_arguments(self) -> tuple[TypeSig, ...]:
-        return self._record.method.type_arguments
+        return self.traced.type_arguments
 
     @property
-    def module(self) -> TracedModule | None:
-        return self._record.method.module
+    def module(self) -> TracedModule:
+        return self._record.module
 
     @property
     def method_id(self) -> int:
@@ -180,12 +188,21 @@ class Compilation:
     @property
     def caused_by_tracing(self) -> bool:
         """Whether it served the switching on of the trace, so that an untraced run would not pay it here."""
-        record, code = self._record, self._process.code
-        if code.knows_tracing_code:
-            return code.switches_tracing_on(record.stack)
-        # No rundown has named that code yet. It is all that needs the JIT before the program is loaded.
-        module = record.method.module
-        return bool(record.before_program and record.stack and module and module.ready_to_run)
+        record = self._record
+        if (known := self._process.code.switches_tracing_on(record.stack)) is not None:
+            return known
+        # No rundown has named that code yet. It is all that needs the JIT before the program begins.
+        return bool(record.before_program and record.stack and record.module.ready_to_run)
+
+    def _tally(self) -> tuple[Hashable, float | None, int | None]:
+        """Return, in one call, all that a summary needs from each of very many compilations.
+
+        That is a key that is equal for equal module, tier, thread kind and cause; the duration; and the id
+        of a method that can be compiled again.
+        """
+        record = self._record
+        key = record.module, record.flags, record.replaces_code, not record.stack, self.caused_by_tracing
+        return key, self.duration_ms, record.method_id if record.token else None
 
     @property
     def callers(self) -> tuple[TracedMethod | None, ...]:

@@ -40,6 +40,7 @@ class TraceDecoder:
         self.command_line: str | None = None
         self.unreadable_events = 0
         self._folders = folders
+        self._inlining = inlining
         self._origin_ticks = origin_ticks
         self._started: list[Compilation] = []
         self._modules: dict[int, TracedModule] = {}
@@ -108,8 +109,10 @@ class TraceDecoder:
 
     def _start(self, event: Event) -> None:
         ticks, _, thread, stack, payload = event
-        method_id, module_id, token, il_size, names, written = runtime.read_start(payload)
-        module, first = self._module(module_id), True
+        method_id, module_id, token, il_size = runtime.read_start(payload)
+        module, first = self._modules.get(module_id) or self._module(module_id), True
+        if self._before_program and module is not self.modules[0]:
+            self._before_program = False
         # A dynamic method is never compiled twice, but its id is used again.
         if token:
             compiled = self._compiled[module]
@@ -117,12 +120,15 @@ class TraceDecoder:
             compiled.add(method_id)
             if method_id in self._earlier and self._earlier[method_id][0] < ticks:
                 first = False
-        method = TracedMethod(names, module, token or None)
-        record = Record(method, method_id, ticks, thread, il_size, stack, first, self._before_program)
+        record = Record(
+            payload, module, token, method_id, ticks, thread, il_size, stack, first, self._before_program
+        )
         compilation = Compilation(record, self.process)
         self._started.append(compilation)
         running = self._running.setdefault(thread, [])
-        running.append((record, compilation, written))
+        running.append(
+            (record, compilation, runtime.written(compilation.traced.names) if self._inlining else b"")
+        )
         # A compilation that fails has no end.
         if len(running) > MAX_NESTING:
             del running[0]
@@ -137,13 +143,13 @@ class TraceDecoder:
             depth -= 1
         if depth < 0:
             return
-        record, _, written = running[depth]
+        record = running[depth][0]
         while len(running) > depth + 1:
             record.nested_ticks += running.pop()[0].nested_ticks
         running.pop()
         record.elapsed_ticks = ticks - record.ticks
         record.address, record.native_size, record.flags = address, size, flags
-        record.replaces_code = token != 0 and runtime.is_later_version(payload, written)
+        record.replaces_code = token != 0 and runtime.is_later_version(payload, record.payload)
         if record.replaces_code and record.first and not self._saw_start_up:
             self._doubtful[method_id] = record
             self._settle(method_id)
@@ -159,6 +165,9 @@ class TraceDecoder:
     def _rundown_method(self, event: Event) -> None:
         ticks, _, _, _, payload = event
         method_id, _, address, _, _, flags = runtime.CODE.unpack_from(payload)
+        # Of a trace that saw it loaded, jitted code is known already.
+        if flags & runtime.JITTED and self._saw_start_up and not self.reader.lost_events:
+            return
         self.process.code.add(ticks, payload)
         if flags & runtime.JITTED and not self._saw_start_up:
             # The original code of a method is listed before its later versions.
@@ -176,10 +185,10 @@ class TraceDecoder:
         root = compilation = None
         skipped = 0
         if running := self._running.get(thread):
-            record, current, written = running[-1]
+            _, current, written = running[-1]
             # Without the root's name, most events repeat an earlier one and need not be decoded again.
             if payload.startswith(written):
-                root, compilation = record.method, current
+                root, compilation = current.traced, current
                 skipped = 1 + payload.startswith(written, len(written))
                 payload = payload[skipped * len(written) :]
         key = kind, skipped, payload
@@ -212,8 +221,11 @@ class TraceDecoder:
         if module.full_name is None:
             self._unnamed.setdefault(assembly_id, []).append(module)
         self.modules.append(module)
-        self._before_program = event[1] == runtime.MODULE and module.assembly == _CORE_LIBRARY
-        self._saw_start_up |= self._before_program
+        if event[1] == runtime.MODULE and module.assembly == _CORE_LIBRARY:
+            self._before_program = self._saw_start_up = True
+        # The second module is the program, which cannot begin without the third, System.Runtime.
+        elif len(self.modules) > 2:
+            self._before_program = False
 
     def _name_assembly(self, event: Event) -> None:
         assembly_id, name = runtime.read_assembly(event[4])

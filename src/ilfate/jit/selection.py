@@ -86,6 +86,11 @@ class MethodFilter:
     def accepts(self, method: TracedMethod) -> bool:
         return self._everything or any(rule.accepts(method) for rule in self._rules)
 
+    def select(self, compilations: Iterable[Compilation]) -> list[Compilation]:
+        if self._everything:
+            return list(compilations)
+        return [compilation for compilation in compilations if self.accepts(compilation.traced)]
+
 
 def config_beside(program: Path) -> Path | None:
     """Return `App.exe.mda.config` or `App.dll.mda.config` for `App.dll`, `App.exe` or the apphost `App`."""

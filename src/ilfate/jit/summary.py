@@ -1,8 +1,7 @@
 """Where the JIT's time went, and budgets on it."""
 
-import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeVar
@@ -10,7 +9,6 @@ from typing import TypeVar
 from ilfate.base.budgets import COUNT, MILLISECONDS, BudgetResult, parse_quantity, parse_terms
 from ilfate.base.text import plural
 from ilfate.jit.compilations import Compilation, Tier
-from ilfate.jit.methods import TracedModule
 
 K = TypeVar("K")
 
@@ -47,39 +45,48 @@ class JitSummary:
     @classmethod
     def of(cls, compilations: Iterable[Compilation]) -> "JitSummary":
         """Sum them up one at a time, so that a live stream need not be held."""
-        groups: dict[tuple[TracedModule | None, Tier | None, bool | None, bool], list[float]] = {}
+        groups: dict[Hashable, _Group] = {}
         slowest: list[tuple[float, int, Compilation]] = []
         seen: dict[int | None, set[int]] = defaultdict(set)
-        methods = 0
+        dynamic, cut_off = 0, -1.0
         for number, item in enumerate(_unfinished_last(compilations)):
-            duration = item.duration_ms
-            group = groups.setdefault(
-                (item.module, item.tier, item.background, item.caused_by_tracing), [0, 0]
-            )
-            group[0] += 1
-            if duration is not None:
-                group[1] += duration
-                keep = heapq.heappush if len(slowest) < _SLOWEST else heapq.heappushpop
-                keep(slowest, (duration, -number, item))
-            if item.traced.token is None:
-                methods += 1
+            key, duration, method_id = item._tally()
+            group = groups.get(key) or groups.setdefault(key, _Group(item, item.caused_by_tracing))
+            group.count += 1
+            if method_id is None:
+                dynamic += 1
             else:
-                seen[item.process_id].add(item.method_id)
-        shares = [(key, Share(int(count), time)) for key, (count, time) in groups.items()]
+                seen[item.process_id].add(method_id)
+            if duration is not None:
+                group.time_ms += duration
+                if duration > cut_off:
+                    slowest = sorted([*slowest, (duration, -number, item)], reverse=True)[:_SLOWEST]
+                    cut_off = slowest[-1][0] if len(slowest) == _SLOWEST else cut_off
+        shares = [(group, Share(group.count, group.time_ms)) for group in groups.values()]
         total = sum((share for _, share in shares), Share())
-        by_place = _totals((key[2], share) for key, share in shares)
+        by_place = _totals((group.sample.background, share) for group, share in shares)
         return cls(
-            methods + sum(map(len, seen.values())),
+            dynamic + sum(map(len, seen.values())),
             total.compilations,
             total.time_ms,
             by_place.get(None, Share()).compilations,
-            _totals((None if key[0] is None else key[0].assembly, share) for key, share in shares),
-            _totals((key[1], share) for key, share in shares),
+            _totals((group.sample.module.assembly, share) for group, share in shares),
+            _totals((group.sample.tier, share) for group, share in shares),
             by_place.get(False, Share()),
             by_place.get(True, Share()),
-            sum((share for key, share in shares if key[3]), Share()),
-            tuple(item for *_, item in sorted(slowest, reverse=True)),
+            sum((share for group, share in shares if group.caused_by_tracing), Share()),
+            tuple(item for *_, item in slowest),
         )
+
+
+class _Group:
+    """Compilations that every breakdown puts together."""
+
+    def __init__(self, sample: Compilation, caused_by_tracing: bool) -> None:
+        self.sample = sample
+        self.caused_by_tracing = caused_by_tracing
+        self.count = 0
+        self.time_ms = 0.0
 
 
 def _unfinished_last(compilations: Iterable[Compilation]) -> Iterator[Compilation]:

@@ -15,7 +15,7 @@ from ilfate.jit.compilations import Compilation, InliningDecision
 from ilfate.jit.decoder import TraceDecoder
 from ilfate.jit.methods import TracedModule
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18
 _BELOW_VERBOSE = "recorded below Verbose level or without the JIT keyword"
 
 

@@ -208,21 +208,25 @@ class EventReader:
                 else:
                     value, at = _varint(body, at)
                 kind = kinds.get(value)
-            if flags & 2:
-                if sequence:
-                    self._sequences[capturer] = sequence & _U32
-                value, at = _varint(body, at)
-                sequence = (sequence + value) & _U32
-                capturer, at = _varint(body, at)
-                at = _varint(body, at)[1]
-                gap = self._is_gap(capturer, (sequence + 1) & _U32)
+            if flags & 6:
+                if flags & 2:
+                    if sequence:
+                        self._sequences[capturer] = sequence & _U32
+                    value, at = _varint(body, at)
+                    sequence = (sequence + value) & _U32
+                    capturer, at = _varint(body, at)
+                    at = _varint(body, at)[1]
+                    gap = self._is_gap(capturer, (sequence + 1) & _U32)
+                if flags & 4:
+                    value, at = _varint(body, at)
+                    thread = thread_ids.get(value, value)
             sequence += 1
-            if flags & 4:
-                value, at = _varint(body, at)
-                thread = thread_ids.get(value, value)
             if flags & 8:
                 if (value := body[at]) < 0x80:
                     at += 1
+                elif (second := body[at + 1]) < 0x80:
+                    value += (second << 7) - 0x80
+                    at += 2
                 else:
                     value, at = _varint(body, at)
                 stack = stacks.get(value, b"")

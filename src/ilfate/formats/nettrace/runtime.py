@@ -40,6 +40,7 @@ CODE = struct.Struct("<QQQIII")
 """How a load or rundown event begins: method id, module id, address, size, token, flags."""
 
 _INSTANCE_ID_BYTES = 2
+_END_OF_SIGNATURE = ")\0".encode("utf-16-le")
 
 
 def _strings(payload: bytes, offset: int, count: int) -> list[str]:
@@ -50,18 +51,30 @@ def _strings(payload: bytes, offset: int, count: int) -> list[str]:
     return parts
 
 
-def read_start(payload: bytes) -> tuple[int, int, int, int, Names, bytes]:
-    """Return method id, module id, token, IL size, names, and the names' bytes, which later events repeat."""
-    method_id, module_id, token, il_size = _START.unpack_from(payload)
-    owner, name, signature, rest = _strings(payload, _START.size, 3)
-    written = payload[_START.size : len(payload) // 2 * 2 - 2 * len(rest)]
-    return method_id, module_id, token, il_size, (owner, name, signature), written
+def read_start(payload: bytes) -> tuple[int, int, int, int]:
+    """Return method id, module id, token and IL size. Most readers never need the names."""
+    if not payload.endswith(_END_OF_SIGNATURE, _START.size, -_INSTANCE_ID_BYTES):
+        _strings(payload, _START.size, 3)
+    return _START.unpack_from(payload)
 
 
-def is_later_version(payload: bytes, names: bytes) -> bool:
+def read_start_names(payload: bytes) -> Names:
+    """Take a payload that `read_start` has accepted."""
+    owner, name, signature, _ = _strings(payload[: len(payload) // 2 * 2] + bytes(6), _START.size, 3)
+    return owner, name, signature
+
+
+def written(names: Names) -> bytes:
+    """Return the bytes with which each event of a compilation names its method."""
+    return "\0".join((*names, "")).encode("utf-16-le")
+
+
+def is_later_version(load: bytes, start: bytes) -> bool:
     """Return whether a load event ends in a code version, which the original code of a method lacks."""
-    start = CODE.size + len(names) + _INSTANCE_ID_BYTES
-    return len(payload) >= start + 8 and any(payload[start : start + 8])
+    if len(load) - CODE.size == len(start) - _START.size:
+        return False
+    offset = CODE.size + len(written(read_start_names(start))) + _INSTANCE_ID_BYTES
+    return len(load) >= offset + 8 and any(load[offset : offset + 8])
 
 
 def read_code_names(payload: bytes) -> Names:

@@ -49,6 +49,17 @@ class AssemblyEntry:
 
 
 @dataclass(frozen=True)
+class Recorded:
+    """What an archive says of its build, which the files that it keeps may no longer tell."""
+
+    contents: str
+    app_version: str | None
+    sdk_version: str | None
+    file_size: int | None
+    sections: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
 class Manifest:
     name: str
     """The main assembly's name, or failing that the stem of the file that was given."""
@@ -62,6 +73,7 @@ class Manifest:
     ready_to_run: bool = False
     """Then there are no files but the assemblies, which hold their own code."""
     warnings: tuple[str, ...] = field(default=())
+    recorded: Recorded | None = None
 
 
 def is_framework_name(assembly: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
+from ilfate.aot.archive import read_archive
 from ilfate.aot.finding.references import References, path_parts, with_overrides
 from ilfate.aot.finding.sites import (
     PROJECT_SUFFIXES,
@@ -68,6 +69,9 @@ def find_builds(path: StrPath, overrides: Overrides) -> list[Manifest]:
         candidates = _from_file(tree, place)
     else:
         members = zip_members(file)
+        if packed := read_archive(file.label, members):
+            _check_choice(packed, overrides, path)
+            return [_overridden(packed, overrides)]
         candidates = _in_folder(ZipTree(file.label, members), ZipTree.root)
     manifests = [_manifest(candidate) for candidate in _chosen(candidates, overrides, path)]
     return [_overridden(manifest, overrides) for manifest in manifests]
@@ -127,6 +131,12 @@ def _chosen(candidates: list[_Candidate], overrides: Overrides, path: StrPath) -
         cause = f"no build for {' '.join(filter(None, wanted))} (found: {', '.join(present)})"
         raise InputError(path, cause, "check --rid and -c")
     return chosen
+
+
+def _check_choice(packed: Manifest, overrides: Overrides, path: StrPath) -> None:
+    for wanted, actual in ((overrides.rid, packed.rid), (overrides.configuration, packed.configuration)):
+        if wanted and actual and wanted.lower() != actual.lower():
+            raise InputError(path, f"no build for {wanted} (found: {actual})", "check --rid and -c")
 
 
 def _manifest(candidate: _Candidate) -> Manifest:

@@ -56,7 +56,7 @@ class CallGraph:
 
         self._program = program = Program(load, analyses)
         self._pdbs = tuple(pdbs)
-        self._lines: dict[Module, SourceLines] = {}
+        self._lines: dict[str, SourceLines] = {}
         self._identities: dict[MethodNode, MethodIdentity] = {}
         self._targets: dict[Call, tuple[MethodIdentity, ...]] = {}
         self._host_warnings: Sequence[str] = ()
@@ -307,12 +307,13 @@ class CallGraph:
 
     def position(self, method: MethodIdentity, il_offset: int | None = None) -> SourcePosition | None:
         """Return the file and line of a method's start or of an offset in it, if a PDB tells."""
-        module = next((m for m in self._analysed if m.assembly.name == method.assembly), None)
-        if module is None:
-            return None
-        if module not in self._lines:
-            self._lines[module] = SourceLines(module.assembly, self._pdbs)
-        lines = self._lines[module]
+        name = method.assembly or ""
+        if name not in self._lines:
+            module = next((module for module in self._analysed if module.assembly.name == name), None)
+            if module is None:
+                return None
+            self._lines[name] = SourceLines(module.assembly, self._pdbs)
+        lines = self._lines[name]
         if not lines.available or (node := self._node(method)) is None:
             return None
         try:

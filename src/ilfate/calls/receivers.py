@@ -112,6 +112,7 @@ class Flow:
         self._code = code = self._module.code
         self._first = code.starts[method.rid]
         self._reached: dict[tuple[int, int], set[int]] = {}
+        self._duplicated: dict[int, list[int]] = {}
         self._handlers: dict[int, list[ExceptionClause]] = {}
         self._variable_types: dict[int, Shape] = {}
         self.clauses = code.clauses(method.rid)
@@ -147,7 +148,7 @@ class Flow:
     def _producers(self, row: int, depth: int) -> list[int]:
         """Return the rows that can have pushed the value at a depth of the stack, looking through `dup`."""
         code, found = self._code, []
-        work, seen = [(row, depth)], set[int]()
+        work, seen, copies = [(row, depth)], set[int](), []
         while work:
             row, depth = work.pop()
             if row == self._first or row in self._handlers:
@@ -161,12 +162,19 @@ class Flow:
                 pops, pushes = self._effect(previous)
                 if action == LEAVE:
                     return [_ELSEWHERE]
-                if action == DUPLICATE:
+                if action == DUPLICATE and depth <= 1 and previous in self._duplicated:
+                    found = list(dict.fromkeys(found + self._duplicated[previous]))
+                elif action == DUPLICATE:
+                    if depth <= 1 and not seen:
+                        # An initializer copies one value per member; later walks stop here.
+                        copies.append(previous)
                     work.append((previous, max(depth - 1, 0)))
                 elif depth < pushes:
                     found.append(previous)
                 else:
                     work.append((previous, depth - pushes + pops))
+        for copy in copies:
+            self._duplicated[copy] = found or [_ELSEWHERE]
         return found or [_ELSEWHERE]
 
     def _origins(self, producers: list[int]) -> _Origins:

@@ -1,6 +1,7 @@
 """Where the analysis starts: what the runtime, the user and other assemblies call with no IL to show it."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from ilfate.calls.hierarchy import ARRAY_HELPER
 from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Reason
@@ -25,22 +26,23 @@ _RUNTIME_CLASSES = {
         "ObjectEqualityComparer`1 GenericComparer`1 NullableComparer`1 EnumComparer`1 ObjectComparer`1 "
         "GenericArraySortHelper`1 GenericArraySortHelper`2"
     ),
-    "System.Reflection": "RuntimeAssembly RuntimeModule",
+    "System.Reflection": "RuntimeAssembly RuntimeModule RuntimeMethodBody",
     "System.Threading": "Thread",
 }
-_RUNTIME_CALLS = {
-    "System.Object": "Finalize",
-    "System.AppContext": "Setup OnProcessExit OnUnhandledException OnFirstChanceException",
-    "System.Environment": "InitializeCommandLineArgs",
-    "System.GC": "RunFinalizers",
-    "System.StartupHookProvider": "ManagedStartup",
-    "System.Runtime.EH": "RhThrowEx RhRethrow RhThrowHwEx",
-    "System.Runtime.Loader.AssemblyLoadContext": (
-        "Resolve ResolveUsingEvent ResolveSatelliteAssembly ResolveUnmanagedDll "
-        "ResolveUnmanagedDllUsingEvent OnAssemblyLoad OnAssemblyResolve OnTypeResolve OnResourceResolve"
-    ),
-    "System.Threading.Thread": "StartCallback OnThreadExiting",
-}
+_RUNTIME_CALLS = """
+    System.Object::Finalize System.String::Ctor System.MulticastDelegate::Ctor*
+    System.Array::CreateInstanceMDArray System.RuntimeFieldInfoStub::FromPtr System.GC::RunFinalizers
+    System.AppContext::Setup System.AppContext::On* System.Environment::InitializeCommandLineArgs
+    System.StartupHookProvider::ManagedStartup System.Runtime.EH::Rh*
+    System.Diagnostics.Tracing.EventSource::InitializeDefaultEventSources
+    System.Reflection.AssemblyName::ParseAsAssemblySpec System.Reflection.TypeNameResolver::GetTypeHelper
+    System.Reflection.Emit.DynamicResolver::* System.Runtime.InteropServices.NativeLibrary::*Stub
+    System.Runtime.CompilerServices.CastHelpers::* System.Runtime.CompilerServices.GenericsHelpers::*
+    System.Runtime.CompilerServices.InitHelpers::* System.Runtime.CompilerServices.StaticsHelpers::*
+    System.Runtime.CompilerServices.VirtualDispatchHelpers::*
+    System.Runtime.Loader.AssemblyLoadContext::Resolve* System.Runtime.Loader.AssemblyLoadContext::On*
+    System.Threading.Thread::StartCallback System.Threading.Thread::OnThreadExiting
+"""
 
 
 def add_entry_point(liveness: Liveness, module: Module, rid: int) -> None:
@@ -123,7 +125,7 @@ def _add_runtime(liveness: Liveness, core: Module) -> None:
         for method in core.methods_named(node, CONSTRUCTOR):
             if not method.signature.parameters:
                 liveness.reach_from_outside(method, reason)
-    for owner, listed in _RUNTIME_CALLS.items():
-        for name in listed.split() if owner in rids else ():
-            for method in core.methods_named(core.type(rids[owner]), name):
+    for owner, _, glob in (call.partition("::") for call in _RUNTIME_CALLS.split()):
+        for method in core.methods(core.type(rids[owner])) if owner in rids else ():
+            if fnmatchcase(method.name, glob):
                 liveness.reach_from_outside(method, reason)

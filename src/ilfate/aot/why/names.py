@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
 from ilfate.aot.build import Build
 from ilfate.aot.join.sources import Declared
 from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol, type_stems
@@ -43,9 +41,14 @@ class Names:
         declared, rows = self.build.bodies.declared, self.body_rows
         found = [declared[rows[symbol]] if symbol in rows else None for symbol in symbols]
         missing = [position for position, known in enumerate(found) if known is None]
-        located = self.build.inputs.locate_symbols([symbols[position] for position in missing])
-        for position, method in zip(missing, located, strict=True):
-            found[position] = self._spelled_out(symbols[position]) if method is None else method.identity
+        keys = definition_keys([symbols[position] for position in missing])
+        distinct = list(dict.fromkeys(keys))
+        by_key = {
+            key: self._spelled_out(key) if method is None else method.identity
+            for key, method in zip(distinct, self.build.inputs.locate_symbols(distinct), strict=True)
+        }
+        for position, key in zip(missing, keys, strict=True):
+            found[position] = None if is_compiler_made_symbol(symbols[position], key) else by_key[key]
         return found
 
     def identity(self, symbol: str, *, own: bool) -> MethodIdentity | None:
@@ -97,17 +100,17 @@ class Names:
                 found.setdefault(stem, []).append((assembly, name))
         return self._stems_by_assembly[assembly]
 
-    def _spelled_out(self, symbol: str) -> MethodIdentity | None:
+    def _spelled_out(self, key: str) -> MethodIdentity | None:
         """Without the IL: the one known type that a symbol starts with, and the rest as the method's name."""
-        [key], inputs = definition_keys([symbol]), self.build.inputs
+        inputs = self.build.inputs
         readings = [
             MethodIdentity(*owner, re.sub(r"^_(c?ctor)(_[0-9]+)?$", r".\1", key[split.start() + 2 :]))
-            for assembly in inputs.assemblies_of_symbol(symbol)
+            for assembly in inputs.assemblies_of_symbol(key)
             if inputs.assembly(assembly) is None
             for split in re.finditer("(?=__)", key)
             for owner in self._stems(assembly).get(key[: split.start()], ())
         ]
-        return readings[0] if len(readings) == 1 and not is_compiler_made_symbol(symbol, key) else None
+        return readings[0] if len(readings) == 1 else None
 
     @cached_property
     def _type_tokens(self) -> dict[str, int]:
@@ -136,14 +139,6 @@ class Names:
             if declared is not None:
                 found.setdefault((declared.assembly or "", declared.type), []).append(row)
         return found
-
-    def body_size(self, rows: Sequence[int]) -> int:
-        """Return the bytes of some bodies, with their GC and exception tables where the mstat gives them."""
-        bodies = self.build.bodies
-        if self.mstat is None:
-            return int(bodies.sizes[np.array(rows, np.int64)].clip(0).sum())
-        table, kept = self.mstat.methods, bodies.mstat_rows[np.array(rows, np.int64)]
-        return int((table.sizes + table.gc_info_sizes + table.eh_info_sizes)[kept[kept != NONE]].sum())
 
 
 def is_stub(symbol: str) -> bool:

@@ -12,11 +12,11 @@ from ilfate.aot.join.sources import AssemblySource, Declared
 from ilfate.aot.methods import Selection, select_methods
 from ilfate.aot.model import Fate
 from ilfate.aot.why.model import Match, SubjectKind
-from ilfate.aot.why.names import Names, TypeRow
+from ilfate.aot.why.names import Names
 from ilfate.base.errors import NoMatchError
 from ilfate.base.text import plural
 from ilfate.formats.ecma335.schema import Table, make_token
-from ilfate.formats.signatures import NamedType, definition_of
+from ilfate.formats.signatures import NamedType
 from ilfate.managed.display import Variables, full_type_name
 from ilfate.managed.generated import split_arity
 from ilfate.managed.identity import MethodIdentity, namespace_of
@@ -46,32 +46,6 @@ class Subject:
         if self.scope is None or (method.assembly, method.type) in self.types:
             return (method.assembly, method.type) in self.types
         return self.scope.matches_assembly(method.assembly) and self.scope.matches_type(method.type)
-
-    def takes_arguments(self, names: Names, label: str) -> bool:
-        return self.instantiation is None or self.instantiation.matches_instantiation(*names.arguments(label))
-
-    def bodies(self, names: Names) -> list[int]:
-        """Return its rows of `build.bodies`."""
-        bodies = names.build.bodies
-        return [
-            row
-            for key in sorted(self.types)
-            for row in names.method_rows.get(key, ())
-            if (declared := bodies.declared[row]) is not None
-            and self.takes(declared)
-            and self.takes_arguments(names, bodies.names[row] or "")
-        ]
-
-    def type_rows(self, names: Names) -> list[TypeRow]:
-        if self.kind == "method" or (mstat := names.mstat) is None:
-            return []
-        return [
-            row
-            for key in sorted(self.types)
-            for row in names.type_rows.get(key, ())
-            if self.instantiation is None
-            or self.instantiation.matches_instantiation(definition_of(mstat.decoder.type(row.token))[1])
-        ]
 
 
 def _identity(method: Declared) -> MethodIdentity:

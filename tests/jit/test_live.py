@@ -111,7 +111,8 @@ def test_compilations_equal_the_jits_own_list(built, tmp_path):
     ]
     # The JIT instruments a loop of its own accord, and the runtime's event still says tier 0.
     expected = [
-        (name, "tier0" if name == "Loop" and "0" in tier else tier, *sizes) for name, tier, *sizes in expected
+        (name, "tier0" if name in ("Loop", "Main") and "0" in tier else tier, *sizes)
+        for name, tier, *sizes in expected
     ]
     assert sorted(ours) == sorted(expected)
     assert len(ours) > 15

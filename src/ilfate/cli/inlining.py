@@ -69,6 +69,7 @@ def _from_file(path: str, references: list[str]) -> "Trace":
 
 
 def _live(args: argparse.Namespace) -> tuple[tuple["Trace", ...], int]:
+    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS
     from ilfate.jit.monitor import JitMonitor
 
     monitor = JitMonitor(
@@ -77,6 +78,7 @@ def _live(args: argparse.Namespace) -> tuple[tuple["Trace", ...], int]:
         duration=args.duration,
         inlining=True,
         rundown=bool(args.save),
+        keywords=GENERIC_ARGUMENT_KEYWORDS if args.save else 0,
         sdk=args.sdk,
         environment={"DOTNET_TieredCompilation": "0"} if args.optimize else None,
     )

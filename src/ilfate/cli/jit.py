@@ -6,16 +6,20 @@ import argparse
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ilfate.base.errors import UsageError
 from ilfate.base.output import atomic_output
 from ilfate.cli import trace_source
+from ilfate.cli.build_options import add_build_options, build_from, reporting
 from ilfate.cli.console import note, screen_of, warn
 from ilfate.cli.output import add_output_options, chosen_format, emit, joined, write
 
 if TYPE_CHECKING:
+    from ilfate.combined.precompiled import JitCauses
     from ilfate.jit.compilations import Compilation
     from ilfate.jit.monitor import JitMonitor
     from ilfate.jit.selection import MethodFilter
@@ -28,6 +32,7 @@ TAKES_COMMAND = True
 EXAMPLES = """
 ilfate jit -- dotnet App.dll
 ilfate jit --match 'Shop::*' --callers -- dotnet run
+ilfate jit --build publish -- publish/App
 ilfate jit --pid 4242 --duration 10 --save warm.nettrace
 ilfate jit startup.nettrace --baseline old.nettrace --budget methods=20
 ilfate jit startup.nettrace --recompilations --format chrome -o timeline.json
@@ -47,6 +52,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--summary", action="store_true", help="leave out the list of compilations")
     add("--baseline", metavar="TRACE", help="only methods that this trace did not compile")
     add("--budget", action="append", default=[], help="methods=N or time=200ms; exit 1 if it is exceeded")
+    add("--build", help="a ReadyToRun publish folder: say why each method still needed the JIT")
+    add_build_options(parser, files=False)
     add_output_options(parser, "mda", "chrome")
 
 
@@ -69,6 +76,9 @@ class _Report:
         self._baseline = read_trace(args.baseline, inlining=False) if args.baseline else None
         for warning in self._baseline.completeness.warnings if self._baseline else ():
             warn(f"{args.baseline}: {warning}")
+        self._causes = _open_build(args)
+        self.detailed = bool(args.callers or args.build)
+        """Whether the list needs what only the end of a live trace gives."""
 
     def new(self, compilations: Iterable["Compilation"]) -> Iterable["Compilation"]:
         from ilfate.jit.selection import newly_compiled
@@ -90,7 +100,22 @@ class _Report:
         from ilfate.jit.summary import JitSummary
 
         selected = list(self.new(chosen))
-        return self.result([*filter(self.lists, selected)], JitSummary.of(selected), lacks)
+        result = self.result([*filter(self.lists, selected)], JitSummary.of(selected), lacks)
+        return replace(result, causes=self._causes.explain(selected)) if self._causes else result
+
+
+def _open_build(args: argparse.Namespace) -> "JitCauses | None":
+    if args.build is None:
+        if args.rid or args.configuration:
+            raise UsageError(
+                "--rid and -c choose among the builds of --build; an mda.config goes after --config"
+            )
+        return None
+    from ilfate.combined.precompiled import JitCauses
+
+    build = build_from(args.build, args)
+    with reporting(build):
+        return JitCauses(build)
 
 
 def _read_filter(match: list[str], config: str | Path | None) -> "MethodFilter":
@@ -118,6 +143,7 @@ def _from_file(args: argparse.Namespace, report: _Report) -> int:
 
 
 def _live(args: argparse.Namespace, report: _Report) -> int:
+    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS
     from ilfate.jit.monitor import JitMonitor
 
     monitor = JitMonitor(
@@ -125,6 +151,7 @@ def _live(args: argparse.Namespace, report: _Report) -> int:
         pid=args.pid,
         duration=args.duration,
         rundown=bool(args.callers or args.save),
+        keywords=GENERIC_ARGUMENT_KEYWORDS if args.save or args.build else 0,
         sdk=args.sdk,
     )
     accepts = _live_filter(args, report, monitor)
@@ -141,8 +168,8 @@ def _live(args: argparse.Namespace, report: _Report) -> int:
         return trace_source.finish(monitor, args, compiled, strict=bool(args.budget))
 
     form = chosen_format(args)
-    # A file gets stacks in its one list. On a terminal they follow the live lines, once they have names.
-    if form == "mda" or (form == "text" and not (args.callers and args.output)):
+    # A file gets one list, with its details. On a terminal that list follows the live lines.
+    if form == "mda" or (form == "text" and not (report.detailed and args.output)):
         with _line_writer(args) as put, trace_source.watching(monitor):
             result = _stream(args, report, monitor, chosen, put)
             status = finish()
@@ -221,7 +248,7 @@ def _stream(
         put([""] if count and not as_mda else [])
 
     summary = JitSummary.of(printed())
-    if args.callers and not as_mda:
+    if report.detailed and not as_mda:
         return report.whole(chosen(monitor.replay()), monitor.completeness)
     return report.result([], summary, monitor.completeness)
 

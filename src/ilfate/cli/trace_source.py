@@ -61,10 +61,12 @@ def check_source(args: argparse.Namespace) -> None:
     if args.save and args.output and Path(args.save).resolve() == Path(args.output).resolve():
         raise UsageError("--save and -o name the same file; give each its own")
     for path in filter(None, (args.save, args.output)):
-        _try_output(path)
+        try_output(path)
 
 
-def _try_output(path: str) -> None:
+def try_output(path: str) -> None:
+    """Raise now if the file could not be written later."""
+
     class RehearsalError(Exception):
         pass
 

@@ -109,6 +109,8 @@ def _parse(text: str, name: str) -> _Element:
     # XML allows nothing before its declaration, but an editor's blank lines do no harm.
     content = text.lstrip()
     skipped = text.count("\n", 0, len(text) - len(content))
+    if not content:
+        raise InputError(name, "the file is empty", _SHAPE)
     path = [_Element(name, "", 0, {})]
 
     def here(tag: str, attributes: dict[str, str]) -> _Element:

@@ -55,6 +55,7 @@ class Record:
     stack: bytes
     first: bool
     before_program: bool
+    argument_names: list[str] | None = None
 
     nested_ticks: int = 0
     elapsed_ticks: int | None = None
@@ -87,7 +88,7 @@ class Compilation:
         if self._traced is None:
             record = self._record
             names = runtime.read_start_names(record.payload)
-            self._traced = TracedMethod(names, record.module, record.token or None)
+            self._traced = TracedMethod(names, record.module, record.token or None, record.argument_names)
         return self._traced
 
     @property
@@ -97,6 +98,11 @@ class Compilation:
     @property
     def type_arguments(self) -> tuple[TypeSig, ...]:
         return self.traced.type_arguments
+
+    @property
+    def method_arguments(self) -> tuple[TypeSig, ...] | None:
+        """A generic method's own type arguments, if the trace has them."""
+        return self.traced.method_arguments
 
     @property
     def module(self) -> TracedModule:

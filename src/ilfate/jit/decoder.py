@@ -50,8 +50,10 @@ class TraceDecoder:
         self._running: dict[int, list[tuple[Record, Compilation, bytes]]] = {}
         self._named: dict[runtime.Names, TracedMethod] = {}
         self._verdicts: dict[tuple[int, int, bytes], _Verdict] = {}
+        self._type_names: dict[int, str] = {}
+        self._details: dict[int, tuple[int, tuple[int, ...]]] = {}
         self._before_program = False
-        self._saw_start_up = False
+        self.from_start = False
         # After an attach: what a rundown shows the JIT to have compiled, and what it may have.
         self._earlier: dict[int, tuple[int, int]] = {}
         self._doubtful: dict[int, Record] = {}
@@ -92,6 +94,8 @@ class TraceDecoder:
             runtime.ASSEMBLY: self._name_assembly,
             runtime.RUNDOWN_METHOD: self._rundown_method,
             runtime.PROCESS: self._describe_process,
+            runtime.TYPES: self._name_types,
+            runtime.METHOD_DETAILS: self._note_details,
             GAP: self._gap,
         }
         for event in events:
@@ -123,6 +127,8 @@ class TraceDecoder:
         record = Record(
             payload, module, token, method_id, ticks, thread, il_size, stack, first, self._before_program
         )
+        if self._details and (details := self._details.pop(thread, None)) and details[0] == method_id:
+            record.argument_names = [self._type_names.get(type_id, "") for type_id in details[1]]
         compilation = Compilation(record, self.process)
         self._started.append(compilation)
         running = self._running.setdefault(thread, [])
@@ -150,13 +156,19 @@ class TraceDecoder:
         record.elapsed_ticks = ticks - record.ticks
         record.address, record.native_size, record.flags = address, size, flags
         record.replaces_code = token != 0 and runtime.is_later_version(payload, record.payload)
-        if record.replaces_code and record.first and not self._saw_start_up:
+        if record.replaces_code and record.first and not self.from_start:
             self._doubtful[method_id] = record
             self._settle(method_id)
         if running:
             running[-1][0].nested_ticks += record.elapsed_ticks
         else:
             del self._running[thread]
+
+    def _name_types(self, event: Event) -> None:
+        self._type_names.update(runtime.read_types(event[4]))
+
+    def _note_details(self, event: Event) -> None:
+        self._details[event[2]] = runtime.read_method_details(event[4])
 
     def _gap(self, event: Event) -> None:
         # The next end on this thread could belong to a start that was lost.
@@ -166,10 +178,10 @@ class TraceDecoder:
         ticks, _, _, _, payload = event
         method_id, _, address, _, _, flags = runtime.CODE.unpack_from(payload)
         # Of a trace that saw it loaded, jitted code is known already.
-        if flags & runtime.JITTED and self._saw_start_up and not self.reader.lost_events:
+        if flags & runtime.JITTED and self.from_start and not self.reader.lost_events:
             return
         self.process.code.add(ticks, payload)
-        if flags & runtime.JITTED and not self._saw_start_up:
+        if flags & runtime.JITTED and not self.from_start:
             # The original code of a method is listed before its later versions.
             self._earlier.setdefault(method_id, (ticks, address))
             self._settle(method_id)
@@ -217,12 +229,13 @@ class TraceDecoder:
             module = self._module(module_id)
         module.path, module.pdb_id = path, pdb_id
         module.ready_to_run = bool(flags & runtime.READY_TO_RUN_MODULE)
+        module.is_dynamic = bool(flags & runtime.DYNAMIC_MODULE)
         module.full_name = self._assembly_names.get(assembly_id)
         if module.full_name is None:
             self._unnamed.setdefault(assembly_id, []).append(module)
         self.modules.append(module)
         if event[1] == runtime.MODULE and module.assembly == _CORE_LIBRARY:
-            self._before_program = self._saw_start_up = True
+            self._before_program = self.from_start = True
         # The second module is the program, which cannot begin without the third, System.Runtime.
         elif len(self.modules) > 2:
             self._before_program = False

@@ -3,13 +3,19 @@
 import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
 from ilfate.base.errors import InputError
-from ilfate.formats.nettrace.names import as_traced, is_exact, parse_signature, parse_type
+from ilfate.formats.nettrace.names import (
+    as_traced,
+    is_exact,
+    parse_signature,
+    parse_type,
+    parse_type_argument,
+)
 from ilfate.formats.nettrace.runtime import Names
 from ilfate.formats.signatures import TypeSig
 from ilfate.managed.display import method_name
@@ -24,7 +30,7 @@ _FRAMEWORK_KEYS = re.compile(
     "|b77a5c561934e089|adb9793829ddae60|31bf3856ad364e35)"
 )
 _DYNAMIC_TYPE = "dynamicClass"
-_METHOD_DEF = 0x06
+_METHOD_DEF = 0x06000000
 
 
 @dataclass(eq=False)
@@ -40,6 +46,7 @@ class TracedModule:
     ready_to_run: bool | None = None
     """Whether the runtime used its precompiled code."""
     pdb_id: uuid.UUID | None = None
+    is_dynamic: bool | None = None
 
     @property
     def assembly(self) -> str | None:
@@ -49,11 +56,9 @@ class TracedModule:
     def is_framework(self) -> bool | None:
         return None if self.full_name is None else _FRAMEWORK_KEYS.search(self.full_name) is not None
 
-    def definition(self, token: int) -> MethodIdentity | None:
-        """Return the method that has this token in the module's file, if that is at hand."""
-        if self.path is None or token >> 24 != _METHOD_DEF or (file := self.file) is None:
-            return None
-        return file.identity(rid) if 0 < (rid := token & 0xFFFFFF) <= file.method_count else None
+    def could_be(self, file: "Assembly") -> bool:
+        """Return False if the PDB ids show that a file is another build of this module."""
+        return self.pdb_id is None or any(view.guid == self.pdb_id for view in file.pe.codeviews())
 
     @cached_property
     def file(self) -> "Assembly | None":
@@ -74,18 +79,24 @@ class TracedModule:
             from ilfate.managed.assembly import Assembly
 
             file = Assembly(DiskFile(path))
-            same = self.pdb_id is None or any(view.guid == self.pdb_id for view in file.pe.codeviews())
+            return file if self.could_be(file) else None
         except (InputError, OSError):
             return None
-        return file if same else None
 
 
 class TracedMethod:
     """One instantiation of a method. `str()` gives its name, as in `Ns.Box<int>::Put(T)`."""
 
-    __slots__ = ("_exact", "module", "names", "token")
+    __slots__ = ("_argument_names", "_exact", "module", "names", "token")
 
-    def __init__(self, names: Names, module: TracedModule | None = None, token: int | None = None) -> None:
+    def __init__(
+        self,
+        names: Names,
+        module: TracedModule | None = None,
+        token: int | None = None,
+        argument_names: Sequence[str] | None = None,
+    ) -> None:
+        self._argument_names = argument_names
         self.names = names
         """Type, name and signature in the runtime's own words."""
         self.module = module
@@ -99,7 +110,7 @@ class TracedMethod:
         return self.display()
 
     def display(self, *, assembly: bool = False) -> str:
-        return method_name(self.identity, self.type_arguments, assembly=assembly)
+        return method_name(self.identity, self.type_arguments, self.method_arguments or (), assembly=assembly)
 
     @property
     def label(self) -> str:
@@ -121,8 +132,16 @@ class TracedMethod:
 
     @property
     def type_arguments(self) -> tuple[TypeSig, ...]:
-        """Those of the declaring type. The runtime does not report a generic method's own."""
+        """Those of the declaring type."""
         return parse_type(self.names[0])[1]
+
+    @property
+    def method_arguments(self) -> tuple[TypeSig, ...] | None:
+        """A generic method's own. A trace has them only if it asked for `GENERIC_ARGUMENT_KEYWORDS`."""
+        if self._argument_names is None:
+            return None if self.names[2].startswith(("generic ", "instance generic ")) else ()
+        arguments = tuple(filter(None, map(parse_type_argument, self._argument_names)))
+        return arguments if len(arguments) == len(self._argument_names) else None
 
     @property
     def is_dynamic(self) -> bool:
@@ -134,15 +153,27 @@ class TracedMethod:
         """The definition. Its signature is the file's where that is at hand, else the runtime's text."""
         if self._exact is not None:
             return self._exact
-        signature = parse_signature(self.names[2])
+        signature, module = parse_signature(self.names[2]), self.module
         # The file also has the names of generic parameters.
-        if self.module and self.token and signature and ("`" in self.type or not is_exact(self.names[2])):
-            found = self.module.definition(self.token)
-            expected = self.assembly, self.type, self.name, as_traced(signature)
-            if found and found.signature:
-                same = (found.assembly, found.type, found.name, as_traced(found.signature)) == expected
-                self._exact = found if same else None
+        wanted = self.token and signature and ("`" in self.type or not is_exact(self.names[2]))
+        if wanted and module and module.path and module.file:
+            self._exact = self._row_in(module.file)
+        if signature and self._argument_names:
+            signature = replace(signature, generic_arity=len(self._argument_names))
         return self._exact or MethodIdentity(self.assembly, self.type, self.name, signature, token=self.token)
+
+    def is_defined_in(self, file: "Assembly") -> bool:
+        """Return whether this method's token means this method there."""
+        return self._row_in(file) is not None
+
+    def _row_in(self, file: "Assembly") -> MethodIdentity | None:
+        rid = (self.token or 0) - _METHOD_DEF
+        if not 0 < rid <= file.method_count:
+            return None
+        found, signature = file.identity(rid), parse_signature(self.names[2])
+        if (found.assembly, found.type, found.name) != (self.assembly, self.type, self.name):
+            return None
+        return found if signature is None or as_traced(file.signature(rid)) == as_traced(signature) else None
 
     @property
     def is_exact(self) -> bool:

@@ -14,7 +14,7 @@ from ilfate.jit.methods import TracedMethod
 from ilfate.managed.display import Variables
 from ilfate.managed.identity import stable_type_name
 from ilfate.managed.patterns import Pattern, parse_patterns
-from ilfate.managed.type_patterns import type_expression, types_match
+from ilfate.managed.type_patterns import generic_arguments, type_expression, types_match
 
 _ADDRESS = re.compile(r"pMT: (?:0x)?[0-9A-Fa-f]+")
 
@@ -38,12 +38,16 @@ class _Rule:
         return not pattern.names_instantiation or self._fits_instantiation(method)
 
     def _fits_instantiation(self, method: TracedMethod) -> bool:
-        """`Box<int>` means that one, and `Box<T>` all. A trace does not have a method's own arguments."""
-        written = type_expression(self.pattern.type or "*")[1]
-        scopes = [Variables(method.identity.type_parameters)]
+        """`Box<int>` means that one, and `Box<T>` all. Arguments that the trace lacks rule nothing out."""
+        scopes = [Variables(method.identity.type_parameters, method.identity.method_parameters)]
+        lists = (
+            (type_expression(self.pattern.type or "*")[1], method.type_arguments, False),
+            (generic_arguments(self.pattern.member)[1] or (), method.method_arguments or (), True),
+        )
         return all(
-            types_match([text], [argument]) or types_match([text], [TypeVariable(index, False)], scopes)
-            for index, (text, argument) in enumerate(zip(written, method.type_arguments, strict=False))
+            types_match([text], [argument]) or types_match([text], [TypeVariable(index, of_method)], scopes)
+            for written, arguments, of_method in lists
+            for index, (text, argument) in enumerate(zip(written, arguments, strict=False))
         )
 
 

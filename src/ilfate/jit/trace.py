@@ -74,6 +74,8 @@ class Trace:
     process_id: int | None
     command_line: str | None
     completeness: Completeness
+    from_start: bool
+    """Whether it began with the process, so that it has everything that the JIT ever compiled there."""
 
     def __repr__(self) -> str:
         return f"<Trace {self.name!r} of {plural(len(self.compilations), 'compilation')}>"
@@ -132,4 +134,5 @@ def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
         decoder.process.id,
         decoder.command_line,
         Completeness.of(decoder),
+        decoder.from_start,
     )

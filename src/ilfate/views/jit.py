@@ -1,8 +1,10 @@
 """Compilations: a line for each, the summary, and the same as data."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from ilfate.base.budgets import BudgetResult
 from ilfate.base.text import plural, printable
@@ -26,6 +28,9 @@ from ilfate.views.document import (
     is_numeric,
     method_fields,
 )
+
+if TYPE_CHECKING:
+    from ilfate.combined.precompiled import JitCause
 
 _ASSEMBLIES = 10
 _XML_ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", '"': "&quot;"})
@@ -54,7 +59,7 @@ class JitResult:
     budgets: Sequence[BudgetResult] = ()
     callers: bool = False
     baseline: str | None = None
-    causes: Mapping[Compilation, str] = field(default_factory=dict)
+    causes: Mapping[Compilation, "JitCause"] | None = None
 
 
 def _marks(compilation: Compilation) -> str:
@@ -112,8 +117,8 @@ def _blocks(result: JitResult, rows: int | None) -> Iterator[Block]:
 def _rows(compilation: Compilation, result: JitResult) -> Iterator[list[Cell]]:
     yield _cells(compilation)
     blank: list[Cell] = [None] * (len(_COLUMNS) - 1)
-    if cause := result.causes.get(compilation):
-        yield [*blank, Styled(f"  {cause}", "yellow")]
+    if result.causes and (cause := result.causes.get(compilation)):
+        yield [*blank, Styled(f"  {cause.code or 'unknown'}: {cause.meaning}", "yellow")]
     for frame, run in groupby(compilation.callers if result.callers else ()):
         count = len(list(run))
         text = f"[{plural(count, 'frame')} without a name]" if frame is None else frame.label
@@ -125,6 +130,10 @@ def summary_blocks(result: JitResult) -> Iterator[Block]:
     if summary.compilations:
         yield from _totals(result)
         yield from _breakdown(summary)
+        if result.causes:
+            counts = Counter(result.causes.values()).most_common()
+            columns = [Column("methods", Kind.COUNT), Column("precompiled"), Column("why", Kind.PROSE)]
+            yield Table(columns, [(count, cause.code or "unknown", cause.meaning) for cause, count in counts])
     elif result.baseline:
         yield Paragraph(f"Nothing was compiled that {result.baseline} did not compile.")
     elif result.completeness.truncated:
@@ -185,10 +194,15 @@ def _breakdown(summary: JitSummary) -> Iterator[Block]:
 
 
 def traced_fields(method: TracedMethod | None) -> JsonObject:
-    """Return the fields of a method, with the generic arguments of its type."""
+    """Return the fields of a method, with its generic arguments."""
     if method is None:
-        return {**method_fields(None), "type_arguments": None}
-    return {**method_fields(method.identity), "type_arguments": [*map(type_text, method.type_arguments)]}
+        return {**method_fields(None), "type_arguments": None, "method_arguments": None}
+    own = method.method_arguments
+    return {
+        **method_fields(method.identity),
+        "type_arguments": [*map(type_text, method.type_arguments)],
+        "method_arguments": None if own is None else [*map(type_text, own)],
+    }
 
 
 def _rounded(milliseconds: float | None) -> float | None:
@@ -215,6 +229,10 @@ def _compilation_fields(compilation: Compilation, result: JitResult) -> JsonObje
     fields = {**traced_fields(compilation.traced), **_measures(compilation)}
     if result.callers:
         fields["callers"] = [*map(traced_fields, compilation.callers)]
+    if result.causes is not None:
+        cause = result.causes.get(compilation)
+        fields["precompiled"] = None if cause is None else cause.code
+        fields["cause"] = None if cause is None or cause.code is None else cause.name.lower()
     return fields
 
 
@@ -258,9 +276,10 @@ def completeness_fields(completeness: Completeness) -> JsonObject:
 
 def _csv(result: JitResult) -> Table:
     titles = _CSV_TITLES.split() + ["callers"] * result.callers
+    titles += ["precompiled", "cause"] * (result.causes is not None)
 
     def row(compilation: Compilation) -> list[Cell]:
-        fields = {**traced_fields(compilation.traced), **_measures(compilation)}
+        fields = _compilation_fields(compilation, result)
         fields["type_arguments"] = ",".join(map(type_text, compilation.type_arguments))
         if result.callers:
             fields["callers"] = " <- ".join(str(frame or _UNKNOWN) for frame in compilation.callers)

@@ -168,13 +168,21 @@ def parse_signature(text: str) -> Signature | None:
 
 
 @lru_cache(maxsize=1 << 13)
-def parse_type(text: str) -> tuple[str, tuple[TypeSig, ...]]:
-    """Return ``Ns.Box`1+Inner[System.Int32]`` as its metadata name and its generic arguments, if readable."""
+def parse_type_argument(text: str) -> TypeSig | None:
+    """Return a type that is written as reflection writes it: ``Ns.Box`1+Inner[System.Int32][]``."""
     parser = _Parser(text)
     try:
         sig = parser.reflection_type(0)
         parser.check_end()
     except ValueError:
+        return None
+    return sig
+
+
+def parse_type(text: str) -> tuple[str, tuple[TypeSig, ...]]:
+    """Return a method's type as its metadata name and its generic arguments, if those can be read."""
+    sig = parse_type_argument(text)
+    if sig is None:
         return text.partition("[")[0], ()
     if isinstance(sig, GenericInstance):
         return sig.definition.name, sig.arguments

@@ -6,18 +6,24 @@ Each function raises `struct.error` or `ValueError` for a short payload, and ign
 import codecs
 import struct
 import uuid
+from collections.abc import Iterator
 from typing import TypeAlias
 
 PROVIDER = "Microsoft-Windows-DotNETRuntime"
 VERBOSE = 5
 LOADER_KEYWORD, JIT_KEYWORD, INLINING_KEYWORD = 0x8, 0x10, 0x1000
+GENERIC_ARGUMENT_KEYWORDS = 0x40_0108_0000
+"""Method diagnostics, types and type names: with them, each start follows its method's type arguments."""
 
 START, LOAD, INLINED, NOT_INLINED, MODULE, ASSEMBLY, PROCESS, RUNDOWN_METHOD, RUNDOWN_MODULE = range(1, 10)
+TYPES, METHOD_DETAILS = 10, 11
 
 _RUNDOWN = f"{PROVIDER}Rundown"
 KINDS = {
     (PROVIDER, 145): START,
     (PROVIDER, 143): LOAD,
+    (PROVIDER, 15): TYPES,
+    (PROVIDER, 72): METHOD_DETAILS,
     (PROVIDER, 152): MODULE,
     (PROVIDER, 154): ASSEMBLY,
     (_RUNDOWN, 144): RUNDOWN_METHOD,
@@ -30,7 +36,7 @@ INLINING_KINDS = {(PROVIDER, 185): INLINED, (PROVIDER, 192): NOT_INLINED}
 # The flags of a method's code.
 DYNAMIC, GENERIC, SHARED, JITTED, PRECOMPILED_REJECTED = 0x1, 0x2, 0x4, 0x8, 0x60
 TIER_SHIFT, TIER_MASK = 7, 7
-READY_TO_RUN_MODULE = 0x20
+DYNAMIC_MODULE, READY_TO_RUN_MODULE = 0x4, 0x20
 
 Names: TypeAlias = tuple[str, str, str]
 """A method as the runtime writes it: its type with generic arguments, its name and its signature."""
@@ -95,6 +101,23 @@ def read_inlining(payload: bytes, inlined: bool, methods: int) -> tuple[list[Nam
     if not ended:
         raise ValueError("the reason has no end")
     return names, reason, not rest.startswith("\0\0")
+
+
+def read_types(payload: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the id and name of each type of a BulkType event."""
+    position = 6
+    for _ in range(struct.unpack_from("<I", payload)[0]):
+        type_id = struct.unpack_from("<Q17x", payload, position)[0]
+        name = _strings(payload, position + 25, 1)[0]
+        position += 25 + len(f"{name}\0".encode("utf-16-le"))
+        position += 4 + 8 * struct.unpack_from("<I", payload, position)[0]
+        yield type_id, name
+
+
+def read_method_details(payload: bytes) -> tuple[int, tuple[int, ...]]:
+    """Return a method's id and the ids of its own type arguments."""
+    method_id, count = struct.unpack_from("<Q12xI8x", payload)
+    return method_id, struct.unpack_from(f"<{count}Q", payload, 32)
 
 
 def read_module(payload: bytes) -> tuple[int, int, int, str, uuid.UUID | None]:

@@ -1,4 +1,4 @@
-"""The archive that `ilfate pack` writes. Every later release must open it; docs/archives.md is its contract."""
+"""The archive that `ilfate pack` writes. Every later release must open it; see docs/archives.md."""
 
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias

@@ -15,6 +15,8 @@ class Basis(StrEnum):
     MSTAT = "mstat"
     SYMBOLS = "symbols"
     IMAGE = "image"
+    CODE = "mstat_code"
+    """The mstat's code bytes alone, to compare with a build that has no mstat."""
     FILE = "file"
     READY_TO_RUN = "ready_to_run"
 
@@ -31,11 +33,12 @@ class Content(IntEnum):
     METADATA = 6
     RUNTIME_DATA = 7
     DEHYDRATED_DATA = 8
-    OTHER = 9
+    IL = 9
+    OTHER = 10
 
     @property
     def title(self) -> str:
-        return self.name.lower().replace("_", " ")
+        return "IL" if self is Content.IL else self.name.lower().replace("_", " ")
 
 
 class Home(NamedTuple):
@@ -43,6 +46,8 @@ class Home(NamedTuple):
 
     assembly: str | None = None
     type: str | None = None
+    mangled: bool = False
+    """Whether only a symbol names the type, so that its namespace cannot be told from its name."""
 
 
 class Meaning(NamedTuple):
@@ -77,8 +82,8 @@ class Items:
     meaning: Callable[[int], Meaning]
     labels: Callable[[], Sequence[str | None]]
     """Returns each item's label in the compiler's graphs, which for a method is its symbol."""
-    sections: Sequence[str] | None = None
-    """Only a table of the whole file has them."""
+    sections: Sequence[str] = ()
+    """Only a table of the whole file names them."""
     caveats: tuple[str, ...] = ()
 
     def __len__(self) -> int:

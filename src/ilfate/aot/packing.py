@@ -1,0 +1,179 @@
+"""Writing a build as one archive that gives the same answers anywhere."""
+
+import zipfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from ilfate import __version__
+from ilfate.aot.archive import FORMAT, INDEX_NAME, VERSION, Index, IndexedAssembly, IndexedSection
+from ilfate.aot.build import Build
+from ilfate.aot.manifest import AssemblyEntry, Origin, Role
+from ilfate.aot.sizes.tables import file_sections, file_size
+from ilfate.aot.versions import app_version, runtime_version, sdk_version
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError, UsageError
+from ilfate.base.files import InputFile, StrPath
+from ilfate.base.output import atomic_output
+from ilfate.base.progress import progress
+from ilfate.formats.ecma335.metadata import MAGIC
+
+Only: TypeAlias = Literal["sizes", "symbols"]
+
+_CHUNK = 4 << 20
+# The logs run to gigabytes, where a better ratio costs minutes.
+_LARGE, _LARGE_LEVEL, _LEVEL = 64 << 20, 2, 6
+
+
+@dataclass(frozen=True)
+class Packed:
+    """What went into an archive."""
+
+    size: int | None
+    """None if it was written to a pipe."""
+    roles: tuple[str, ...]
+    assemblies: int
+    app_version: str | None
+    rid: str | None
+    sdk_version: str | None
+    runtime_version: str | None
+
+
+def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
+    """Write the build to a zip, whole or not at all.
+
+    `only="sizes"` keeps what `size` and `diff` need of a baseline, and `only="symbols"` what
+    `symbolicate` needs. The files are first checked against one another.
+    """
+    if only not in (None, "sizes", "symbols"):
+        raise UsageError(f"cannot pack only '{only}'; choose sizes or symbols")
+    roles = _roles(build, only)
+    for role in roles:
+        getattr(build.native, role.value)
+    with_il = _assemblies_with_il(build, only)
+    members = _Members()
+    index = Index(
+        FORMAT,
+        VERSION,
+        written_by=f"ilfate {__version__}",
+        contents=only or "all",
+        name=build.name,
+        app_version=app_version(build),
+        rid=build.rid,
+        configuration=build.manifest.configuration,
+        target_framework=build.manifest.target_framework,
+        sdk_version=sdk_version(build),
+        runtime_version=runtime_version(build),
+        ready_to_run=build.manifest.ready_to_run,
+        file_size=file_size(build),
+        sections=[IndexedSection(name, size) for name, size in file_sections(build) or ()],
+        files={role.value: members.add(build.manifest.files[role], _folder(build, role)) for role in roles},
+        assemblies=[_indexed(entry, members, entry.name in with_il) for entry in build.manifest.assemblies],
+    )
+    size = _write(path, index, members.files)
+    count = sum(listed.file is not None for listed in index.assemblies)
+    versions = index.app_version, index.rid, index.sdk_version, index.runtime_version
+    return Packed(size, tuple(index.files), count, *versions)
+
+
+def _roles(build: Build, only: Only | None) -> list[Role]:
+    files, wanted = build.manifest.files, set(Role)
+    if only == "sizes" and Role.MSTAT in files:
+        wanted = {Role.MSTAT, Role.RESPONSE}
+    elif only is not None:
+        wanted = {Role.IMAGE, Role.SYMBOLS, Role.MSTAT, Role.RESPONSE}
+    if only == "symbols":
+        if build.manifest.ready_to_run:
+            raise InputError(
+                build.location, "a ReadyToRun build has no symbol file", "pack it without --only"
+            )
+        if not files.keys() & {Role.IMAGE, Role.SYMBOLS}:
+            raise build.lacks(Role.SYMBOLS, "is what --only symbols keeps")
+        build.note_missing(Role.SYMBOLS, "frames will have no source lines")
+    else:
+        build.note_missing(Role.MSTAT, "sizes will be those of the code alone")
+        build.note_missing(Role.IMAGE, "the file's size is not recorded")
+    return [role for role in Role if role in files and role in wanted]
+
+
+def _assemblies_with_il(build: Build, only: Only | None) -> Collection[str]:
+    """Return whose IL the answers need. The application's is checked against what was compiled."""
+    inputs, listed = build.inputs, [entry.name for entry in build.manifest.assemblies]
+    if build.manifest.ready_to_run:
+        return listed
+    if only == "sizes" and Role.MSTAT in build.manifest.files:
+        return ()
+    own = [entry for entry in build.manifest.assemblies if entry.origin is not Origin.FRAMEWORK]
+    rebuilt = {entry.name for entry in own if inputs.assembly(entry.name) is None}
+    if only is None or not build.native.has_symbols:
+        return set(listed) - rebuilt
+    bodies = build.bodies
+    compiled = {entry.name for entry in own} | {method.assembly for method in bodies.declared if method}
+    for method, symbol in zip(bodies.declared, bodies.names, strict=True):
+        compiled.update(inputs.assemblies_of_symbol(symbol) if symbol and method is None else ())
+    return compiled.intersection(listed) - rebuilt
+
+
+def _folder(build: Build, role: Role) -> str:
+    """The layout is that of a publish folder, so that an unpacked archive is a build too."""
+    path = build.manifest.files[role].path
+    return f"{'/'.join(path.parts[-5:-1])}/" if role is Role.SYMBOLS and path.parent.name == "DWARF" else ""
+
+
+class _Members:
+    """The files to write, each under a name that no other has in any letter case."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, InputFile] = {}
+        self._taken = {INDEX_NAME}
+
+    def add(self, file: InputFile, folder: str) -> str:
+        base = file.name.replace("\\", "_")
+        name = folder + base
+        if name.lower() in self._taken:
+            name = f"{folder}{len(self.files)}/{base}"
+        self._taken.add(name.lower())
+        self.files[name] = file
+        return name
+
+
+def _indexed(entry: AssemblyEntry, members: _Members, with_il: bool) -> IndexedAssembly:
+    file = entry.file if with_il else None
+    # Several folders usually hold a copy of one PDB.
+    pdbs = {} if file is None else {bytes(pdb.buffer.view): pdb for pdb in _portable(entry.pdbs)}
+    return IndexedAssembly(
+        entry.name,
+        entry.origin,
+        None if file is None else members.add(file, "il/"),
+        [members.add(pdb, "il/") for pdb in pdbs.values()],
+        entry.in_response,
+        entry.package,
+        entry.package_version,
+    )
+
+
+def _portable(pdbs: Collection[InputFile]) -> list[InputFile]:
+    return [pdb for pdb in pdbs if pdb.buffer.startswith(MAGIC)]
+
+
+def _write(path: StrPath, index: Index, files: dict[str, InputFile]) -> int | None:
+    text = msgspec.json.format(msgspec.json.encode(index)) + b"\n"
+    buffers = {INDEX_NAME: Buffer(text, INDEX_NAME)} | {name: file.buffer for name, file in files.items()}
+    with progress("Packing", sum(map(len, buffers.values()))) as advance, atomic_output(path) as stream:
+        with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, buffer in buffers.items():
+                _write_member(archive, name, buffer, advance)
+        return stream.tell() if stream.seekable() else None
+
+
+def _write_member(
+    archive: zipfile.ZipFile, name: str, buffer: Buffer, advance: Callable[[int], None]
+) -> None:
+    archive.compresslevel = _LARGE_LEVEL if len(buffer) > _LARGE else _LEVEL
+    # A member opened by name has a fixed date, so that one build always packs to the same bytes.
+    with archive.open(name, "w", force_zip64=len(buffer) > zipfile.ZIP64_LIMIT // 2) as member:
+        for start in range(0, len(buffer), _CHUNK):
+            advance(member.write(buffer.view[start : start + _CHUNK]))
+            buffer.release(start, _CHUNK)

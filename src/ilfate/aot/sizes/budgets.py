@@ -1,0 +1,187 @@
+"""Limits on a build's size and growth, as `[total|asm=NAME|ns=NAME:]max=25mb,growth=1%`."""
+
+import difflib
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from math import floor
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.manifest import Role
+from ilfate.aot.sizes.items import Items
+from ilfate.aot.sizes.levels import Classifier, Level
+from ilfate.aot.sizes.selection import in_assembly, in_namespace
+from ilfate.aot.sizes.tables import file_size
+from ilfate.aot.sizes.tree import DiffTree, size_rows
+from ilfate.base.arrays import Ints
+from ilfate.base.budgets import BYTES, PERCENT, BudgetResult, parse_quantity, parse_terms
+from ilfate.base.errors import InputError, NoMatchError, UsageError
+from ilfate.base.files import DiskFile, StrPath
+from ilfate.managed.identity import namespace_of
+
+_SCOPES = {
+    "asm": Level.ASSEMBLY,
+    "assembly": Level.ASSEMBLY,
+    "ns": Level.NAMESPACE,
+    "namespace": Level.NAMESPACE,
+}
+_CONTRIBUTORS = 5
+_LIMITS = ("max", "growth")
+_FILE_FORM = 'write budgets = ["max=25mb"], or [[budget]] tables with scope, max and growth'
+
+
+class SizeBudget:
+    """One budget. Without a scope it is about `total`, the size of the shipped file."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text.strip()
+        scope, _, limits = self.text.rpartition(":")
+        word, _, self.name = (part.strip() for part in scope.partition("="))
+        self.level = _SCOPES.get(word.lower())
+        if not (self.name if self.level else scope.strip().lower() in ("", "total")):
+            raise UsageError(f"budget '{text}': '{scope}' is no scope; write total, asm=NAME or ns=NAME")
+        terms = parse_terms(limits, _LIMITS)
+        self.most = floor(parse_quantity(terms["max"], BYTES)) if "max" in terms else None
+        self.growth = parse_quantity(terms["growth"], BYTES | PERCENT) if "growth" in terms else None
+        self._relative = terms.get("growth", "").endswith("%")
+
+    def __repr__(self) -> str:
+        return f"SizeBudget({self.text!r})"
+
+    def judge(self, size: int, baseline: int | None) -> tuple[bool, str]:
+        """Return whether these sizes are within the limits, and the figures."""
+        excesses, figures = [], [f"{size:,} bytes"]
+        if self.most is not None:
+            excesses.append(size - self.most)
+            figures.append(_against(size, self.most))
+        if self.growth is not None and baseline is None:
+            figures.append("growth not checked, for lack of a baseline")
+        elif self.growth is not None and baseline is not None:
+            allowed = floor(self.growth * (Fraction(baseline, 100) if self._relative else 1))
+            excesses.append(size - baseline - allowed)
+            share = f" ({(size - baseline) / baseline:+.2%})" if baseline else ""
+            figures.append(
+                f"{size - baseline:+,}{share} since {baseline:,}, {_against(size - baseline, allowed)}"
+            )
+        return max(excesses, default=0) <= 0, "; ".join(figures)
+
+
+def _against(size: int, limit: int) -> str:
+    return (
+        f"{size - limit:,} over the limit of {limit:,}" if size > limit else f"within the limit of {limit:,}"
+    )
+
+
+@dataclass(frozen=True)
+class SizeVerdict(BudgetResult):
+    size: int
+    baseline: int | None
+    contributors: tuple[tuple[str, int], ...]
+    """Of a breach: what grew most in its scope or, with no baseline or no growth, what is largest."""
+    by_growth: bool
+
+
+def parse_budgets(budgets: Iterable[str | SizeBudget] | str) -> list[SizeBudget]:
+    texts = [budgets] if isinstance(budgets, str) else budgets
+    return [budget if isinstance(budget, SizeBudget) else SizeBudget(budget) for budget in texts]
+
+
+def read_budget_file(path: StrPath) -> list[str]:
+    """Return the budgets of a TOML file, each as `--budget` would take it."""
+    file = DiskFile(path)
+    try:
+        document = tomllib.loads(file.text())
+    except (ValueError, RecursionError) as error:
+        raise InputError(file.label, f"not valid TOML ({error})", _FILE_FORM) from error
+    try:
+        texts = [SizeBudget(_entry_text(entry)).text for entry in _entries(document)]
+    except UsageError as error:
+        cause, _, remedy = str(error).rpartition("; ")
+        raise InputError(file.label, cause, remedy) from error
+    if not texts:
+        raise InputError(file.label, "holds no budget", _FILE_FORM)
+    return texts
+
+
+def _entries(document: dict[str, object]) -> list[object]:
+    entries: list[object] = []
+    for key, value in document.items():
+        if key.lower() not in ("budget", "budgets"):
+            raise UsageError(f"unknown key '{key}'; {_FILE_FORM}")
+        entries += value if isinstance(value, list) else [value]
+    return entries
+
+
+def _entry_text(entry: object) -> str:
+    if isinstance(entry, str):
+        return entry
+    if not isinstance(entry, dict):
+        raise UsageError(f"{entry!r} is no budget; {_FILE_FORM}")
+    scopes = [f"{value}:" for key, value in entry.items() if key.lower() == "scope"]
+    return "".join(scopes) + ",".join(
+        f"{key}={value}" for key, value in entry.items() if key.lower() != "scope"
+    )
+
+
+def require_baseline(budgets: Iterable[SizeBudget]) -> None:
+    for budget in budgets:
+        if budget.growth is not None:
+            remedy = "use 'ilfate diff OLD NEW', or pass --allow-missing-baseline"
+            raise UsageError(f"budget '{budget.text}' limits growth, and there is no baseline; {remedy}")
+
+
+class Measured(NamedTuple):
+    build: Build
+    table: Classifier
+
+
+class Baseline(NamedTuple):
+    old: Measured
+    partners: Callable[[], Ints]
+
+
+def check_budget(budget: SizeBudget, new: Measured, baseline: Baseline | None = None) -> SizeVerdict:
+    sides = [new] if baseline is None else [new, baseline.old]
+    rows = _scope_rows(budget, [side.table.items for side in sides])
+    size, before = _scope_size(budget, new, rows[0]), None
+    if baseline is not None and budget.growth is not None:
+        before = _scope_size(budget, baseline.old, rows[1])
+    passed, detail = budget.judge(size, before)
+    levels = [Level.ASSEMBLY if budget.level is None else Level.TYPE]
+    grown: list[tuple[str, int]] = []
+    if not passed and baseline is not None:
+        tree = DiffTree((baseline.old.table, rows[1]), (new.table, rows[0]), levels, baseline.partners)
+        grown += islice(((row.name, row.delta) for row in tree.rows() if row.delta > 0), _CONTRIBUTORS)
+    largest = [] if passed or grown else size_rows(new.table, rows[0], levels)[:_CONTRIBUTORS]
+    contributors = (*grown, *((row.name, row.size) for row in largest))
+    return SizeVerdict(budget.text, passed, detail, size, before, contributors, bool(grown))
+
+
+def _scope_rows(budget: SizeBudget, tables: Sequence[Items]) -> list[Ints]:
+    """Return each table's items in a budget's scope, of which there must be some."""
+    if budget.level is None:
+        return [np.arange(len(items)) for items in tables]
+    inside = in_assembly if budget.level is Level.ASSEMBLY else in_namespace
+    rows = [np.flatnonzero(inside(items, budget.name)) for items in tables]
+    if not any(map(len, rows)):
+        homes = {home for items in tables for home in items.homes}
+        names = {
+            home.assembly or "" if inside is in_assembly else namespace_of(home.type or "") for home in homes
+        }
+        near = tuple(difflib.get_close_matches(budget.name, sorted(names)))
+        raise NoMatchError(f"budget '{budget.text}': no {budget.level} {budget.name} is in the build", near)
+    return rows
+
+
+def _scope_size(budget: SizeBudget, side: Measured, rows: Ints) -> int:
+    if budget.level is not None:
+        return int(side.table.items.sizes[rows].sum())
+    size = file_size(side.build)
+    if size is None:
+        raise side.build.lacks(Role.IMAGE, f"is what the budget '{budget.text}' measures")
+    return size

@@ -1,0 +1,187 @@
+"""Sized items where there is no mstat, or where each must have a place in the file: the compiled bodies."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.aot.build import Build
+from ilfate.aot.join.bodies import Bodies
+from ilfate.aot.join.sources import Declared
+from ilfate.aot.mangling import (
+    GENERATED_ASSEMBLY,
+    assembly_prefix,
+    definition_keys,
+    is_compiler_made_symbol,
+    symbol_prefixes,
+)
+from ilfate.aot.readytorun import Precompiled
+from ilfate.aot.sizes.items import Basis, Content, Home, Items, Meaning
+from ilfate.base.arrays import NONE, Ints
+from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.readytorun.layout import CODE
+from ilfate.formats.signatures import NamedType, TypeSig, type_text
+
+_RUNTIME_ASSEMBLIES = (
+    CORELIB,
+    "System.Private.TypeLoader",
+    "System.Private.StackTraceMetadata",
+    "System.Private.Reflection.Execution",
+)
+# The assembly ends where a namespace starts, which is mostly with the assembly's own first word.
+_PREFIX = re.compile(r"(([A-Za-z0-9]+)_(?:[A-Za-z0-9]+_){0,8}?)(?:\2|System|Microsoft|Internal|Interop)_")
+_INFERRED = (
+    "Some names come from symbols alone: they are mangled, and their assemblies are inferred from prefixes."
+)
+_PADDED = "On this target a size may be off by the padding or the jump table after a body."
+_READY_TO_RUN_CONTENTS = {
+    CODE: Content.CODE,
+    "[IL]": Content.IL,
+    "[metadata]": Content.METADATA,
+    "[resources]": Content.RESOURCES,
+}
+
+
+class Row(NamedTuple):
+    """One item, for the tables that are not made from columns."""
+
+    size: int
+    content: Content
+    home: Home
+    meaning: Meaning
+    label: str | None = None
+    section: str = ""
+
+
+def items_from(basis: Basis, rows: Sequence[Row], caveats: Iterable[str] = ()) -> Items:
+    homes: dict[tuple[Home, str | None], int] = {}
+    keys = ((row.home, row.meaning.owner and type_text(row.meaning.owner)) for row in rows)
+    home_rows = np.array([homes.setdefault(key, len(homes)) for key in keys], np.int64)
+    return Items(
+        basis,
+        np.array([row.size for row in rows], np.int64),
+        np.array([row.content for row in rows], np.int64),
+        home_rows,
+        [home for home, _ in homes],
+        lambda row: rows[row].meaning,
+        lambda: [row.label for row in rows],
+        [row.section for row in rows],
+        tuple(caveats),
+    )
+
+
+class Code(NamedTuple):
+    rows: list[Row]
+    addresses: Ints
+    caveats: list[str]
+
+
+def compiled_code(build: Build, *, placed: bool) -> Code:
+    """Return each body once, named by its definition. Unless they must be `placed`, the mstat's will do."""
+    native = build.native
+    nameless = not native.has_symbols and native.maps is not None and not native.maps.has_stack_traces
+    if nameless and (placed or native.mstat is None):
+        return _with_unnamed(build, Code([], np.empty(0, np.int64), []))
+    bodies = build.bodies
+    if not placed and native.mstat is not None:
+        rows = np.flatnonzero(bodies.mstat_rows != NONE)
+        return Code(_named(build, bodies, rows, bodies.mstat_sizes)[0], bodies.addresses[rows], [])
+    rows = np.flatnonzero((bodies.addresses != NONE) & (bodies.sizes != NONE))
+    rows = rows[np.unique(bodies.addresses[rows], return_index=True)[1]]
+    named, inferred = _named(build, bodies, rows, bodies.sizes)
+    code = Code(named, bodies.addresses[rows], [_INFERRED] * inferred + [_PADDED] * bodies.padded)
+    return code if native.has_symbols else _with_unnamed(build, code)
+
+
+def _with_unnamed(build: Build, code: Code) -> Code:
+    """Add the bodies that only the image's unwind data knows of."""
+    assert build.native.image is not None
+    extents = build.native.image.extents
+    unnamed = ~np.isin(extents.starts, code.addresses)
+    rows = [Row(size, Content.CODE, Home(), Meaning()) for size in extents.sizes[unnamed].tolist()]
+    return Code(code.rows + rows, np.concatenate((code.addresses, extents.starts[unnamed])), code.caveats)
+
+
+def _named(build: Build, bodies: Bodies, rows: Ints, sizes: Ints) -> tuple[list[Row], bool]:
+    """Return the rows, and whether any assembly had to be inferred from a symbol."""
+    symbols = [bodies.names[row] for row in rows.tolist()]
+    declared: list[Declared | None] = [bodies.declared[row] for row in rows.tolist()]
+    unknown = [n for n, method in enumerate(declared) if method is None]
+    names = [symbols[n] or "" for n in unknown]
+    keys = definition_keys(names)
+    real = {
+        n: name
+        for n, name, key in zip(unknown, names, keys, strict=True)
+        if not is_compiler_made_symbol(name, key)
+    }
+    for n, located in zip(real, build.inputs.locate_symbols(list(real.values())), strict=True):
+        declared[n] = None if located is None else located.identity
+    prefixes = _Prefixes(build, keys)
+    mangled = {n: prefixes.split(key) for n, key in zip(unknown, keys, strict=True) if declared[n] is None}
+    found = []
+    for n, (method, symbol, size) in enumerate(zip(declared, symbols, sizes[rows].tolist(), strict=True)):
+        home, meaning = mangled[n] if method is None else _defined(method)
+        found.append(Row(size, Content.CODE, home, meaning._replace(detail=symbol or ""), symbol))
+    return found, any(declared[n] is None for n in real)
+
+
+def _defined(method: Declared) -> tuple[Home, Meaning]:
+    owner = NamedType(method.type, method.assembly)
+    return Home(method.assembly, method.type), Meaning(owner, method.name, method.signature)
+
+
+class _Prefixes:
+    """Takes symbols apart where nothing else names their methods. Mangling has lost the dots."""
+
+    def __init__(self, build: Build, symbols: Sequence[str]) -> None:
+        seen = {found[1] for found in map(_PREFIX.match, symbols) if found}
+        self._assemblies = {
+            prefix: re.sub("^S_P_", "System_Private_", prefix)[:-1].replace("_", ".") for prefix in seen
+        }
+        known = [build.name, *_RUNTIME_ASSEMBLIES, *(entry.name for entry in build.inputs.entries)]
+        self._assemblies |= {prefix: name for name in known for prefix in symbol_prefixes(name)}
+        self._assemblies["Internal_CompilerGenerated_"] = GENERATED_ASSEMBLY
+        self._longest = max(map(len, self._assemblies))
+
+    def split(self, key: str) -> tuple[Home, Meaning]:
+        ends = [n + 1 for n, letter in enumerate(key[: self._longest]) if letter == "_"]
+        prefix = next((key[:end] for end in reversed(ends) if key[:end] in self._assemblies), "")
+        assembly = self._assemblies.get(prefix)
+        if assembly is not None and prefix == assembly_prefix(assembly):
+            key = key[len(prefix) :]
+        # A name of its own may start with an underscore, as `_ctor` does.
+        found = (
+            re.fullmatch(r"(.*[^_]_?)__(.+)", key) if "___" not in key else re.fullmatch(r"(.+?)__(.+)", key)
+        )
+        owner, name = found.groups() if found else (key, key)
+        return Home(assembly, owner, mangled=True), Meaning(NamedType(owner, assembly), name)
+
+
+def precompiled_items(build: Build, precompiled: Precompiled) -> Items:
+    """Return every byte of a ReadyToRun build's assemblies. An instantiation counts where it lies."""
+    rows: list[Row] = []
+    for name in (entry.name for entry in build.inputs.entries):
+        rest, bodies = precompiled.byte_counts(name), precompiled.bodies([name])
+        for row in np.sort(np.unique(bodies.addresses, return_index=True)[1]).tolist():
+            body, method = bodies.code[row][1], bodies.declared[row]
+            home, meaning = Home(name), Meaning()
+            if method is not None:
+                owner: TypeSig = body.method.owner or NamedType(method.type, method.assembly)
+                home = Home(name, method.type)
+                meaning = Meaning(owner, method.name, method.signature, body.method.method_arguments)
+            rows.append(Row(body.size, Content.CODE, home, meaning, section=CODE))
+            rest[CODE] = rest.get(CODE, 0) - body.size
+        rows += [
+            Row(
+                size,
+                _READY_TO_RUN_CONTENTS.get(part, Content.OTHER),
+                Home(name),
+                Meaning(name=part),
+                None,
+                part,
+            )
+            for part, size in rest.items()
+            if size > 0
+        ]
+    return items_from(Basis.READY_TO_RUN, rows)

@@ -1,0 +1,146 @@
+"""Which item of one build is which of another. Tokens, symbols and the numbers in made-up names all shift."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.aot.sizes.items import Content, Items, Meaning
+from ilfate.base.arrays import NONE, Ints
+from ilfate.formats.signatures import (
+    ArrayType,
+    GenericInstance,
+    ModifiedType,
+    NamedType,
+    Signature,
+    TypeSig,
+    array_suffix,
+    rewrite,
+    type_text,
+    unmodified,
+)
+from ilfate.managed.identity import stable_type_name
+
+_ASSEMBLY = re.compile("\1[^\2]*\2")
+# Lambdas, state machines, local functions, closures, anonymous types, and F#'s line numbers.
+_ORDINAL = re.compile(r"(>[bd]__|\||>[co]__(?:DisplayClass)?|>f__Anonymous(?:Type|Delegate)|@)[0-9][0-9_-]*")
+_MANGLED_ORDINAL = re.compile(r"(?<=_)[0-9]+|(?<=DisplayClass)[0-9]+")
+
+
+class Keys:
+    """Meanings as text, which hashes far faster than a tree of values. Each shared value is written once."""
+
+    def __init__(self) -> None:
+        # Holding the value keeps its id from being used again.
+        self._known: dict[int, tuple[str, object]] = {}
+
+    def of_type(self, sig: TypeSig | None) -> str:
+        known = self._known.get(id(sig))
+        if known is None:
+            known = self._known[id(sig)] = self._type(sig), sig
+        return known[0]
+
+    def _type(self, sig: TypeSig | None) -> str:
+        if isinstance(sig, GenericInstance):
+            return f"{self.of_type(sig.definition)}<{self._list(sig.arguments)}>"
+        if isinstance(sig, NamedType):
+            return f"\1{sig.assembly}\2{sig.name}"
+        if isinstance(sig, ArrayType):
+            return self.of_type(sig.element) + array_suffix(sig)
+        if isinstance(sig, ModifiedType):
+            return self.of_type(sig.element)
+        return "" if sig is None else type_text(rewrite(sig, unmodified))
+
+    def _list(self, types: Sequence[TypeSig]) -> str:
+        return ",".join(map(self.of_type, types))
+
+    def of_signature(self, signature: Signature | None) -> str:
+        known = self._known.get(id(signature))
+        if known is None:
+            text = "" if signature is None else self._signature(signature)
+            known = self._known[id(signature)] = text, signature
+        return known[0]
+
+    def _signature(self, signature: Signature) -> str:
+        types = self._list((signature.return_type, *signature.parameters))
+        return f"{signature.has_this:d}`{signature.generic_arity}({types})"
+
+    def of(self, meaning: Meaning) -> str:
+        owner, name, signature, arguments, detail = meaning
+        listed = self._list(arguments) if arguments else ""
+        return f"{self.of_type(owner)}\3{name}\3{self.of_signature(signature)}\3{listed}\4{detail}"
+
+
+def loosened(key: str) -> str:
+    """Return a key without what a change elsewhere can shift: ordinals, file hashes and forwarded types."""
+    return _ORDINAL.sub(r"\1", stable_type_name(_ASSEMBLY.sub("", key)))
+
+
+class Side(NamedTuple):
+    """The rows of one build. Of rows with one loose key, those with equal `values` are paired first."""
+
+    keys: Sequence[Hashable]
+    loose_key: Callable[[int], Hashable]
+    values: Sequence[int]
+
+
+def pair(old: Side, new: Side) -> Ints:
+    """Return, for each new row, the old row that it is, or NONE."""
+    partners = [NONE] * len(new.keys)
+    unpaired, waiting = range(len(old.keys)), range(len(new.keys))
+    left: tuple[Sequence[int], Sequence[int]] = unpaired, waiting
+    loose = cache(old.loose_key), cache(new.loose_key)
+    for exact, same_value in ((True, True), (False, True), (True, False), (False, False)):
+        if not all(left):
+            break
+        keys = []
+        for side, loose_key, rows in zip((old, new), loose, left, strict=True):
+            names = map(side.keys.__getitem__ if exact else loose_key, rows)
+            keys.append(
+                list(zip(names, map(side.values.__getitem__, rows), strict=True) if same_value else names)
+            )
+        left = _pair_in_order(left, keys, partners)
+    return np.array(partners, np.int64)
+
+
+def _pair_in_order(
+    rows: Sequence[Sequence[int]], keys: Sequence[Sequence[Hashable]], partners: list[int]
+) -> tuple[list[int], list[int]]:
+    """Pair the first old row of each key with its first new row, and so on. Return those left over."""
+    pools: dict[Hashable, list[int]] = {}
+    for row, key in zip(reversed(rows[0]), reversed(keys[0]), strict=True):
+        pools.setdefault(key, []).append(row)
+    waiting = []
+    for row, key in zip(rows[1], keys[1], strict=True):
+        if pool := pools.get(key):
+            partners[row] = pool.pop()
+        else:
+            waiting.append(row)
+    return sorted(row for pool in pools.values() for row in pool), waiting
+
+
+def match_items(old: Items, new: Items) -> Ints:
+    """Return, for each new item, the old item that means the same, or NONE."""
+    return pair(_side(old), _side(new))
+
+
+def _side(items: Items) -> Side:
+    write, contents = Keys().of, items.contents.tolist()
+    homes = [items.homes[row] for row in items.home_rows.tolist()]
+    sections = items.sections or [""] * len(items)
+    keys = [
+        (write(items.meaning(row)), contents[row], homes[row].assembly, sections[row])
+        for row in range(len(items))
+    ]
+
+    def loose_key(row: int) -> Hashable:
+        text, content, *place = keys[row]
+        if content == Content.CODE:
+            text = text.rpartition("\4")[0]
+        if homes[row].mangled or (content == Content.FROZEN_OBJECTS and homes[row].type is None):
+            text = _MANGLED_ORDINAL.sub("", text).replace("_", "")
+        return loosened(text), content, *place
+
+    return Side(keys, loose_key, items.sizes.tolist())

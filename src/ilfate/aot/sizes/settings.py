@@ -1,0 +1,96 @@
+"""What differs between two builds other than the user's code: packages, the SDK, the compiler's switches."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ilfate.aot.build import Build
+from ilfate.aot.finding.references import path_parts
+from ilfate.aot.manifest import Origin
+from ilfate.aot.sizes.levels import package_name
+from ilfate.aot.versions import sdk_version
+from ilfate.formats.rsp import ResponseFile
+
+Kind: TypeAlias = Literal["target", "sdk", "framework", "package", "assembly", "switch"]
+
+_SETTINGS = ("--feature", "--runtimeknob")
+# These name inputs and outputs, or steer diagnostics, so they change no byte by themselves.
+_NO_SWITCHES = frozenset(
+    "--reference --out --mstat --dgmllog --scandgmllog --fulllog --scanfulllog --map --metadatalog "  # noqa: SIM905
+    "--exportsfile --sourcelink --nowarn --warnaserr --warnaserror --nowarnaserr --singlewarn --verbose "
+    "--singlewarnassembly --nosinglewarnassembly --targetos --targetarch --parallelism".split()
+)
+
+
+@dataclass(frozen=True)
+class SettingChange:
+    """A value of None means that the build does not have this package or switch."""
+
+    kind: Kind
+    name: str
+    old: str | None
+    new: str | None
+
+
+def changed_settings(old: Build, new: Build) -> tuple[SettingChange, ...]:
+    """Return the differences, among the facts that both builds tell."""
+    return tuple(_changes(old, new))
+
+
+def _changes(old: Build, new: Build) -> Iterator[SettingChange]:
+    facts: list[tuple[Kind, str, list[str | None]]] = [
+        ("target", "runtime identifier", [old.rid, new.rid]),
+        ("sdk", "SDK", [sdk_version(old), sdk_version(new)]),
+    ]
+    for kind, name, (before, after) in facts:
+        if before and after and before != after:
+            yield SettingChange(kind, name, before, after)
+    responses = old.native.response, new.native.response
+    if responses[0] is not None and responses[1] is not None:
+        yield from _differences(
+            "framework", _packages(old, Origin.FRAMEWORK), _packages(new, Origin.FRAMEWORK)
+        )
+        yield from _differences("package", _packages(old, Origin.PACKAGE), _packages(new, Origin.PACKAGE))
+        yield from _differences("switch", _switches(responses[0]), _switches(responses[1]))
+    else:
+        yield from _assembly_versions(old, new)
+
+
+def _differences(kind: Kind, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[SettingChange]:
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield SettingChange(kind, name, old.get(name), new.get(name))
+
+
+def _packages(build: Build, origin: Origin) -> dict[str, str]:
+    entries = (entry for entry in build.manifest.assemblies if entry.origin is origin)
+    return {package_name(entry) or "": entry.package_version for entry in entries if entry.package_version}
+
+
+def _switches(response: ResponseFile) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for option in _SETTINGS:
+        # Each feature switch is passed a second time, as a knob.
+        settings = response.settings(option).items()
+        found |= {name: value for name, value in settings if name != "RUNTIME_IDENTIFIER"}
+    for option in response.options.keys() - _NO_SWITCHES - set(_SETTINGS):
+        values = {"".join(path_parts(value)[-1:]) for value in response.values(option)}
+        found[option] = ", ".join(sorted(values)) or "on"
+    return found
+
+
+def _assembly_versions(old: Build, new: Build) -> Iterator[SettingChange]:
+    """Without response files, the versions that the assemblies bear are the only sign of an update."""
+    releases = old.native.dotnet_version, new.native.dotnet_version
+    if all(releases) and releases[0] != releases[1]:
+        yield SettingChange("framework", ".NET", str(releases[0]), str(releases[1]))
+    before, after = _versions(old), _versions(new)
+    for name in sorted(before.keys() & after.keys() - {new.name}):
+        if before[name] != after[name] and new.inputs.entry(name).origin is not Origin.FRAMEWORK:
+            yield SettingChange("assembly", name, before[name], after[name])
+
+
+def _versions(build: Build) -> Mapping[str, str]:
+    if build.precompiled is not None:
+        return {assembly.name: assembly.version for assembly in build.inputs.used}
+    return {} if build.native.mstat is None else build.native.mstat.assemblies

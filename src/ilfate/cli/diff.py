@@ -1,0 +1,71 @@
+"""Show what grew between two builds, and which of your methods brought it in."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ilfate.base.errors import InputError
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting
+from ilfate.cli.console import warn
+from ilfate.cli.output import add_output_options, chosen_format, emit
+from ilfate.cli.size_options import ROWS, add_size_options, budgets_from, exit_status, levels_from
+
+if TYPE_CHECKING:
+    from ilfate.aot.sizes.budgets import SizeBudget
+
+EXAMPLES = """
+ilfate diff baseline.zip .
+ilfate diff old/ new/ --by assembly,method
+ilfate diff baseline.zip . --format markdown -n 10 -o comment.md
+ilfate diff baseline.zip . --budget growth=1% --allow-missing-baseline
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help=BUILD_HELP)
+    parser.add_argument("new", nargs="?", metavar="NEW", help="the same; default: here")
+    add_size_options(parser)
+    parser.add_argument("--all", action="store_true", help="the framework's changes of fate too")
+    parser.add_argument(
+        "--sizes-only", action="store_true", help="no causes and no fates, for which the graphs are read"
+    )
+    add_build_options(parser)
+    add_output_options(parser)
+    parser.description = f"{__doc__}\n--symbols, --mstat, --graph and --reference apply to NEW."
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.sizes.diff import diff_builds
+    from ilfate.views.diff import diff_document, first_cause_text
+
+    budgets = budgets_from(args)
+    if not Path(args.old).exists():
+        return _without_baseline(args, budgets)
+    found_alone = {"symbols": None, "mstat": None, "graph": [], "reference": []}
+    old = build_from(args.old, argparse.Namespace(**vars(args) | found_alone), strict=False)
+    new = build_from(args.new, args, strict=False)
+    with reporting(old, new):
+        by = levels_from(args) or "assembly"
+        diff = diff_builds(old, new, args.patterns, by=by, budgets=budgets, explain=not args.sizes_only)
+    if args.output or chosen_format(args) in ("json", "csv"):
+        for warning in diff.warnings:
+            warn(warning)
+    emit(diff_document(old, new, diff), args, rows=ROWS)
+    return exit_status(diff.budgets, args, first_cause_text(diff))
+
+
+def _without_baseline(args: argparse.Namespace, budgets: list["SizeBudget"]) -> int:
+    from ilfate.aot.sizes.report import measure_size
+    from ilfate.views.diff import baseless_document
+
+    if not args.allow_missing_baseline:
+        remedy = "check the baseline's path, or pass --allow-missing-baseline"
+        raise InputError(args.old, "no such file or folder", remedy)
+    new = build_from(args.new, args, strict=False)
+    with reporting(new):
+        report = measure_size(
+            new, args.patterns, by=levels_from(args), budgets=budgets, allow_missing_baseline=True
+        )
+    warn(f"no baseline at {args.old}, so growth is not checked")
+    emit(baseless_document(new, report, args.old), args, rows=ROWS)
+    return exit_status(report.budgets, args)

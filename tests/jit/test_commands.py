@@ -82,7 +82,7 @@ def test_recompilations_are_counted_and_listed_on_request(run, trace_file):
         "native_size": 16,
     }
     assert run("jit", path, "--json", "--recompilations").json["compilations"][2].items() >= expected.items()
-    assert "2 methods, 3 compilations, 7.0 ms" in run("jit", path).out
+    assert "2 methods, 3 compilations, 7.00 ms" in run("jit", path).out
 
 
 def test_the_other_formats(run, trace_file):

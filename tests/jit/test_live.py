@@ -297,3 +297,10 @@ def test_the_parts_of_the_windows_path_that_run_anywhere(live, monkeypatch):
     near.close()
     assert (far.read(9), far.read(9)) == (b"abc", b"")
     far.close()
+
+
+def test_a_saved_trace_has_generic_methods_own_arguments(spawn, run, built, tmp_path):
+    spawn("jit", "--save", tmp_path / "t", "--", built / "out" / "Shapes")
+    for pattern, expected in {"Map<U>": ["Int32", "Double"], "Map<double>": ["Double"]}.items():
+        rows = run("jit", tmp_path / "t", "--match", pattern, "--json").json["compilations"]
+        assert [row["method_arguments"] for row in rows] == [[f"System.{name}"] for name in expected]

@@ -4,7 +4,7 @@ A launched program keeps its own streams and exit status; the report goes to std
 
 import argparse
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -19,12 +19,13 @@ from ilfate.cli.console import note, screen_of, warn
 from ilfate.cli.output import add_output_options, chosen_format, emit, joined, write
 
 if TYPE_CHECKING:
+    from ilfate.aot.build import Build
     from ilfate.combined.precompiled import JitCauses
     from ilfate.jit.compilations import Compilation
     from ilfate.jit.monitor import JitMonitor
     from ilfate.jit.selection import MethodFilter
     from ilfate.jit.summary import JitSummary
-    from ilfate.jit.trace import Completeness
+    from ilfate.jit.trace import Completeness, Trace
     from ilfate.views.jit import JitResult
     from ilfate.views.terminal import Screen
 
@@ -76,7 +77,7 @@ class _Report:
         self._baseline = read_trace(args.baseline, inlining=False) if args.baseline else None
         for warning in self._baseline.completeness.warnings if self._baseline else ():
             warn(f"{args.baseline}: {warning}")
-        self._causes = _open_build(args)
+        self._build = _open_build(args)
         self.detailed = bool(args.callers or args.build)
         """Whether the list needs what only the end of a live trace gives."""
 
@@ -96,15 +97,22 @@ class _Report:
         verdicts = [budget.check(summary) for budget in self._budgets]
         return JitResult(listed, summary, lacks, verdicts, self._args.callers, self._args.baseline)
 
-    def whole(self, chosen: Iterable["Compilation"], lacks: "Completeness") -> "JitResult":
+    def whole(self, traces: Sequence["Trace"], chosen: Iterable["Compilation"]) -> "JitResult":
         from ilfate.jit.summary import JitSummary
+        from ilfate.jit.trace import Completeness
 
         selected = list(self.new(chosen))
+        lacks = Completeness.total(trace.completeness for trace in traces)
         result = self.result([*filter(self.lists, selected)], JitSummary.of(selected), lacks)
-        return replace(result, causes=self._causes.explain(selected)) if self._causes else result
+        if self._build is None:
+            return result
+        build, explainer = self._build
+        with reporting(build):
+            causes = explainer.explain(*traces)
+        return replace(result, causes={item: causes[item] for item in selected if item.first})
 
 
-def _open_build(args: argparse.Namespace) -> "JitCauses | None":
+def _open_build(args: argparse.Namespace) -> tuple["Build", "JitCauses"] | None:
     if args.build is None:
         if args.rid or args.configuration:
             raise UsageError(
@@ -114,8 +122,7 @@ def _open_build(args: argparse.Namespace) -> "JitCauses | None":
     from ilfate.combined.precompiled import JitCauses
 
     build = build_from(args.build, args)
-    with reporting(build):
-        return JitCauses(build)
+    return build, JitCauses(build)
 
 
 def _read_filter(match: list[str], config: str | Path | None) -> "MethodFilter":
@@ -137,7 +144,7 @@ def _from_file(args: argparse.Namespace, report: _Report) -> int:
     # Under a budget, that nothing matched may be just what was hoped for.
     if args.match and not chosen and not args.budget:
         raise trace_source.nothing_matches(report.filter, [trace])
-    result = report.whole(chosen, trace.completeness)
+    result = report.whole([trace], chosen)
     _write(result, args, _ROWS)
     return _verdict(result, args)
 
@@ -164,6 +171,11 @@ def _live(args: argparse.Namespace, report: _Report) -> int:
             if accepts(compilation):
                 yield compilation
 
+    def whole() -> "JitResult":
+        traces = monitor.traces()
+        merged = (compilation for trace in traces for compilation in trace.compilations)
+        return report.whole(traces, chosen(sorted(merged, key=lambda compilation: compilation.start_ms)))
+
     def finish() -> int:
         return trace_source.finish(monitor, args, compiled, strict=bool(args.budget))
 
@@ -171,13 +183,15 @@ def _live(args: argparse.Namespace, report: _Report) -> int:
     # A file gets one list, with its details. On a terminal that list follows the live lines.
     if form == "mda" or (form == "text" and not (report.detailed and args.output)):
         with _line_writer(args) as put, trace_source.watching(monitor):
-            result = _stream(args, report, monitor, chosen, put)
+            result = _stream(args, report, monitor, chosen(monitor), put)
+            if report.detailed and form == "text":
+                result = whole()
             status = finish()
             if form == "text":
                 _put_summary(result, args, put)
     else:
         with trace_source.watching(monitor):
-            result = report.whole(chosen(monitor.replay()), monitor.completeness)
+            result = whole()
             status = finish()
         _write(result, args, None)
     if args.match and compiled and not result.summary.compilations and not args.baseline:
@@ -226,7 +240,7 @@ def _stream(
     args: argparse.Namespace,
     report: _Report,
     monitor: "JitMonitor",
-    chosen: Callable[[Iterable["Compilation"]], Iterator["Compilation"]],
+    chosen: Iterable["Compilation"],
     put: Callable[[Iterable[str]], None],
 ) -> "JitResult":
     """Print a line as each compilation starts, keeping only the sums."""
@@ -238,7 +252,7 @@ def _stream(
 
     def printed() -> Iterator["Compilation"]:
         count = 0
-        for compilation in report.new(chosen(monitor)):
+        for compilation in report.new(chosen):
             if report.lists(compilation) and count != (args.top or None):
                 if not count and not as_mda:
                     put([styled_line(live_line(None), screen)])
@@ -248,8 +262,6 @@ def _stream(
         put([""] if count and not as_mda else [])
 
     summary = JitSummary.of(printed())
-    if report.detailed and not as_mda:
-        return report.whole(chosen(monitor.replay()), monitor.completeness)
     return report.result([], summary, monitor.completeness)
 
 

@@ -1,16 +1,19 @@
 """Why the JIT had to compile a method of a program that was published with ReadyToRun."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from functools import cache, cached_property
 
 from ilfate.aot.build import Build
 from ilfate.base.errors import InputError
+from ilfate.formats.nettrace.names import traced_part
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.signatures import Module
+from ilfate.formats.signatures import TypeSig, rewrite
 from ilfate.jit.compilations import Compilation
 from ilfate.jit.methods import TracedMethod, TracedModule
+from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import Assembly
 
 
@@ -44,8 +47,14 @@ class JitCauses:
         self._assembly = cache(self._find_assembly)
         self._own_bodies = cache(_bodies_by_token)
 
-    def explain(self, compilations: Iterable[Compilation]) -> dict[Compilation, JitCause]:
+    def explain(self, *traces: Trace) -> dict[Compilation, JitCause]:
         """Return the cause of each method's first compilation."""
+        application = self._build.inputs.application
+        loaded = [module for trace in traces for module in trace.modules if module.assembly in application]
+        if traces and not [*map(self._assembly, loaded)]:
+            cause = f"no assembly of {self._build.name} was loaded"
+            raise InputError(traces[0].name, cause, "trace this build itself")
+        compilations = (compilation for trace in traces for compilation in trace.compilations)
         return {compilation: self._cause(compilation) for compilation in compilations if compilation.first}
 
     def _cause(self, compilation: Compilation) -> JitCause:
@@ -72,7 +81,8 @@ class JitCauses:
             if method.method_arguments is None:
                 # With precompiled code in use, the runtime itself has looked for this one in vain.
                 return JitCause.GENERIC_INSTANTIATION if module.ready_to_run else JitCause.UNKNOWN
-            fitting = [body for body in fitting if body.method.method_arguments == method.method_arguments]
+            wanted = _as_traced(method.method_arguments)
+            fitting = [body for body in fitting if _as_traced(body.method.method_arguments) == wanted]
         if fitting:
             return JitCause.SWITCHED_OFF if module.ready_to_run is False else JitCause.REJECTED
         if not assembly.is_ready_to_run:
@@ -100,6 +110,10 @@ class JitCauses:
             if body.method.module != file.module and (method := self._precompiled.definition(body.method)):
                 found[method.assembly, method.token].append(body)
         return found
+
+
+def _as_traced(arguments: Sequence[TypeSig]) -> list[TypeSig]:
+    return [rewrite(argument, traced_part) for argument in arguments]
 
 
 def _is_generic(method: TracedMethod) -> bool:

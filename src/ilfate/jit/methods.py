@@ -137,7 +137,10 @@ class TracedMethod:
 
     @property
     def method_arguments(self) -> tuple[TypeSig, ...] | None:
-        """A generic method's own. A trace has them only if it asked for `GENERIC_ARGUMENT_KEYWORDS`."""
+        """A generic method's own. A trace has them only if it asked for `GENERIC_ARGUMENT_KEYWORDS`.
+
+        A nested type has only its innermost name here; compare through `names.traced_part`.
+        """
         if self._argument_names is None:
             return None if self.names[2].startswith(("generic ", "instance generic ")) else ()
         arguments = tuple(filter(None, map(parse_type_argument, self._argument_names)))

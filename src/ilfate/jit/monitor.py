@@ -198,11 +198,6 @@ class JitMonitor:
             self._finish(session, traces[-1].completeness)
         return tuple(traces)
 
-    def replay(self) -> list[Compilation]:
-        """Wait, and return the compilations of all processes in order of start, with all that is known."""
-        compilations = [compilation for trace in self.traces() for compilation in trace.compilations]
-        return sorted(compilations, key=lambda compilation: compilation.start_ms)
-
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
         """Wait, and write the first process's trace to `path`, and each other's to `NAME.PID.nettrace`."""
         self.wait()

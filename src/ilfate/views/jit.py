@@ -46,7 +46,7 @@ _COLUMNS = (
 )
 _CSV_TITLES = """assembly token type name signature type_arguments tier first start_ms duration_ms process
     thread il_size native_size background replaces_code caused_by_tracing"""
-_LIVE_WIDTHS = (9, 9, 6, 5, 6, 7, 0)
+_LIVE_WIDTHS = (8, 18, 6, 5, 6, 6, 0)
 
 
 @dataclass(frozen=True)
@@ -158,10 +158,10 @@ def _totals(result: JitResult) -> Iterator[Block]:
     yield Heading(f"Newly compiled since {result.baseline}" if result.baseline else "Summary")
     text = (
         f"{plural(summary.methods, 'method')}, {plural(summary.compilations, 'compilation')},"
-        f" {summary.time_ms:,.1f} ms in the JIT."
+        f" {summary.time_ms:,.2f} ms in the JIT."
     )
     if tracing.compilations:
-        text += f" Tracing itself caused {tracing.compilations:,} of them ({tracing.time_ms:,.1f} ms)."
+        text += f" Tracing itself caused {tracing.compilations:,} of them ({tracing.time_ms:,.2f} ms)."
     if summary.unfinished:
         text += f" The trace lacks the end, and so the time, of {summary.unfinished:,}."
     yield Paragraph(text)

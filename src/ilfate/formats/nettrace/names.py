@@ -207,20 +207,21 @@ def is_exact(text: str) -> bool:
 
 def as_traced(signature: Signature) -> Signature:
     """Return what is left of a signature in a trace, without custom modifiers."""
+    return _with_least_arity(signature.map(traced_part))
 
-    def reduce(sig: TypeSig) -> TypeSig:
-        match sig:
-            case NamedType():
-                return NamedType(sig.name.rpartition("+")[2])
-            case ModifiedType():
-                return sig.element
-            case FunctionPointer():
-                return FunctionPointer(replace(sig.signature, unmanaged=False))
-            case ArrayType(rank=1):
-                return ArrayType(sig.element)
-        return sig
 
-    return _with_least_arity(signature.map(reduce))
+def traced_part(sig: TypeSig) -> TypeSig:
+    """The change that `signatures.rewrite` needs to do the same to a type."""
+    match sig:
+        case NamedType():
+            return NamedType(sig.name.rpartition("+")[2])
+        case ModifiedType():
+            return sig.element
+        case FunctionPointer():
+            return FunctionPointer(replace(sig.signature, unmanaged=False))
+        case ArrayType(rank=1):
+            return ArrayType(sig.element)
+    return sig
 
 
 def _with_least_arity(signature: Signature) -> Signature:

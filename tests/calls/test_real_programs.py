@@ -42,7 +42,8 @@ def random_case(generator, name):
     receivers = [n for n in range(7) if (through == "C0" or implements[n]) and generator.random() < 0.4]
     calls = " ".join(f"Site(new C{number}());" for number in receivers)
     lines.append(
-        f"static class Case {{ static void Site({through} x) => x.M(); public static void Run() {{ {calls} }} }}"
+        f"static class Case {{ static void Site({through} x) => x.M();"
+        f" public static void Run() {{ {calls} }} }}"
     )
     return f"namespace {name} {{\n" + "\n".join(lines) + "\n}\n"
 

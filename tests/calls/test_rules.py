@@ -1,6 +1,7 @@
 """The fixture's expectations are in its names, its own output and the JIT's list of what it compiled."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -66,7 +67,7 @@ def test_every_live_method_has_a_path_of_real_calls():
         steps = graph.path_to(method).steps
         assert steps[0].reason in ("entry point", "attribute", "callable from code that was not analysed")
         assert steps[-1].method == method
-        for caller, step in zip(steps, steps[1:], strict=False):
+        for caller, step in pairwise(steps):
             if step.reason in ("called", "dispatched", "constructed"):
                 (site,) = (site for site in graph.sites_in(caller.method) if site.il_offset == step.il_offset)
                 assert step.method in site.targets

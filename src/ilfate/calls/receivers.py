@@ -41,7 +41,8 @@ _Origins: TypeAlias = frozenset[int] | None
 """The rows that allocate a value, with `_ARGUMENT` for the method's entry; None if anything else can."""
 
 _ARGUMENT, _ELSEWHERE = -1, -2
-_MAX_FRESH = 64
+_MAX_STORES = 256
+"""A variable that more assignments reach is unknown, which keeps the work linear."""
 _CATCH, _FILTER = 0, 1
 _SIGNED = {int(table): table for table in (Table.MemberRef, Table.StandAloneSig)}
 _EFFECTS = {code: (opcode.pops or 0, opcode.pushes or 0) for code, opcode in BY_CODE.items()}
@@ -130,7 +131,7 @@ class Flow:
         """Return what is known of the first operand of a call, or of an `ldvirtftn`."""
         producers = self._producers(row, self._effect(row)[0] - 1)
         origins = self._origins(producers)
-        if origins and _ARGUMENT not in origins and len(origins) <= _MAX_FRESH:
+        if origins and _ARGUMENT not in origins:
             made = (self._declarations.result(self._code.operands[origin]) for origin in origins)
             return Receiver(True, frozenset(map(self._module.program.shapes.erase, filter(None, made))))
         return Receiver(bool(origins), declared=self._declared(producers))
@@ -147,7 +148,7 @@ class Flow:
 
     def _producers(self, row: int, depth: int) -> list[int]:
         """Return the rows that can have pushed the value at a depth of the stack, looking through `dup`."""
-        code, found = self._code, []
+        code, found = self._code, list[int]()
         work, seen, copies = [(row, depth)], set[int](), []
         while work:
             row, depth = work.pop()
@@ -247,6 +248,8 @@ class Flow:
                         found.add(previous)
                     else:
                         work.append(previous)
+        if _ELSEWHERE in found or len(found) > _MAX_STORES:
+            found = {_ELSEWHERE}
         # A later question stops here, so that a long method is not walked once per call.
         for leader in islice(seen, 1):
             self._reached[leader, number] = found

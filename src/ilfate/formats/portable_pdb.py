@@ -13,6 +13,11 @@ from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.pe import PeFile
 
 _EMBEDDED_ENTRY, _EMBEDDED_MAGIC = 17, b"MPDB"
+_HASHES = {
+    uuid.UUID("406ea660-64cf-4c82-b6f0-42d48172a799"): "md5",
+    uuid.UUID("ff1816ec-aa5e-4d10-87f7-6f4963833460"): "sha1",
+    uuid.UUID("8829d00f-11b8-4213-878b-770e8597ac16"): "sha256",
+}
 _MAX_PATH = 1 << 15
 
 
@@ -82,6 +87,16 @@ class PortablePdb:
             position = compressed_uint(data, position)[1]  # The column.
             points.append(SequencePoint(il_offset, self._document(document), line))
         return points
+
+    def checksum(self, file: str) -> tuple[str, bytes] | None:
+        """Return the name of a hash function, and its digest of a source file as it was compiled."""
+        metadata, table = self._metadata, Table.Document
+        with metadata.buffer.reading("a source path"):
+            rid = next((n for n in range(1, metadata.count(table) + 1) if self._document(n) == file), None)
+        algorithm = None if rid is None else metadata.guid(metadata.cells(table, "HashAlgorithm")[rid])
+        if rid is None or algorithm not in _HASHES:
+            return None
+        return _HASHES[algorithm], metadata.blob(metadata.cells(table, "Hash")[rid])
 
     def _document(self, rid: int) -> str:
         if rid not in self._documents:

@@ -85,6 +85,10 @@ class SourceLines:
             self._points[rid] = [] if self._pdb is None else self._pdb.sequence_points(rid)
         return self._points[rid]
 
+    def checksum(self, file: str) -> tuple[str, bytes] | None:
+        """Return a `hashlib` name, and the digest of the file that a position names, as it was compiled."""
+        return None if self._pdb is None else self._pdb.checksum(file)
+
     def kickoff(self, rid: int) -> int | None:
         """Return the async or iterator method from which this `MoveNext` was made."""
         return None if self._pdb is None else self._pdb.kickoffs.get(rid)

@@ -109,8 +109,10 @@ class ReadyToRun:
 
     def _words(self, part: Part, width: int) -> Ints:
         table = self._part(part)
-        cells = [] if table is None else table.array("<u4", 0, len(table) // (4 * width) * width, "a table")
-        return np.array(cells, np.int64).reshape(-1, width)
+        if table is None:
+            return np.empty((0, width), np.int64)
+        cells = table.array("<u4", 0, len(table) // (4 * width) * width, "a table")
+        return cells.astype(np.int64).reshape(-1, width)
 
     def module_at(self, index: int) -> Module:
         """The numbering is: this file, its references, the manifest, the manifest's references."""

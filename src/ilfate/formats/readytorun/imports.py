@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ilfate.formats.ecma335.decoder import FieldReference
 from ilfate.formats.ecma335.metadata import Octets, compressed_uint
 from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.readytorun.signatures import MethodHandle, Signatures
@@ -42,7 +43,7 @@ _TYPES = {
     0x28: "dictionary of",
     0x2D: "type",
 }
-_OTHERS = {0x12: "field handle", 0x20: "field address", 0x27: "field offset"}
+_FIELDS = {0x12: "handle of", 0x20: "address of", 0x27: "offset of"}
 _HELPER_RUNS = {
     0x01: "Module GSCookie IndirectTrapThreads",
     0x20: "Throw Rethrow Overflow RngChkFail FailFast ThrowNullRef ThrowDivZero",
@@ -74,6 +75,7 @@ class Import:
     method: MethodHandle | None = None
     type: TypeSig | None = None
     string: str | None = None
+    field: FieldReference | None = None
 
 
 def read_import(signatures: Signatures, data: Octets, position: int = 0) -> Import:
@@ -97,6 +99,8 @@ def _subject(signatures: Signatures, kind: int, data: Octets, position: int) -> 
         return Import(_METHODS[kind], signatures.read_method(data, position)[0])
     if kind in _TYPES:
         return Import(_TYPES[kind], type=signatures.read_type(data, position, 0)[0])
+    if kind in _FIELDS:
+        return Import(_FIELDS[kind], field=signatures.read_field(data, position))
     number = compressed_uint(data, position)[0]
     if kind in _METHOD_ROWS:
         role, table = _METHOD_ROWS[kind]
@@ -105,4 +109,4 @@ def _subject(signatures: Signatures, kind: int, data: Octets, position: int) -> 
         return Import(f"helper {_HELPERS.get(number, hex(number))}")
     if kind == _STRING and module.decoder is not None:
         return Import("", string=module.decoder.metadata.user_string(_USER_STRING | number))
-    return Import(_OTHERS.get(kind, f"fixup {kind:#x}"))
+    return Import(f"fixup {kind:#x}")

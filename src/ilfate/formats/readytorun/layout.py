@@ -18,7 +18,7 @@ _PART_NAMES: dict[int, str] = {Part.DEBUG_INFO: "[native-to-IL maps]", Part.THUN
 
 
 def byte_counts(pe: PeFile, il_headers: Ints, file: ReadyToRun | None) -> dict[str, int]:
-    """Return bytes by purpose; they add up to the file's size. What nothing explains keeps its section's name.
+    """Return bytes by purpose, which add up to the file's size. The rest keep their section's name.
 
     `il_headers` are the file offsets of the method bodies.
     """
@@ -42,7 +42,7 @@ def _ranges(pe: PeFile, il_headers: Ints, file: ReadyToRun | None) -> Iterator[t
         yield "[IL]", header, max(end - header, 0)
     header = cli_header(pe)
     named = [
-        (name, *header.unpack("<II", offset, "the CLI header"))
+        (name, header.uint(offset, 4, "the CLI header"), header.uint(offset + 4, 4, "the CLI header"))
         for name, offset in (("[metadata]", 8), ("[resources]", 24))
     ]
     if file is not None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.decoder import Decoder, FieldReference
 from ilfate.formats.ecma335.metadata import Octets, compressed_uint
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.signatures import CANON, NamedType, TypeSig, definition_of
@@ -93,6 +93,17 @@ class Signatures(Decoder):
             arguments, position = self.read_types(data, position, 0)
         table = Table.MemberRef if flags & _IS_REFERENCE else Table.MethodDef
         return MethodHandle(module, self.token(module, table, rid), owner, arguments), position
+
+    def read_field(self, data: Octets, position: int) -> FieldReference | None:
+        """Return None if its module is not at hand."""
+        flags, position = compressed_uint(data, position)
+        owner = None
+        if flags & _HAS_OWNER:
+            owner, position = self.read_type(data, position, 0)
+        table = Table.MemberRef if flags & _IS_REFERENCE else Table.Field
+        token = self.token(self.module, table, compressed_uint(data, position)[0])
+        field = None if self.module.decoder is None else self.module.decoder.field(token)
+        return replace(field, owner=owner) if field and owner else field
 
     def token(self, module: Module, table: Table, rid: int) -> int:
         """Return the token of a row, which must exist."""

@@ -1,0 +1,177 @@
+"""A method's IL for reading: every token is replaced by the name of what it stands for."""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.il import ExceptionClause, Instruction
+from ilfate.formats.ecma335.opcodes import Operand
+from ilfate.formats.ecma335.schema import Table
+from ilfate.formats.signatures import (
+    FunctionPointer,
+    NamedType,
+    TypeSig,
+    TypeVariable,
+    definition_of,
+    rewrite,
+    type_text,
+)
+from ilfate.managed.assembly import Assembly
+from ilfate.managed.display import Variables, full_type_name, method_name, type_name
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.source_lines import SourceLines, SourcePosition
+
+_CLAUSE_KINDS = {0: "catch", 1: "filter", 2: "finally", 4: "fault"}
+_METHOD_TABLES = (Table.MethodDef, Table.MemberRef, Table.MethodSpec)
+_READS_BEST_IN_DECIMAL = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class IlInstruction:
+    """`source` is set where a statement begins."""
+
+    offset: int
+    opcode: str
+    operand: str | None
+    token: int | None
+    source: SourcePosition | None
+
+
+@dataclass(frozen=True, slots=True)
+class IlClause:
+    """An exception clause, in IL offsets. `kind` is `catch`, `filter`, `finally` or `fault`."""
+
+    kind: str
+    guarded: range
+    handler: range
+    caught_type: str | None
+    filter_offset: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class IlListing:
+    size: int
+    locals: tuple[str, ...]
+    instructions: tuple[IlInstruction, ...]
+    clauses: tuple[IlClause, ...]
+
+
+class Mentioned(NamedTuple):
+    """A method as a token names it. Unless it is the assembly's own, it has no token."""
+
+    method: MethodIdentity
+    type_arguments: tuple[TypeSig, ...]
+    method_arguments: tuple[TypeSig, ...]
+
+    def name(self, variables: Variables) -> str:
+        """`variables` are those of the method that does the mentioning."""
+
+        def named(sig: TypeSig) -> TypeSig:
+            return NamedType(type_name(sig, variables)) if isinstance(sig, TypeVariable) else sig
+
+        of_type, of_method = ([rewrite(sig, named) for sig in sigs] for sigs in self[1:])
+        return method_name(self.method, of_type, of_method)
+
+
+def mentioned_method(decoder: Decoder, token: int) -> Mentioned:
+    """Return what a method token says, without opening another assembly."""
+    reference = decoder.method(token)
+    owner, arguments = definition_of(reference.owner)
+    owner = owner or NamedType(type_text(reference.owner))
+    method = MethodIdentity(owner.assembly, owner.name, reference.name, reference.signature)
+    return Mentioned(method, arguments, reference.arguments)
+
+
+def variables_of(method: MethodIdentity) -> Variables:
+    return Variables(method.type_parameters, method.method_parameters)
+
+
+def il_label(offset: int) -> str:
+    return f"IL_{offset:04x}"
+
+
+def quoted(text: str) -> str:
+    """Return a string as a C# literal."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def list_il(assembly: Assembly, rid: int, lines: SourceLines | None = None) -> IlListing | None:
+    """Return a method's IL; None if it has none."""
+    body = assembly.body(rid)
+    if body is None:
+        return None
+    operands = _Operands(assembly, variables_of(assembly.identity(rid)))
+    points = () if lines is None else lines.sequence_points(rid)
+    sources = {p.il_offset: SourcePosition(p.file, p.line) for p in points if p.line is not None}
+    instructions = [
+        IlInstruction(one.offset, one.opcode.name, *operands.describe(one), sources.get(one.offset))
+        for one in body.instructions()
+    ]
+    return IlListing(
+        len(body.code),
+        operands.locals(body.locals_token),
+        tuple(instructions),
+        tuple(map(operands.clause, body.clauses)),
+    )
+
+
+class _Operands:
+    def __init__(self, assembly: Assembly, variables: Variables) -> None:
+        self._assembly, self._decoder, self._variables = assembly, assembly.decoder, variables
+
+    def describe(self, instruction: Instruction) -> tuple[str | None, int | None]:
+        """Return the operand as text, and the token if it is one."""
+        value = instruction.operand
+        match instruction.opcode.operand:
+            case Operand.NONE:
+                return None, None
+            case Operand.BRANCH | Operand.SHORT_BRANCH:
+                return il_label(value), None
+            case Operand.SWITCH:
+                return f"({', '.join(map(il_label, instruction.switch_targets))})", None
+            case Operand.FLOAT32:
+                return str(np.float32(instruction.float_operand)), None
+            case Operand.FLOAT64:
+                return repr(instruction.float_operand), None
+            case Operand.STRING:
+                return quoted(self._assembly.metadata.user_string(value)), value
+            case Operand.SIGNATURE:
+                pointer = FunctionPointer(self._decoder.signature(self._standalone(value)))
+                return type_name(pointer, self._variables), value
+            case Operand.METHOD | Operand.FIELD | Operand.TYPE | Operand.TOKEN:
+                return self._member(value), value
+            case _:
+                return str(value) if abs(value) < _READS_BEST_IN_DECIMAL else f"{value} ({value:#x})", None
+
+    def _member(self, token: int) -> str:
+        if self._decoder.is_field(token):
+            field = self._decoder.field(token)
+            return f"{full_type_name(field.owner, self._variables)}::{field.name}"
+        if token >> 24 == Table.MethodDef:
+            return method_name(self._assembly.identity(self._assembly.metadata.rid(token, Table.MethodDef)))
+        if token >> 24 in _METHOD_TABLES:
+            return mentioned_method(self._decoder, token).name(self._variables)
+        return full_type_name(self._decoder.type(token), self._variables)
+
+    def _standalone(self, token: int) -> int:
+        metadata = self._assembly.metadata
+        return metadata.cells(Table.StandAloneSig, "Signature")[metadata.rid(token, Table.StandAloneSig)]
+
+    def locals(self, token: int | None) -> tuple[str, ...]:
+        types = () if token is None else self._decoder.types(self._standalone(token))
+        return tuple(type_name(sig, self._variables) for sig in types)
+
+    def clause(self, clause: ExceptionClause) -> IlClause:
+        kind, extra = _CLAUSE_KINDS.get(clause.kind), clause.class_token_or_filter_offset
+        if kind is None:
+            raise self._assembly.file.buffer.damaged("an exception clause of no known kind")
+        return IlClause(
+            kind,
+            range(clause.try_offset, clause.try_offset + clause.try_size),
+            range(clause.handler_offset, clause.handler_offset + clause.handler_size),
+            self._member(extra) if kind == "catch" else None,
+            extra if kind == "filter" else None,
+        )

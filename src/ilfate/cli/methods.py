@@ -4,17 +4,24 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from ilfate.base.errors import NoMatchError, UsageError
 from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting, split_build
+from ilfate.cli.check import add_trace_options
 from ilfate.cli.console import note, say
 from ilfate.cli.output import add_output_options, emit
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ilfate.aot.build import Build
     from ilfate.aot.methods import MethodListing
+    from ilfate.managed.patterns import Pattern
 
 EXAMPLES = """
 ilfate methods                                    # in the project's folder
 ilfate methods . 'Shop.Orders::*' --fate trimmed
 ilfate methods . 'Shop.Money::Add' --expect inlined
+ilfate methods . --trace run.nettrace --unused
 ilfate methods out/Shop --all --json -o methods.json
 """
 
@@ -51,30 +58,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overloads", choices=("prove", "pool"), default="prove", help="pool: never tell overloads apart"
     )
+    parser.add_argument("--unused", action="store_true", help="only compiled methods that no --trace ran")
+    add_trace_options(parser)
     add_build_options(parser)
     add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.aot.methods import listing_of, select_methods
+    from ilfate.aot.methods import list_methods
     from ilfate.managed.patterns import parse_patterns
     from ilfate.views.methods import methods_document
 
+    if args.unused != bool(args.trace):
+        raise UsageError("--unused and --trace FILE go together")
     path, texts = split_build(args.build, args.patterns)
     patterns = parse_patterns(texts)
     build = build_from(path, args)
     with reporting(build):
-        selection = select_methods(build, patterns)
-        listing = listing_of(build, selection, fates=args.fate, sort=args.sort)
+        if args.unused:
+            listing, caveat = _unused(build, patterns, args)
+        else:
+            listing, caveat = list_methods(build, patterns, fates=args.fate, sort=args.sort), None
     # A pipe gets every row, for grep's sake.
-    emit(methods_document(build, listing), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
+    emit(methods_document(build, listing, caveat), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
     return _check(listing, args.expect) if args.expect else 0
+
+
+def _unused(
+    build: "Build", patterns: "Sequence[Pattern]", args: argparse.Namespace
+) -> tuple["MethodListing", str]:
+    from ilfate.combined.unused import unused_methods
+    from ilfate.views.check import unused_caveat
+
+    fates = args.fate or ["compiled"]
+    unused = unused_methods(
+        build, args.trace, patterns, fates=fates, sort=args.sort, references=args.jit_reference
+    )
+    for warning in unused.warnings:
+        build.warn(warning)
+    return unused.listing, unused_caveat(unused)
 
 
 def _check(listing: "MethodListing", expected: list[str]) -> int:
     from itertools import islice
-
-    from ilfate.base.errors import NoMatchError
 
     if not listing.methods:
         raise NoMatchError("no method is left for --expect to check")

@@ -1,0 +1,92 @@
+"""Run the JIT build, or its tests, and report what ran there and cannot run in the Native AOT image.
+
+Exits with 1 if anything is found. The program's output goes to stderr; stdout holds only the report."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ilfate.base.errors import IlfateError, UsageError
+from ilfate.cli import trace_source
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting
+from ilfate.cli.output import add_output_options, emit
+
+if TYPE_CHECKING:
+    from ilfate.aot.build import Build
+    from ilfate.jit.trace import Trace
+
+TAKES_COMMAND = True
+EXAMPLES = """
+ilfate check . -- dotnet bin/Debug/net10.0/Shop.dll --import orders.csv
+ilfate check src/Shop --save run.nettrace -- dotnet test --no-build
+ilfate check src/Shop --trace one.nettrace --trace two.nettrace --json
+"""
+_ROWS = 20
+_STDOUT, _STDERR = 1, 2
+
+
+def add_trace_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trace", action="append", default=[], metavar="FILE", help="a saved .nettrace file; repeatable"
+    )
+    parser.add_argument(
+        "--jit-reference",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="where the traced assemblies are now, if they have moved; repeatable",
+    )
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = f"{parser.prog} [BUILD] [OPTIONS] (-- COMMAND... | --trace FILE)"
+    parser.add_argument("build", nargs="?", metavar="BUILD", help=f"{BUILD_HELP}; default: here")
+    add_trace_options(parser)
+    parser.add_argument("--save", metavar="FILE", help="keep the command's trace as a .nettrace file")
+    add_build_options(parser)
+    add_output_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ilfate.combined.check.analysis import Check
+    from ilfate.combined.runs import load_traces
+    from ilfate.views.check import check_document
+
+    if not args.command_line and not args.trace:
+        raise UsageError("give '-- COMMAND' to run the JIT build or its tests, or --trace FILE")
+    if args.save and not args.command_line:
+        raise UsageError("--save keeps the trace of '-- COMMAND'")
+    build = build_from(args.build, args)
+    with reporting(build):
+        check, saved = Check(build), load_traces(args.trace, args.jit_reference)
+        live, status = _record(build, args) if args.command_line else ((), 0)
+        result = check.of([*saved, *live], status)
+    emit(check_document(build, result), args, rows=_ROWS if sys.stdout.isatty() else None)
+    return int(not result.passed)
+
+
+def _record(build: "Build", args: argparse.Namespace) -> tuple[tuple["Trace", ...], int]:
+    from ilfate.combined.runs import monitor_for
+
+    trace_source.check_source(argparse.Namespace(**vars(args) | {"pid": None, "trace": None}))
+    with _stdout_to_stderr(), trace_source.watching(monitor_for(build, args.command_line)) as monitor:
+        traces = monitor.traces()
+        status = trace_source.finish(monitor, args, any(each.compilations for each in traces), strict=True)
+    if not traces:
+        raise IlfateError(f"the command ended with status {status} before anything was traced")
+    return traces, status
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """A program that starts in this block inherits the change."""
+    saved = os.dup(_STDOUT)
+    try:
+        os.dup2(_STDERR, _STDOUT)
+        yield
+    finally:
+        os.dup2(saved, _STDOUT)
+        os.close(saved)

@@ -1,0 +1,233 @@
+"""The check itself: every run's steps, judged and gathered into one result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ilfate.aot.build import Build
+from ilfate.aot.manifest import Role
+from ilfate.base.errors import InputError
+from ilfate.base.files import StrPath
+from ilfate.base.progress import progress
+from ilfate.base.text import plural
+from ilfate.combined.check.advice import keep_instantiation, keep_method
+from ilfate.combined.check.blame import Blame, Judge
+from ilfate.combined.check.image import Image
+from ilfate.combined.check.loaded import LoadedTypes
+from ilfate.combined.check.results import (
+    Advice,
+    Call,
+    CheckResult,
+    Excused,
+    Finding,
+    FindingKind,
+    SwitchDifference,
+)
+from ilfate.combined.check.steps import Code, Step, examine
+from ilfate.combined.check.switches import differences, jit_switches
+from ilfate.combined.mentions import Mentions
+from ilfate.combined.runs import Counterparts, Key, Side, Traces, load_traces, monitor_for
+from ilfate.formats.signatures import CANON
+from ilfate.jit.methods import TracedMethod
+from ilfate.jit.trace import Trace
+from ilfate.managed.identity import MethodIdentity
+
+
+def check_traces(build: Build, traces: Traces, *, references: Sequence[StrPath] = ()) -> CheckResult:
+    """Return what ran in some traces of the JIT build, or of its tests, and cannot run in the image.
+
+    `references` are folders that hold the traced assemblies, if those have moved.
+    """
+    return Check(build).of(load_traces(traces, references))
+
+
+def check_command(
+    build: Build,
+    command: Sequence[StrPath],
+    *,
+    environment: Mapping[str, str] | None = None,
+    cwd: StrPath | None = None,
+) -> CheckResult:
+    """Run a command under a trace, and return `check_traces` of all its processes."""
+    check = Check(build)
+    with monitor_for(build, command, environment=environment, cwd=cwd) as monitor:
+        return check.of(monitor.traces(), monitor.exit_status)
+
+
+class Check:
+    """Reads the build at once, so that a bad one is refused before any program runs."""
+
+    def __init__(self, build: Build) -> None:
+        if build.manifest.ready_to_run:
+            cause = "a ReadyToRun build, whose JIT compiles whatever is missing"
+            raise InputError(build.location, cause, "give a Native AOT build")
+        self._build, self._mentions = build, Mentions()
+        self._counterparts = Counterparts(build)
+        self._image = Image(self._counterparts, self._mentions)
+
+    def of(self, traces: Sequence[Trace], exit_status: int | None = None) -> CheckResult:
+        counterparts = self._counterparts
+        counterparts.require_application(traces)
+        with progress("Checking what ran"):
+            runs = [
+                _Run(trace, counterparts, self._mentions, self._image)
+                for trace in traces
+                if counterparts.runs_application(trace)
+            ]
+            findings = _merged([finding for run in runs for finding in run.findings()])
+        own = [step for run in runs for step in run.steps if step.side is Side.APPLICATION]
+        found = {call for finding in findings for call in finding.calls}
+        excused = {each.call: each for run in runs for each in run.excused() if each.call not in found}
+        undecided = _distinct([step for run in runs for step in run.undecided() if step.call not in found])
+        unmatched = _distinct([step for step in own if step.code is Code.UNMATCHED])
+        compared = [run.switches for run in runs if run.switches is not None]
+        modules = [module for run in runs for module in run.trace.modules if module.path and module.assembly]
+        unseen = {module.assembly or "" for module in modules if counterparts.side(module) is Side.UNSEEN}
+        decided = (Code.PRESENT, Code.OTHER_ARGUMENTS)
+        gaps = [*self._build_gaps(), *(gap for run in runs for gap in run.gaps())]
+        if exit_status:
+            gaps.append(
+                f"the command ended with status {exit_status}, so it may not have run all that it should"
+            )
+        return CheckResult(
+            findings=findings,
+            excused=tuple(excused.values()),
+            unmatched=unmatched,
+            undecided=undecided,
+            switches=tuple({each: None for listed in compared for each in listed}) if compared else None,
+            unseen_assemblies=tuple(sorted(unseen)),
+            traces=tuple(run.trace.name for run in runs),
+            methods_checked=len(_distinct(own)) - len(unmatched) - len(undecided),
+            instantiations_checked=len(
+                {step.call for step in own if step.is_generic and step.code in decided}
+            ),
+            reflection_calls_checked=len({step.call for step in own if step.reflectable is not None}),
+            gaps=tuple(dict.fromkeys(gaps)),
+        )
+
+    def _build_gaps(self) -> Iterator[str]:
+        build = self._build
+        if self._image.log is None:
+            build.note_missing(Role.SCAN_LOG, "only what reflection reaches can be checked")
+            yield (
+                "without the scan log, an inlined method looks like a trimmed one, so one is reported only"
+                " where reflection called it or the IL proves it unreachable"
+            )
+        if build.native.maps is None:
+            build.note_missing(Role.IMAGE, "what reflection can call is not checked")
+            yield "without the binary, what reflection can call is not known"
+        if build.native.response is None:
+            yield "without the compiler's .ilc.rsp, feature switches cannot be compared"
+
+
+def _distinct(steps: Sequence[Step]) -> tuple[MethodIdentity, ...]:
+    return tuple({step.call.method.key: step.call.method for step in steps}.values())
+
+
+def _merged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    merged: dict[tuple[str | None, str], Finding] = {}
+    for finding in findings:
+        key = finding.calls[0].method.assembly, finding.name
+        first = merged.get(key, finding)
+        merged[key] = replace(first, calls=tuple(dict.fromkeys(first.calls + finding.calls)))
+    return tuple(merged.values())
+
+
+def _call(frame: TracedMethod | None) -> Call | None:
+    return Call(frame.identity, frame.type_arguments) if frame else None
+
+
+class _Run:
+    """One process."""
+
+    def __init__(self, trace: Trace, counterparts: Counterparts, mentions: Mentions, image: Image) -> None:
+        self.trace, self._counterparts, self._image = trace, counterparts, image
+        self._response = counterparts.build.native.response
+        self.switches: list[SwitchDifference] | None = None
+        if self._response is not None and (settings := jit_switches(trace)) is not None:
+            self.switches = differences(settings, self._response)
+        self._types = LoadedTypes(trace)
+        examined = (examine(each, self._types, counterparts, image) for each in trace.compilations)
+        self.steps = list(filter(None, examined))
+        self._judge = Judge(self.steps, counterparts, mentions, image, self.switches or ())
+        self._advice: dict[Step, Advice | None] = {}
+
+    def findings(self) -> Iterator[Finding]:
+        for step, verdict in self._judge.verdicts.items():
+            if verdict.blame is Blame.FAULT and step.lack:
+                call, is_instantiation = step.call, step.lack is FindingKind.INSTANTIATION
+                of_type = is_instantiation and bool(call.type_arguments) and not self._image.has_type(call)
+                self._advice[step] = self._advise(step, verdict.follows)
+                yield Finding(
+                    kind=step.lack,
+                    name=call.owner_name if of_type else str(call if is_instantiation else call.method),
+                    calls=(call,),
+                    caller=_call(next(self._judge.frames(step), None)),
+                    stack=tuple(map(_call, step.stack)),
+                    by_reflection=step.invoked,
+                    follows=verdict.follows.call if verdict.follows else None,
+                    available=self._image.available(call, of_type=of_type) if is_instantiation else None,
+                    advice=self._advice[step],
+                    trace=self.trace.name,
+                )
+
+    def _advise(self, step: Step, follows: Step | None) -> Advice | None:
+        earlier = self._advice.get(follows) if follows else None
+        if earlier and step.key.is_generated:
+            return earlier
+        call, place = step.call, earlier.place if earlier else self._place(step)
+        if call.method.generic_arity and not call.method_arguments and not step.compilation.shared:
+            return None
+        if set(call.type_arguments + call.method_arguments) - {CANON}:
+            return keep_instantiation(call, place, self._types.home)
+        return keep_method(call.method, place)
+
+    def _place(self, step: Step) -> MethodIdentity | None:
+        """Return the nearest caller that the image has and the source names."""
+        for frame in self._judge.frames(step):
+            caller = self._judge.step_of(frame)
+            if caller and caller.code is Code.PRESENT and not Key.of(frame.identity).is_generated:
+                return frame.identity
+        return None
+
+    def excused(self) -> Iterator[Excused]:
+        for step, verdict in self._judge.verdicts.items():
+            if step.lack and verdict.excuse:
+                caller = _call(next(self._judge.frames(step), None))
+                yield Excused(step.call, step.lack, verdict.excuse, caller, verdict.switch)
+
+    def undecided(self) -> Iterator[Step]:
+        for step, verdict in self._judge.verdicts.items():
+            if (step.code is Code.UNKNOWN and not step.lack) or verdict.blame is Blame.UNDECIDED:
+                yield step
+
+    def gaps(self) -> Iterator[str]:
+        trace, side = self.trace, self._counterparts.side
+        own = [step for step in self.steps if step.side is Side.APPLICATION]
+        modules = [module for module in trace.modules if side(module) is Side.APPLICATION]
+        precompiled = ", ".join(module.assembly or "" for module in modules if module.ready_to_run)
+        gone = ", ".join(module.assembly or "" for module in modules if module.file is None)
+        unnamed = sum(step.stack[:1] == (None,) for step in own)
+        unreported = sum(
+            bool(step.call.method.generic_arity) and not step.call.method_arguments for step in own
+        )
+        inlined = any(
+            each.inlined and side(each.root.module) is not Side.FRAMEWORK for each in trace.decisions
+        )
+        optimised = not trace.decisions and any(step.is_optimised for step in own)
+        gaps = {
+            "the trace began after the program did, and lacks what ran before": not trace.from_start,
+            f"precompiled code raises no event, and {precompiled} ran from it": precompiled,
+            f"the traced build of {gone} is not at hand, so a call that only it makes cannot be recognised;"
+            " give its folder with --jit-reference": gone,
+            f"the trace does not name the caller of {plural(unnamed, 'method')}, so a call by reflection may"
+            " have gone unseen; a program that is killed or crashes leaves no names": unnamed,
+            f"the trace lacks the type arguments of {plural(unreported, 'generic method')};"
+            " 'ilfate check -- COMMAND' records them": unreported,
+            "the JIT optimised some methods, and what it inlined into them raised no event": inlined
+            or optimised,
+            "the JIT build's runtimeconfig.json is not at hand, so feature switches cannot be compared": (
+                self._response is not None and self.switches is None
+            ),
+        }
+        yield from trace.completeness.warnings
+        yield from (text for text, applies in gaps.items() if applies)

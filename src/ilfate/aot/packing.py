@@ -110,7 +110,7 @@ def _assemblies_with_il(build: Build, only: Only | None) -> Collection[str]:
     if only is None or not build.native.has_symbols:
         return set(listed) - rebuilt
     bodies = build.bodies
-    compiled = {entry.name for entry in own} | {method.assembly for method in bodies.declared if method}
+    compiled = {entry.name for entry in own} | {method.assembly or "" for method in bodies.declared if method}
     for method, symbol in zip(bodies.declared, bodies.names, strict=True):
         compiled.update(inputs.assemblies_of_symbol(symbol) if symbol and method is None else ())
     return compiled.intersection(listed) - rebuilt

@@ -11,6 +11,7 @@ from ilfate.cli.output import add_output_options, chosen_format, emit
 from ilfate.cli.size_options import ROWS, add_size_options, budgets_from, exit_status, levels_from
 
 if TYPE_CHECKING:
+    from ilfate.aot.build import Build
     from ilfate.aot.sizes.budgets import SizeBudget
 
 EXAMPLES = """
@@ -27,7 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_size_options(parser)
     parser.add_argument("--all", action="store_true", help="the framework's changes of fate too")
     parser.add_argument(
-        "--sizes-only", action="store_true", help="no causes and no fates, for which the graphs are read"
+        "--explain",
+        action=argparse.BooleanOptionalAction,
+        help="read the graphs for causes and fates; default: yes, unless OLD and NEW are both .mstat files",
     )
     add_build_options(parser)
     add_output_options(parser)
@@ -35,23 +38,44 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.build import Build
+    from ilfate.aot.finding.discovery import Overrides, find_build
     from ilfate.aot.sizes.diff import diff_builds
     from ilfate.views.diff import diff_document, first_cause_text
 
     budgets = budgets_from(args)
     if not Path(args.old).exists():
         return _without_baseline(args, budgets)
-    found_alone = {"symbols": None, "mstat": None, "graph": [], "reference": []}
-    old = build_from(args.old, argparse.Namespace(**vars(args) | found_alone), strict=False)
+    old = Build(
+        find_build(args.old, Overrides(rid=args.rid, configuration=args.configuration)),
+        framework=args.all,
+        strict=False,
+    )
     new = build_from(args.new, args, strict=False)
+    explain = _explains(args, new)
     with reporting(old, new):
         by = levels_from(args) or "assembly"
-        diff = diff_builds(old, new, args.patterns, by=by, budgets=budgets, explain=not args.sizes_only)
+        diff = diff_builds(old, new, args.patterns, by=by, budgets=budgets, explain=explain)
     if args.output or chosen_format(args) in ("json", "csv"):
         for warning in diff.warnings:
             warn(warning)
     emit(diff_document(old, new, diff), args, rows=ROWS)
     return exit_status(diff.budgets, args, first_cause_text(diff))
+
+
+def _explains(args: argparse.Namespace, new: "Build") -> bool:
+    """Whoever names two mstats wants them compared, which takes a fraction of the time of their graphs."""
+    from ilfate.aot.why.dependencies import has_graph
+
+    if args.explain is not None:
+        return bool(args.explain)
+    mstats = not args.graph and all((path or "").lower().endswith(".mstat") for path in (args.old, args.new))
+    if mstats and has_graph(new):
+        new.warn(
+            "only the two mstats were compared; pass --explain, or give the folders, for causes and fates"
+        )
+        return False
+    return True
 
 
 def _without_baseline(args: argparse.Namespace, budgets: list["SizeBudget"]) -> int:

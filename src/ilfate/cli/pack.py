@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     from ilfate.aot.packing import pack
     from ilfate.views.pack import packed_line
 
-    build = build_from(args.build, args)
+    build = build_from(args.build, args, strict=args.only != "sizes")
     with reporting(build):
         packed = pack(build, args.output, only=args.only)
     note(packed_line(build.name, args.output, packed))

@@ -162,8 +162,7 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
 
 def _causes_table(growth: Growth, limit: int | None) -> Table:
     rows: list[tuple[Cell, int, Cell, Cell]] = [
-        (cause.name, cause.size, cause.position and position_text(cause.position), cause.uses)
-        for cause in growth.causes[:limit]
+        (cause.name, cause.size, position_text(cause.position), cause.uses) for cause in growth.causes[:limit]
     ]
     if others := growth.causes[len(rows) :]:
         name = f"[{plural(len(others), 'other')}]"

@@ -25,7 +25,7 @@ def retained_document(build: Build, report: SizeReport, ranking: Sequence[Retain
                 row.name,
                 row.estimate,
                 row.own,
-                row.position and position_text(row.position),
+                position_text(row.position),
                 row.estimate / largest,
             )
             for row in ranking[:limit]

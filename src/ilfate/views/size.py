@@ -27,8 +27,8 @@ from ilfate.views.document import (
 )
 
 BASES = {
-    Basis.MSTAT: "the mstat. Its total is not the file's size: it leaves out the native runtime and the "
-    "unwind tables, and counts data that is unpacked at start-up ('--by section' gives the file).",
+    Basis.MSTAT: "the mstat, whose total is not the file's size: it omits the native runtime and unwind "
+    "tables, and counts data that is unpacked at start-up. '--by section' gives the file.",
     Basis.SYMBOLS: "the symbols, which give the methods' code and no data.",
     Basis.IMAGE: "the image's unwind tables and its own maps, which give the methods' code and no data.",
     Basis.CODE: "the methods' code alone, since only one build has an mstat.",
@@ -74,7 +74,8 @@ def outline(
     for row in shown:
         name = f"{row.assembly}!{row.name}" if alike[row.name] > 1 and row.assembly else row.name
         yield (Styled(indent + name, "dim" if name.startswith("[") else ""), *cells(row))
-        if len(row.children) > 1 or (row.children and row.children[0].name != row.name):
+        # A lone row in brackets would only repeat the figures.
+        if len(row.children) > 1 or not all(child.name.startswith("[") for child in row.children):
             yield from outline(row.children, row, inner, cells, rest)
     if hidden := len(rows) - len(shown):
         yield (Styled(f"{indent}[{plural(hidden, 'other')}]", "dim"), *rest(parent, shown))

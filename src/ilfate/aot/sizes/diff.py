@@ -17,6 +17,8 @@ from ilfate.aot.sizes.selection import select_items
 from ilfate.aot.sizes.settings import SettingChange, changed_settings
 from ilfate.aot.sizes.tables import comparable_items, file_items, file_size
 from ilfate.aot.sizes.tree import DiffRow, DiffTree
+from ilfate.aot.why.causes import find_causes
+from ilfate.aot.why.dependencies import has_graph
 from ilfate.aot.why.model import Share
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.progress import progress
@@ -68,8 +70,8 @@ class SizeDiff:
 class _Pair:
     """Two tables, whose items are matched once, and only if an answer needs it."""
 
-    def __init__(self, tables: Sequence[Items], builds: Sequence[Build]) -> None:
-        self.old, self.new = (Classifier(items, packages_of(builds)) for items in tables)
+    def __init__(self, tables: Sequence[Items], builds: Sequence[Build], levels: Sequence[Level]) -> None:
+        self.old, self.new = (Classifier(items, packages_of(builds), levels) for items in tables)
         self.partners = cache(partial(_match, *tables))
 
 
@@ -92,10 +94,12 @@ def diff_builds(
     Without `explain` there are no causes and no fates, and so neither the graphs nor the IL are read.
     """
     parsed, limits, levels = parse_patterns(patterns), parse_budgets(budgets), parse_levels(by)
-    whole = shown = _Pair(comparable_items(old, new), (old, new))
+    whole = shown = _Pair(comparable_items(old, new), (old, new), levels)
     if Level.SECTION in levels:
         with_methods = len(levels) > 1 or bool(parsed)
-        shown = _Pair([file_items(build, with_methods=with_methods) for build in (old, new)], (old, new))
+        shown = _Pair(
+            [file_items(build, with_methods=with_methods) for build in (old, new)], (old, new), levels
+        )
     before, after = select_items([shown.old.items, shown.new.items], parsed, new.name)
     baseline = Baseline(Measured(old, whole.old), whole.partners)
     verdicts = tuple(check_budget(budget, Measured(new, whole.new), baseline) for budget in limits)
@@ -131,7 +135,7 @@ def _warnings(old: Build, new: Build, pair: _Pair) -> Iterator[str]:
 def _growth(old: Build, new: Build, pair: _Pair, selected: Ints) -> Growth | None:
     if new.precompiled is not None or old.precompiled is not None:
         return None
-    if not new.manifest.files.keys() & {Role.SCAN_LOG, Role.CODEGEN_LOG}:
+    if not has_graph(new):
         new.note_missing(Role.SCAN_LOG, "growth is not traced to its causes")
         return None
     labels, partners = pair.new.items.labels(), pair.partners()
@@ -140,8 +144,5 @@ def _growth(old: Build, new: Build, pair: _Pair, selected: Ints) -> Growth | Non
         return None
     deltas = pair.new.items.sizes - np.append(pair.old.items.sizes, 0)[partners]
     rows = [row for row in selected[deltas[selected] > 0].tolist() if labels[row]]
-    # The graph's reader is slow to import.
-    from ilfate.aot.why.causes import find_causes
-
     causes = find_causes(old, new, [labels[row] or "" for row in rows], deltas[rows], partners[rows] == NONE)
     return Growth(int(deltas[rows].sum()), causes or ())

@@ -9,6 +9,7 @@ from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.manifest import Origin
 from ilfate.aot.model import Fate
+from ilfate.aot.sizes.from_code import names_methods
 from ilfate.aot.sizes.items import Meaning
 from ilfate.aot.sizes.matching import Keys, Side, loosened, pair
 from ilfate.base.arrays import NONE
@@ -29,8 +30,7 @@ class FateChange:
 
 def changed_fates(old: Build, new: Build, patterns: Sequence[Pattern]) -> tuple[FateChange, ...] | None:
     """Return the changes among the methods of the builds' indexes; None if neither has its own IL."""
-    entries = (*old.manifest.assemblies, *new.manifest.assemblies)
-    if not any(entry.file is not None and entry.origin is not Origin.FRAMEWORK for entry in entries):
+    if not (_has_il(old) or _has_il(new)) or not (names_methods(old) and names_methods(new)):
         return None
     (_, before), (methods, after) = _side(old), _side(new)
     partners = pair(before, after)
@@ -47,15 +47,31 @@ def changed_fates(old: Build, new: Build, patterns: Sequence[Pattern]) -> tuple[
     )
 
 
+def _has_il(build: Build) -> bool:
+    return any(entry.file and entry.origin is not Origin.FRAMEWORK for entry in build.manifest.assemblies)
+
+
+def _fates(build: Build) -> tuple[list[MethodIdentity], list[int]]:
+    if _has_il(build):
+        columns = IndexColumns(build.index)
+        numbers = np.arange(len(columns.catalog))
+        return list(map(columns.catalog.identity, numbers.tolist())), columns.fates(numbers).tolist()
+    # A small baseline knows only what was compiled, which is enough to see a method go.
+    own = set(build.inputs.application)
+    named = (each for each in build.bodies.declared if each and (build.framework or each.assembly in own))
+    methods = dict.fromkeys(
+        MethodIdentity(each.assembly, each.type, each.name, each.signature) for each in named
+    )
+    return list(methods), [_FATES.index(Fate.COMPILED)] * len(methods)
+
+
 def _side(build: Build) -> tuple[list[MethodIdentity], Side]:
-    columns, write = IndexColumns(build.index), Keys().of
-    numbers = np.arange(len(columns.catalog))
-    methods = list(map(columns.catalog.identity, numbers.tolist()))
+    (methods, fates), write = _fates(build), Keys().of
     keys = [
         f"{method.assembly}!{write(Meaning(NamedType(method.type), method.name, method.signature))}"
         for method in methods
     ]
-    return methods, Side(keys, lambda row: loosened(keys[row]), columns.fates(numbers).tolist())
+    return methods, Side(keys, lambda row: loosened(keys[row]), fates)
 
 
 def _differ(old: Fate, new: Fate) -> bool:

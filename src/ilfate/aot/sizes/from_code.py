@@ -16,12 +16,14 @@ from ilfate.aot.mangling import (
     is_compiler_made_symbol,
     symbol_prefixes,
 )
+from ilfate.aot.native import NativeFiles
 from ilfate.aot.readytorun import Precompiled
 from ilfate.aot.sizes.items import Basis, Content, Home, Items, Meaning
+from ilfate.aot.sizes.matching import Keys
 from ilfate.base.arrays import NONE, Ints
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.readytorun.layout import CODE
-from ilfate.formats.signatures import NamedType, TypeSig, type_text
+from ilfate.formats.signatures import NamedType, TypeSig
 
 _RUNTIME_ASSEMBLIES = (
     CORELIB,
@@ -55,8 +57,8 @@ class Row(NamedTuple):
 
 
 def items_from(basis: Basis, rows: Sequence[Row], caveats: Iterable[str] = ()) -> Items:
-    homes: dict[tuple[Home, str | None], int] = {}
-    keys = ((row.home, row.meaning.owner and type_text(row.meaning.owner)) for row in rows)
+    homes, write = dict[tuple[Home, str], int](), Keys().of_type
+    keys = ((row.home, write(row.meaning.owner)) for row in rows)
     home_rows = np.array([homes.setdefault(key, len(homes)) for key in keys], np.int64)
     return Items(
         basis,
@@ -77,11 +79,19 @@ class Code(NamedTuple):
     caveats: list[str]
 
 
+def _is_nameless(native: NativeFiles) -> bool:
+    return not native.has_symbols and native.maps is not None and not native.maps.has_stack_traces
+
+
+def names_methods(build: Build) -> bool:
+    """Return False for a stripped image alone that was built with `StackTraceSupport=false`."""
+    return build.native.mstat is not None or not _is_nameless(build.native)
+
+
 def compiled_code(build: Build, *, placed: bool) -> Code:
     """Return each body once, named by its definition. Unless they must be `placed`, the mstat's will do."""
     native = build.native
-    nameless = not native.has_symbols and native.maps is not None and not native.maps.has_stack_traces
-    if nameless and (placed or native.mstat is None):
+    if _is_nameless(native) if placed else not names_methods(build):
         return _with_unnamed(build, Code([], np.empty(0, np.int64), []))
     bodies = build.bodies
     if not placed and native.mstat is not None:

@@ -82,6 +82,7 @@ def mstat_items(mstat: Mstat, *, itemised: bool = True) -> Items:
         [untyped[~owner] if owner < 0 else _home(mstat, owner) for owner in owners.tolist()],
         meaning,
         cache(partial(_labels, parts)),
+        definitions=partial(mstat.definitions, mstat.methods.tokens),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from ilfate.aot.join.sources import Declared
 from ilfate.base.arrays import Ints
 from ilfate.formats.signatures import Signature, TypeSig
 
@@ -85,6 +86,8 @@ class Items:
     sections: Sequence[str] = ()
     """Only a table of the whole file names them."""
     caveats: tuple[str, ...] = ()
+    definitions: Callable[[], Sequence[Declared]] = tuple
+    """Returns those of an mstat's methods, which cost far less than their meanings."""
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -94,4 +97,4 @@ class Items:
         return int(self.sizes.sum())
 
     def home(self, row: int) -> Home:
-        return self.homes[self.home_rows[row]]
+        return self.homes[int(self.home_rows[row])]

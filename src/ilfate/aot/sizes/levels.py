@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,90 +79,111 @@ def identity_of(home: Home, meaning: Meaning) -> MethodIdentity:
     return MethodIdentity(home.assembly, type_name or "", meaning.name or "", meaning.signature)
 
 
-class Classifier:
-    """The levels of one table. What has no place at a level goes into a row named in brackets."""
+class Label(NamedTuple):
+    name: str
+    assembly: str | None = None
 
-    def __init__(self, items: Items, package: Callable[[str], str]) -> None:
+
+class Classifier:
+    """The levels of one table. What has no place at a level goes into a row named in brackets.
+
+    Where the `levels` include `kind`, blobs and resources are listed one by one among types and methods.
+    """
+
+    def __init__(self, items: Items, package: Callable[[str], str], levels: Sequence[Level]) -> None:
         self.items = items
         self._package = package
+        self._names_blobs = Level.KIND in levels
+        self._contents: list[int] = items.contents.tolist()
         self._keys = Keys()
+
+    @cached_property
+    def _definitions(self) -> Ints:
+        """A number for each item's home, which all instantiations of a type share."""
+        numbers: dict[Home, int] = {}
+        found: Ints = np.array(
+            [numbers.setdefault(home, len(numbers)) for home in self.items.homes], np.int64
+        )
+        return found[self.items.home_rows]
 
     def codes(self, level: Level, rows: Ints, known: dict[Hashable, int]) -> Ints:
         """Return a number for each row's group. `known` holds the groups so far, of this table or another."""
-        items = self.items
-        alike = items.home_rows[rows] * len(Content) + items.contents[rows]
-        if level is Level.KIND:
-            alike = items.contents[rows]
-        elif level is Level.SECTION:
-            alike = rows
-        elif level.is_fine:
-            untyped = np.array([home.type is None for home in items.homes], np.bool_)[items.home_rows[rows]]
-            singly = untyped | (items.contents[rows] == Content.CODE) & (level is not Level.TYPE)
-            alike = np.where(singly, ~rows, alike)
-        _, firsts, inverse = np.unique(alike, return_index=True, return_inverse=True)
+        _, firsts, inverse = np.unique(self._alike(level, rows), return_index=True, return_inverse=True)
         codes = [known.setdefault(self._key(level, row), len(known)) for row in rows[firsts].tolist()]
         found: Ints = np.array(codes, np.int64)[inverse]
         return found
 
+    def _alike(self, level: Level, rows: Ints) -> Ints:
+        """Rows with equal numbers here are sure to be in one group, so only one of them need be decoded."""
+        items, contents = self.items, self.items.contents[rows]
+        if level in (Level.KIND, Level.SECTION):
+            return contents if level is Level.KIND else rows
+        homes = items.home_rows if level is Level.TYPE else self._definitions
+        singly = (contents == Content.CODE.value) & (level in (Level.METHOD, Level.GENERIC))
+        if level.is_fine and self._names_blobs:
+            singly |= np.array([home.type is None for home in items.homes], np.bool_)[items.home_rows[rows]]
+        return np.where(singly, ~rows, homes[rows] * len(Content) + contents)
+
     def _key(self, level: Level, row: int) -> Hashable:
         home = self.items.home(row)
-        if not level.is_fine or home.type is None:
-            return self.name(level, row), self.assembly(level, row)
+        if home.type is None or not level.is_fine:
+            return self.label(level, row)
         if level is Level.METHOD:
-            return (self, row) if self.items.contents[row] == Content.CODE else (self._bucket(row), None)
-        meaning = self.items.meaning(row)
+            return (self, row) if self._contents[row] == Content.CODE else Label(self._bucket(row))
         if level is Level.TYPE:
-            return self._keys.of_type(meaning.owner), home.assembly
-        if meaning.signature is not None and meaning.signature.generic_arity:
-            return home, meaning.name, self._keys.of_signature(meaning.signature)
-        return home if "`" in home.type else (NOT_GENERIC, None)
+            return self._keys.of_type(self.items.meaning(row).owner), home.assembly
+        if (method := self._generic_method(row)) is not None:
+            return home, method.name, self._keys.of_signature(method.signature)
+        return home if "`" in home.type else Label(NOT_GENERIC)
 
-    def assembly(self, level: Level, row: int) -> str | None:
-        """Return the assembly of a row's group, where all its items have the same."""
-        home = self.items.home(row)
-        if level is Level.ASSEMBLY or not level.is_fine:
-            return home.assembly if level is Level.ASSEMBLY else None
-        if home.type is None:
-            return home.assembly if level is not Level.GENERIC and self.items.meaning(row).name else None
-        if level is Level.GENERIC:
-            return None if self._key(level, row) == (NOT_GENERIC, None) else home.assembly
-        return home.assembly if level is Level.TYPE or self.items.contents[row] == Content.CODE else None
-
-    def name(self, level: Level, row: int) -> str:
+    def label(self, level: Level, row: int) -> Label:
+        """Return what a row's group is called."""
         home = self.items.home(row)
         match level:
             case Level.KIND:
-                return Content(self.items.contents[row]).title
+                return Label(Content(self._contents[row]).title)
             case Level.SECTION:
-                return self.items.sections[row]
-            case Level.ASSEMBLY:
-                return home.assembly or self._bucket(row)
-            case Level.PACKAGE:
-                return self._package(home.assembly) if home.assembly else self._bucket(row)
+                return Label(self.items.sections[row])
+            case Level.ASSEMBLY if home.assembly:
+                return Label(home.assembly, home.assembly)
+            case Level.PACKAGE if home.assembly:
+                return Label(self._package(home.assembly))
+            case Level.NAMESPACE if home.mangled:
+                return Label("[unknown namespace]")
             case Level.NAMESPACE if home.type is not None:
-                return (
-                    "[unknown namespace]" if home.mangled else namespace_of(home.type) or "[global namespace]"
-                )
-            case Level.NAMESPACE:
-                return self._bucket(row)
+                return Label(namespace_of(home.type) or "[global namespace]")
+            case Level.GENERIC:
+                return self._generic_label(row, home)
+            case Level.TYPE | Level.METHOD:
+                return self._member_label(level, row, home)
             case _:
-                return self._fine_name(level, row, home, self.items.meaning(row))
+                return Label(self._bucket(row))
 
-    def _fine_name(self, level: Level, row: int, home: Home, meaning: Meaning) -> str:
-        if home.type is None or meaning.owner is None:
-            return NOT_GENERIC if level is Level.GENERIC else meaning.name or self._bucket(row)
+    def _generic_method(self, row: int) -> Meaning | None:
+        meaning = self.items.meaning(row) if self._contents[row] == Content.CODE else None
+        return meaning if meaning and meaning.signature and meaning.signature.generic_arity else None
+
+    def _generic_label(self, row: int, home: Home) -> Label:
+        if (method := self._generic_method(row)) is not None:
+            return Label(method_name(identity_of(home, method)), home.assembly)
+        if home.type is not None and "`" in home.type:
+            return Label(full_type_name(NamedType(home.type)), home.assembly)
+        return Label(NOT_GENERIC)
+
+    def _member_label(self, level: Level, row: int, home: Home) -> Label:
+        meaning = self.items.meaning(row)
+        if meaning.owner is None:
+            name = meaning.name if self._names_blobs else None
+            return Label(name, home.assembly) if name else Label(self._bucket(row))
         if level is Level.TYPE:
-            return full_type_name(meaning.owner)
-        if level is Level.GENERIC:
-            if meaning.signature is not None and meaning.signature.generic_arity:
-                return method_name(identity_of(home, meaning))
-            return full_type_name(NamedType(home.type)) if "`" in home.type else NOT_GENERIC
-        if self.items.contents[row] != Content.CODE:
-            return self._bucket(row)
+            return Label(full_type_name(meaning.owner), home.assembly)
+        if self._contents[row] != Content.CODE:
+            return Label(self._bucket(row))
         if home.mangled:
-            return meaning.detail
-        return method_name(identity_of(home, meaning), definition_of(meaning.owner)[1], meaning.arguments)
+            return Label(meaning.detail, home.assembly)
+        arguments = definition_of(meaning.owner)[1], meaning.arguments
+        return Label(method_name(identity_of(home, meaning), *arguments), home.assembly)
 
     def _bucket(self, row: int) -> str:
-        content = Content(self.items.contents[row])
+        content = Content(self._contents[row])
         return "[unnamed code]" if content is Content.CODE else f"[{content.title}]"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.aot.sizes.items import Content, Items, Meaning
+from ilfate.aot.sizes.items import Basis, Content, Items, Meaning
 from ilfate.base.arrays import NONE, Ints
 from ilfate.formats.signatures import (
     ArrayType,
@@ -89,8 +89,7 @@ class Side(NamedTuple):
 def pair(old: Side, new: Side) -> Ints:
     """Return, for each new row, the old row that it is, or NONE."""
     partners = [NONE] * len(new.keys)
-    unpaired, waiting = range(len(old.keys)), range(len(new.keys))
-    left: tuple[Sequence[int], Sequence[int]] = unpaired, waiting
+    left: Sequence[Sequence[int]] = range(len(old.keys)), range(len(new.keys))
     loose = cache(old.loose_key), cache(new.loose_key)
     for exact, same_value in ((True, True), (False, True), (True, False), (False, False)):
         if not all(left):
@@ -123,24 +122,68 @@ def _pair_in_order(
 
 def match_items(old: Items, new: Items) -> Ints:
     """Return, for each new item, the old item that means the same, or NONE."""
-    return pair(_side(old), _side(new))
+    paired = [NONE] * len(new)
+    left: Sequence[Sequence[int]] = range(len(old)), range(len(new))
+    if old.basis is new.basis is Basis.MSTAT and any(old.labels()) and any(new.labels()):
+        # Most items are just as they were, and finding those needs no instantiation decoded.
+        left = _pair_in_order(left, (_fingerprints(old), _fingerprints(new)), paired)
+    elif old.basis is not new.basis or any(home.mangled for home in (*old.homes, *new.homes)):
+        left = _pair_by_symbol(old, new, paired)
+    homes = _loose_homes(old, left[0]), _loose_homes(new, left[1])
+    common = set(homes[0]) & set(homes[1])
+    before, after = (
+        [row for row, home in zip(rows, found, strict=True) if home in common]
+        for rows, found in zip(left, homes, strict=True)
+    )
+    partners = np.array(paired, np.int64)
+    partners[after] = np.array([*before, NONE])[pair(_side(old, before), _side(new, after))]
+    return partners
 
 
-def _side(items: Items) -> Side:
-    write, contents = Keys().of, items.contents.tolist()
-    homes = [items.homes[row] for row in items.home_rows.tolist()]
-    sections = items.sections or [""] * len(items)
+def _pair_by_symbol(old: Items, new: Items, paired: list[int]) -> tuple[list[int], list[int]]:
+    """Pair the methods that one build can name and the other knows only by symbol."""
+    tables = [(items, items.labels()) for items in (old, new)]
+    mangled = [
+        {label for row, label in enumerate(labels) if items.home(row).mangled} for items, labels in tables
+    ]
+    lopsided = mangled[0] ^ mangled[1]
     keys = [
-        (write(items.meaning(row)), contents[row], homes[row].assembly, sections[row])
-        for row in range(len(items))
+        [label if label in lopsided else (side, row) for row, label in enumerate(labels)]
+        for side, (_, labels) in enumerate(tables)
+    ]
+    return _pair_in_order((range(len(old)), range(len(new))), keys, paired)
+
+
+def _fingerprints(items: Items) -> list[Hashable]:
+    """A label alone will not do: a new overload takes over another's."""
+    write = Keys().of_signature
+    methods: list[Hashable] = [(method.name, write(method.signature)) for method in items.definitions()]
+    labels = items.labels()
+    methods += [None if labels[row] else items.meaning(row).name for row in range(len(methods), len(items))]
+    homes = map(items.homes.__getitem__, items.home_rows.tolist())
+    return list(zip(labels, methods, homes, items.sizes.tolist(), strict=True))
+
+
+def _loose_homes(items: Items, rows: Sequence[int]) -> list[Hashable]:
+    loose = {
+        home: (home.assembly, "" if home.mangled else loosened(home.type or "")) for home in set(items.homes)
+    }
+    return [loose[items.homes[home]] for home in items.home_rows[list(rows)].tolist()]
+
+
+def _side(items: Items, rows: list[int]) -> Side:
+    write, contents, homes = Keys().of, items.contents[rows].tolist(), list(map(items.home, rows))
+    keys = [
+        (write(items.meaning(row)), content, home.assembly, items.sections and items.sections[row])
+        for row, content, home in zip(rows, contents, homes, strict=True)
     ]
 
-    def loose_key(row: int) -> Hashable:
-        text, content, *place = keys[row]
+    def loose_key(position: int) -> Hashable:
+        (text, content, *place), home = keys[position], homes[position]
         if content == Content.CODE:
             text = text.rpartition("\4")[0]
-        if homes[row].mangled or (content == Content.FROZEN_OBJECTS and homes[row].type is None):
+        if home.mangled or (content == Content.FROZEN_OBJECTS and home.type is None):
             text = _MANGLED_ORDINAL.sub("", text).replace("_", "")
         return loosened(text), content, *place
 
-    return Side(keys, loose_key, items.sizes.tolist())
+    return Side(keys, loose_key, items.sizes[rows].tolist())

@@ -57,13 +57,11 @@ def measure_size(
     levels = parse_levels(by) if by is not None else None
     if not allow_missing_baseline:
         require_baseline(limits)
-    whole = Classifier(items_of(build), packages_of([build]))
-    levels = levels or _default_levels(whole.items, parsed)
-    table = whole
+    items, packages = items_of(build), packages_of([build])
+    levels = levels or _default_levels(items, parsed)
+    table = whole = Classifier(items, packages, levels)
     if Level.SECTION in levels and build.precompiled is None:
-        table = Classifier(
-            file_items(build, with_methods=len(levels) > 1 or bool(parsed)), packages_of([build])
-        )
+        table = Classifier(file_items(build, with_methods=len(levels) > 1 or bool(parsed)), packages, levels)
     if Level.PACKAGE in levels and Role.RESPONSE not in build.manifest.files:
         build.warn("no response file (.ilc.rsp), which names the packages; give the project's folder")
     [selected] = select_items([table.items], parsed, build.name)

@@ -1,6 +1,6 @@
 """What differs between two builds other than the user's code: packages, the SDK, the compiler's switches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -51,7 +51,9 @@ def _changes(old: Build, new: Build) -> Iterator[SettingChange]:
             "framework", _packages(old, Origin.FRAMEWORK), _packages(new, Origin.FRAMEWORK)
         )
         yield from _differences("package", _packages(old, Origin.PACKAGE), _packages(new, Origin.PACKAGE))
-        yield from _differences("switch", _switches(responses[0]), _switches(responses[1]))
+        options = (*responses[0].options.items(), *responses[1].options.items())
+        listed = {option for option, values in options if len(set(values)) > 1}
+        yield from _differences("switch", _switches(responses[0], listed), _switches(responses[1], listed))
     else:
         yield from _assembly_versions(old, new)
 
@@ -67,15 +69,20 @@ def _packages(build: Build, origin: Origin) -> dict[str, str]:
     return {package_name(entry) or "": entry.package_version for entry in entries if entry.package_version}
 
 
-def _switches(response: ResponseFile) -> dict[str, str]:
+def _switches(response: ResponseFile, listed: Collection[str]) -> dict[str, str]:
+    """Each value of a `listed` option counts as a switch of its own."""
     found: dict[str, str] = {}
     for option in _SETTINGS:
         # Each feature switch is passed a second time, as a knob.
         settings = response.settings(option).items()
         found |= {name: value for name, value in settings if name != "RUNTIME_IDENTIFIER"}
     for option in response.options.keys() - _NO_SWITCHES - set(_SETTINGS):
+        # Of a path, only the file's name is the same on every machine.
         values = {"".join(path_parts(value)[-1:]) for value in response.values(option)}
-        found[option] = ", ".join(sorted(values)) or "on"
+        if option in listed:
+            found |= {f"{option}:{value}": "on" for value in values}
+        else:
+            found[option] = min(values) or "on"
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, TypeVar, overload
 import numpy as np
 
 from ilfate.aot.sizes.levels import Classifier, Level
-from ilfate.base.arrays import NONE, Groups, Ints
+from ilfate.base.arrays import NONE, Bools, Groups, Ints
 
 T = TypeVar("T")
 Change: TypeAlias = Literal["added", "removed", "grown", "shrunk", "changed"]
@@ -99,9 +99,9 @@ def size_rows(table: Classifier, selected: Ints, levels: Sequence[Level]) -> Seq
 
     def make(above: tuple[str, ...], members: Ints) -> SizeRow:
         level, item = levels[len(above)], int(selected[members[0]])
-        path, size = (*above, table.name(level, item)), int(sizes[members].sum())
-        assembly = table.assembly(level, item)
-        return SizeRow(level.value, path[-1], path, assembly, size, len(members), rows(members, path))
+        name, assembly = table.label(level, item)
+        path, size = (*above, name), int(sizes[members].sum())
+        return SizeRow(level.value, name, path, assembly, size, len(members), rows(members, path))
 
     return rows(np.arange(len(selected)), ())
 
@@ -129,7 +129,7 @@ class DiffTree:
         known: dict[Hashable, int] = {}
         after = new.codes(level, new_rows, known)
         inherited = np.full(len(old.items), NONE)
-        if level.is_fine:
+        if level.is_fine or (old.items.basis is not new.items.basis and level is not Level.SECTION):
             # An old item goes where its partner does, whatever it used to be called.
             partners = self._partners()[new_rows]
             inherited[partners[partners != NONE]] = after[partners != NONE]
@@ -137,39 +137,35 @@ class DiffTree:
         before[before == NONE] = old.codes(level, old_rows[before == NONE], known)
         return np.concatenate((after, before))
 
-    def rows(self) -> Sequence[DiffRow]:
+    @cached_property
+    def _changed(self) -> Bools:
+        """Whether the innermost row that holds each item differs in size."""
         leaves = np.zeros(len(self._deltas), np.int64)
         for codes in self._codes:
             leaves = np.unique(leaves * (codes.max(initial=0) + 1) + codes, return_inverse=True)[1]
-        changed = (np.bincount(leaves, self._deltas) != 0)[leaves]
+        changed: Bools = (np.bincount(leaves, self._deltas) != 0)[leaves]
+        return changed
 
-        def groups(members: Ints, codes: Ints) -> list[Ints]:
-            shown = np.isin(codes[members], codes[members[changed[members]]])
-            return _split(members[shown], codes, self._deltas)
+    def rows(self) -> Sequence[DiffRow]:
+        return self._rows(np.arange(len(self._deltas)), ())
 
-        def rows(members: Ints, above: tuple[str, ...]) -> Sequence[DiffRow]:
-            if len(above) == len(self._levels):
-                return ()
-            return _Rows(partial(groups, members, self._codes[len(above)]), partial(self._make, above, rows))
+    def _rows(self, members: Ints, above: tuple[str, ...]) -> Sequence[DiffRow]:
+        if len(above) == len(self._levels):
+            return ()
+        return _Rows(partial(self._groups, members, self._codes[len(above)]), partial(self._make, above))
 
-        return rows(np.arange(len(leaves)), ())
+    def _groups(self, members: Ints, codes: Ints) -> list[Ints]:
+        shown = np.isin(codes[members], codes[members[self._changed[members]]])
+        return _split(members[shown], codes, self._deltas)
 
-    def _make(
-        self,
-        above: tuple[str, ...],
-        rows: Callable[[Ints, tuple[str, ...]], Sequence[DiffRow]],
-        members: Ints,
-    ) -> DiffRow:
+    def _make(self, above: tuple[str, ...], members: Ints) -> DiffRow:
         level, first = self._levels[len(above)], int(members[0])
-        table, selected = self._new if first < self._first_old else self._old
-        item = int(selected[first if first < self._first_old else first - self._first_old])
-        split, deltas = int(np.searchsorted(members, self._first_old)), self._deltas[members].tolist()
-        new, old = sum(deltas[:split]), -sum(deltas[split:])
-        change: Change
-        if split in (0, len(members)):
-            change = "added" if split else "removed"
-        else:
-            change = "grown" if new > old else "shrunk" if new < old else "changed"
-        path = (*above, table.name(level, item))
-        assembly = table.assembly(level, item)
-        return DiffRow(level.value, path[-1], path, assembly, old, new, change, rows(members, path))
+        in_new, deltas = int(np.searchsorted(members, self._first_old)), self._deltas[members].tolist()
+        table, selected = self._new if in_new else self._old
+        name, assembly = table.label(level, int(selected[first if in_new else first - self._first_old]))
+        new, old = sum(deltas[:in_new]), -sum(deltas[in_new:])
+        change: Change = "grown" if new > old else "shrunk" if new < old else "changed"
+        if in_new in (0, len(members)):
+            change = "added" if in_new else "removed"
+        path = (*above, name)
+        return DiffRow(level.value, name, path, assembly, old, new, change, self._rows(members, path))

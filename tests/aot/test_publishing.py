@@ -101,3 +101,15 @@ def test_the_targets_file_is_printed_without_dotnet(run, monkeypatch):
     printed = run("publish", "--print-targets").out
     assert printed == ilfate.aot.publishing.publish_targets()
     assert ElementTree.fromstring(printed).tag == "Project"
+
+
+def test_it_ends_with_the_size_summary(published):
+    summary = published.result.out.partition("own hook ran")[2]
+    assert "System.Text.RegularExpressions" in summary
+    assert published.result.err == ""
+
+
+def test_the_folder_is_a_build_in_which_inlining_is_proven(published, run):
+    [method] = run("methods", published.folder, "InlinedAcrossAssemblies", "--json").json["methods"]
+    assert method["fate"] == "inlined"
+    assert "proven" in method["evidence"][0]["detail"]

@@ -1,12 +1,17 @@
 """Run dotnet publish with the mstat and both graphs switched on. The project is not edited."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-from ilfate.base.errors import UsageError
+from ilfate.base.errors import IlfateError, UsageError
 from ilfate.cli.console import warn
-from ilfate.cli.output import write
+from ilfate.cli.output import emit, write
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 TAKES_COMMAND = True
+_SUMMARY_ROWS = 10
 
 EXAMPLES = """
 ilfate publish
@@ -42,4 +47,21 @@ def run(args: argparse.Namespace) -> int:
     done = publish(arguments, prove_inlining=args.prove_inlining)
     if done.status == 0 and not done.folders:
         warn("nothing was compiled with Native AOT; set PublishAot to true in the project file")
+    for folder in done.folders if done.status == 0 else ():
+        try:
+            _summarise(folder)
+        except IlfateError as error:
+            # The publish itself succeeded, and its status stands.
+            warn(f"no size summary: {error}")
     return done.status
+
+
+def _summarise(folder: "Path") -> None:
+    from ilfate.aot.build import open_build
+    from ilfate.aot.sizes.report import measure_size
+    from ilfate.views.size import size_document
+
+    build = open_build(folder)
+    document = size_document(build, measure_size(build))
+    write(["\n"], None)
+    emit(document, argparse.Namespace(format="text", output=None), rows=_SUMMARY_ROWS)

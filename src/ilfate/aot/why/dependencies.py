@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ilfate.aot.build import Build
-from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol, symbol_prefixes
+from ilfate.aot.mangling import definition_keys, is_compiler_made, is_compiler_made_symbol, symbol_prefixes
 from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.why import labels
 from ilfate.aot.why.names import Names
@@ -67,18 +67,29 @@ class Dependencies:
         own = [entry.name for entry in inputs.entries if entry.origin is Origin.PROJECT]
         found = self.method_nodes([prefix for name in own for prefix in symbol_prefixes(name, dotnet)], own)
         groups, numbers = np.full(self.log.node_count, NONE, np.int32), dict[str, int]()
-        for node, symbol, key in zip(
-            found.nodes.tolist(), found.symbols, definition_keys(found.symbols), strict=True
+        for node, key, declared in zip(
+            found.nodes.tolist(),
+            definition_keys(found.symbols),
+            self.names.declarations(found.symbols),
+            strict=True,
         ):
-            if not is_compiler_made_symbol(symbol, key) and self._is_of(symbol, set(own)):
+            if declared is None:
+                is_own = self._is_nameless_own(key, own)
+            else:
+                is_own = declared.assembly in own and not is_compiler_made(
+                    declared.assembly or "", declared.name
+                )
+            if is_own:
                 groups[node] = numbers.setdefault(key, len(numbers))
         return groups
 
-    def _is_of(self, symbol: str, assemblies: set[str]) -> bool:
-        if assemblies.issuperset(self.build.inputs.assemblies_of_symbol(symbol)):
-            return True
-        [declared] = self.names.declarations([symbol])
-        return declared is not None and declared.assembly in assemblies
+    def _is_nameless_own(self, key: str, own: list[str]) -> bool:
+        """Where the naming is proven, a symbol that has no method is none. Elsewhere its prefix decides."""
+        inputs = self.build.inputs
+        candidates = inputs.assemblies_of_symbol(key)
+        if is_compiler_made_symbol(key, key) or not set(candidates) <= set(own):
+            return False
+        return any(inputs.source(name).symbols is None for name in candidates)
 
     @cached_property
     def walks(self) -> Walks:

@@ -11,12 +11,10 @@ from ilfate.aot.model import Fate
 from ilfate.aot.why import labels
 from ilfate.aot.why.dependencies import Dependencies
 from ilfate.aot.why.names import Names, TypeRow
-from ilfate.aot.why.subjects import Subject
+from ilfate.aot.why.subjects import FEW_TYPES, Subject
 from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.formats.signatures import GenericInstance, definition_of
 from ilfate.managed.display import full_type_name
-
-_FEW_TYPES = 8
 
 
 class SubjectNodes(NamedTuple):
@@ -72,14 +70,22 @@ class Extent:
         names = self._names
         if self._subject.kind == "type" and names.mstat is not None:
             types = (names.mstat.decoder.type(row.token) for row in self.types)
-            return tuple(sorted({full_type_name(sig) for sig in types if isinstance(sig, GenericInstance)}))
+            outermost = min((name.count("+") for _, name in self._subject.types), default=0)
+            found = (
+                sig
+                for sig in types
+                if isinstance(sig, GenericInstance) and sig.definition.name.count("+") == outermost
+            )
+            return tuple(sorted(set(map(full_type_name, found))))
         symbols = [self._build.bodies.names[row] or "" for row in self.bodies]
         methods = [(names.identity(symbol, own=True), symbol) for symbol in symbols if "<" in symbol]
         return tuple(sorted({names.method_name(method, symbol) for method, symbol in methods if method}))
 
     def nodes(self, dependencies: Dependencies) -> SubjectNodes:
         log, subject = dependencies.log, self._subject
-        variants = [label for row in self.types for label in labels.type_variants(row.label)]
+        # The start-up code needs each module's own type, which explains nothing.
+        rows = [row for row in self.types if "__Module_" not in row.label]
+        variants = [label for row in rows for label in labels.type_variants(row.label)]
         types = log.find(variants)
         created = np.fromiter(map(labels.is_created_type, variants), np.bool_, len(variants))
         # A saving needs the inlined methods too, but a chain can as well end at one that has a body.
@@ -114,7 +120,7 @@ class Extent:
     def _prefixes(self, assemblies: list[str]) -> list[str]:
         """Return a few prefixes that cover the symbols of its methods; each costs a pass."""
         subject, dotnet = self._subject, self._build.native.dotnet_version
-        if subject.kind in ("method", "type") and len(subject.types) <= _FEW_TYPES:
+        if subject.kind in ("method", "type") and len(subject.types) <= FEW_TYPES:
             return [type_stems(assembly, [name], dotnet)[0] for assembly, name in subject.types]
         return [prefix for assembly in assemblies for prefix in symbol_prefixes(assembly, dotnet)]
 

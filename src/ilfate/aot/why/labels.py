@@ -11,7 +11,9 @@ SHARED_CODE = " backed by "
 """Stands between a concrete instantiation, as the compiler displays it, and the symbol of its code."""
 
 _TYPE = re.compile(r"(?:_?_ZTV[0-9]+|\?\?_7)(?:Boxed_)?([\w<>,]+)(?:@@6B@)?( [a-z ]+)?")
-_SYMBOL = re.compile(r"(?!__(?!Array<)|unbox_|g_|NativeLayout|\w*MethodEntryVertex|_associatedData_)[\w<>,]+")
+# Data has symbols too. Most start with an underscore, which a method's does only before a digit.
+_SYMBOL = re.compile(r"(?!_(?![0-9]|_Array<)|unbox_|g_|NativeLayout|(?:Wrapped)?MethodEntryVertex)[\w<>,]+")
+_CONSTANT_DATA = re.compile(r"__PrivateImplementationDetails_+[0-9A-F]{40}")
 _SLOT = re.compile(r"(?:VirtualMethodUse|VariantInterfaceMethodUse) (.+)", re.DOTALL)
 _PRIMITIVES = {
     "bool": "Boolean",
@@ -45,7 +47,8 @@ class Slot(NamedTuple):
 def method_symbol(label: str) -> str | None:
     """Return the symbol of the code that a node stands for, if it is a method."""
     symbol = label.rpartition(SHARED_CODE)[2]
-    return symbol if "__" in symbol and _SYMBOL.fullmatch(symbol) else None
+    is_method = "__" in symbol and _SYMBOL.fullmatch(symbol) and not _CONSTANT_DATA.search(symbol)
+    return symbol if is_method else None
 
 
 def type_symbol(label: str) -> str | None:

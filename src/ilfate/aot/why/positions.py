@@ -8,8 +8,9 @@ from ilfate.formats.ecma335.decoder import Decoder
 from ilfate.formats.ecma335.il import Instruction
 from ilfate.formats.ecma335.opcodes import Operand
 from ilfate.formats.ecma335.schema import RID_MASK
-from ilfate.formats.signatures import Signature, definition_of
+from ilfate.formats.signatures import Signature, TypeSig, definition_of
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.display import type_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 
@@ -22,6 +23,8 @@ class Use(NamedTuple):
     type: str
     name: str | None = None
     signature: Signature | None = None
+    arguments: tuple[str, ...] = ()
+    """The type's and the method's, as they are shown: the graph leaves some namespaces out."""
 
 
 def position_of(
@@ -43,27 +46,31 @@ def position_of(
 
 
 def _offset_of(assembly: Assembly, rid: int, use: Use) -> int | None:
+    """Return the first instruction that uses that very instantiation, or else any of its definition."""
     body = assembly.body(rid)
-    instructions = [] if body is None else body.instructions()
-    return next((one.offset for one in instructions if _is_use(assembly.decoder, one, use)), None)
+    found = [
+        (arguments != use.arguments, instruction.offset)
+        for instruction in ([] if body is None else body.instructions())
+        if (arguments := _arguments_used(assembly.decoder, instruction, use)) is not None
+    ]
+    return min(found)[1] if found else None
 
 
-def _is_use(decoder: Decoder, instruction: Instruction, use: Use) -> bool:
-    operand, creating = instruction.opcode.operand, instruction.opcode.name in _CREATING
+def _arguments_used(decoder: Decoder, instruction: Instruction, use: Use) -> tuple[str, ...] | None:
+    operand, own_arguments = instruction.opcode.operand, tuple[TypeSig, ...]()
+    fits = use.name is None and instruction.opcode.name in _CREATING
     if operand is Operand.METHOD:
         called = decoder.method(instruction.operand)
         owner = called.owner
-        fits = (
-            creating
-            if use.name is None
-            else called.name == use.name and use.signature in (None, called.signature)
-        )
+        if called.name == use.name and use.signature in (None, called.signature):
+            fits, own_arguments = True, called.arguments
     elif operand is Operand.FIELD:
         # Touching a static field runs the static constructor.
         owner, fits = decoder.field(instruction.operand).owner, use.name == ".cctor"
     elif operand is Operand.TYPE:
-        owner, fits = decoder.type(instruction.operand), creating and use.name is None
+        owner = decoder.type(instruction.operand)
     else:
-        return False
-    definition = definition_of(owner)[0]
-    return fits and definition is not None and definition.name == use.type
+        return None
+    definition, arguments = definition_of(owner)
+    is_use = fits and definition is not None and definition.name == use.type
+    return tuple(map(type_name, arguments + own_arguments)) if is_use else None

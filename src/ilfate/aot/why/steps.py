@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ilfate.base.arrays import NONE, Ints
 from ilfate.base.graph import nearest_marked
 from ilfate.formats.dgml import LinkKind
 from ilfate.formats.signatures import TypeSig, definition_of
-from ilfate.managed.display import full_type_name
+from ilfate.managed.display import full_type_name, type_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 
@@ -72,7 +73,8 @@ class Narrator:
             method = self._names.identity(symbol, own=bool(self._walks.own[node]))
             if method is None:
                 return Thing(node, symbol, "method", symbol=symbol)
-            use = Use(method.type, method.name, method.signature)
+            arguments = tuple(map(type_name, chain(*self._names.arguments(label))))
+            use = Use(method.type, method.name, method.signature, arguments)
             return Thing(node, self._names.method_name(method, label), "method", use, method, symbol)
         if slot := labels.used_slot(label):
             return Thing(
@@ -194,14 +196,14 @@ class Narrator:
 
 
 def _use(owner: TypeSig, name: str | None) -> Use | None:
-    definition = definition_of(owner)[0]
-    return None if definition is None else Use(definition.name, name)
+    definition, arguments = definition_of(owner)
+    return None if definition is None else Use(definition.name, name, None, tuple(map(type_name, arguments)))
 
 
 def _is_same(earlier: Thing, later: Thing) -> bool:
     """An instantiation and the shared code that it runs on make one step, and so do their slots."""
     if earlier.kind == later.kind == "virtual_call":
-        return earlier.use == later.use
+        return (earlier.use or ())[:2] == (later.use or ())[:2]
     return (earlier.symbol or earlier.name) == (later.symbol or later.name)
 
 

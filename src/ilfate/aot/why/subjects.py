@@ -9,8 +9,10 @@ import numpy as np
 
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.sources import AssemblySource, Declared
+from ilfate.aot.mangling import type_stems
 from ilfate.aot.methods import Selection, select_methods
 from ilfate.aot.model import Fate
+from ilfate.aot.why.labels import method_symbol
 from ilfate.aot.why.model import Match, SubjectKind
 from ilfate.aot.why.names import Names
 from ilfate.base.errors import NoMatchError
@@ -21,6 +23,9 @@ from ilfate.managed.display import Variables, full_type_name
 from ilfate.managed.generated import split_arity
 from ilfate.managed.identity import MethodIdentity, namespace_of
 from ilfate.managed.patterns import Pattern
+
+FEW_TYPES = 8
+"""So many can each be looked for in the graph by its own prefix."""
 
 TypeKey: TypeAlias = tuple[str, str]
 """An assembly, and the metadata name of a type definition."""
@@ -94,6 +99,13 @@ class _Finder:
                 None if set("!<") & set(pattern.text) else self._assemblies(Pattern(f"{pattern.member}!*"))
             )
             subject = self._container(container)
+            if assembly and subject and self._is_facade(assembly.name):
+                return replace(
+                    subject,
+                    notes=(
+                        f"The assembly {assembly.name} only forwards types, so this is the {subject.kind}.",
+                    ),
+                )
             if assembly and subject:
                 note = f"{subject.name} is a {subject.kind} too; for that, write '{container.text}'."
                 return replace(assembly, notes=(f"The name means the assembly. {note}",))
@@ -115,6 +127,11 @@ class _Finder:
                 pattern.assembly or pattern.text, [key[0] for key in self._names.method_rows], 1
             )
             raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
+
+    def _is_facade(self, name: str) -> bool:
+        compiled = any(key[0] == name for key in self._names.method_rows)
+        assembly = None if compiled else self._build.inputs.assembly(name)
+        return assembly is not None and not assembly.method_count
 
     def _declared_types(self, assemblies: Iterable[str]) -> set[TypeKey]:
         sources = map(self._build.inputs.source, assemblies)
@@ -179,9 +196,24 @@ class _Finder:
         detailed = pattern.needs_signature or pattern.names_instantiation
         compiled = [self._build.inputs.identity(one) if detailed else one for one in named]
         if chosen := pattern.select(compiled):
-            return _of_methods(pattern, [Match(compiled[position], Fate.COMPILED) for position in chosen])
-        assemblies = {key[0] for key in owners if pattern.type and pattern.matches_type(key[1])}
-        return self._in(sorted(assemblies), pattern)
+            subject = _of_methods(pattern, [Match(compiled[position], Fate.COMPILED) for position in chosen])
+            note = "Of the framework's overloads, only those that have code are counted."
+            return subject if pattern.parameters is not None else replace(subject, notes=(note,))
+        types = sorted(key for key in self._known_types() if pattern.type and pattern.matches_type(key[1]))
+        assemblies = sorted({assembly for assembly, _ in types if pattern.matches_assembly(assembly)})
+        return self._in(assemblies, pattern) or self._only_scanned(types[:FEW_TYPES], pattern)
+
+    def _only_scanned(self, types: Sequence[TypeKey], pattern: Pattern) -> Subject | None:
+        """Without the framework's IL, only the scan log names its inlined methods."""
+        log, dotnet = self._build.native.scan_log if types else None, self._build.native.dotnet_version
+        if log is None:
+            return None
+        nodes = log.starting_with([type_stems(assembly, [name], dotnet)[0] for assembly, name in types])
+        symbols = [symbol for symbol in map(method_symbol, log.labels(nodes)) if symbol]
+        methods = dict.fromkeys(map(_identity, filter(None, self._names.declarations(symbols))))
+        evidence = "scanned but not compiled; with its IL at hand, inlined could be told from eliminated"
+        matches = [Match(method, Fate.ABSENT, evidence) for method in methods if pattern.matches(method)]
+        return _of_methods(pattern, matches) if matches else None
 
     def _in(self, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
         if not any(self._build.inputs.source(name).select(pattern) for name in assemblies):

@@ -18,8 +18,8 @@ class Dispatch:
 
     def __init__(self, program: Program, hierarchy: Hierarchy) -> None:
         self._program = program
-        self._shapes = program.shapes
-        self._hierarchy = hierarchy
+        self.shapes = program.shapes
+        self.hierarchy = hierarchy
         self._slots: dict[MethodNode, MethodNode] = {}
         self._tables: dict[TypeNode, dict[MethodNode, MethodNode]] = {}
         self._overrides: dict[TypeNode, _Overrides] = {}
@@ -34,11 +34,11 @@ class Dispatch:
         found = []
         for served, target in self._implementations(receiver.head, callee):
             if served is not None and through.head is served.head:
-                served = self._shapes.substitute(served, receiver.arguments)
+                served = self.shapes.substitute(served, receiver.arguments)
                 # An exact match wins over any by variance.
                 if served is through and not served.is_vague:
                     return [target]
-                if not self._hierarchy.fits(served, through):
+                if not self.hierarchy.fits(served, through):
                     continue
             found.append(target)
         return found
@@ -53,7 +53,7 @@ class Dispatch:
     def _implementations(self, node: TypeNode, callee: MethodNode) -> Implementations:
         found = self._found.get((node, callee))
         if found is None:
-            served = self._hierarchy[node].supertypes.get(callee.owner, ())
+            served = self.hierarchy[node].supertypes.get(callee.owner, ())
             if not callee.rid:
                 pairs = self._presumed(node, callee, served)
             elif callee.owner.is_interface:
@@ -84,14 +84,14 @@ class Dispatch:
         """Return the method in each of a class's slots."""
         if node not in self._tables:
             table: dict[MethodNode, MethodNode] = {}
-            for ancestor in reversed(self._hierarchy[node].classes):
+            for ancestor in reversed(self.hierarchy[node].classes):
                 if ancestor not in self._tables:
                     self._tables[ancestor] = self._extend(ancestor, table.copy())
                 table = self._tables[ancestor]
         return self._tables[node]
 
     def _extend(self, node: TypeNode, table: dict[MethodNode, MethodNode]) -> dict[MethodNode, MethodNode]:
-        bases = self._hierarchy[node].classes[1:]
+        bases = self.hierarchy[node].classes[1:]
         for method in () if node.module is None else node.module.methods(node, VIRTUAL):
             hidden = None if method.flags & NEW_SLOT else next(self._matches(node, bases, method), None)
             slot = self._slots[method] = method if hidden is None else self._slots[hidden]
@@ -126,7 +126,7 @@ class Dispatch:
             ):
                 if method.flags & (VIRTUAL | STATIC) != VIRTUAL:
                     continue
-                own = self._hierarchy[node].supertypes[ancestor][0].arguments
+                own = self.hierarchy[node].supertypes[ancestor][0].arguments
                 if self._same_signature(method, own or None, wanted, arguments):
                     yield method
 
@@ -144,7 +144,7 @@ class Dispatch:
 
     def _seen_with(self, method: MethodNode, arguments: Shapes | None) -> Shapes:
         shapes = self._program.signature_shapes(method.signature)
-        return tuple([self._shapes.substitute(shape, arguments) for shape in shapes]) if arguments else shapes
+        return tuple([self.shapes.substitute(shape, arguments) for shape in shapes]) if arguments else shapes
 
     def _through_interface(
         self, node: TypeNode, callee: MethodNode, served: Shapes
@@ -165,8 +165,8 @@ class Dispatch:
     def _mapping(self, node: TypeNode, callee: MethodNode) -> dict[Shape, MethodNode]:
         """Return the class method that implements an interface's, for each instantiation of it."""
         mapping: dict[Shape, MethodNode] = {}
-        for ancestor in reversed(self._hierarchy[node].classes):
-            if callee.owner in self._hierarchy[ancestor].supertypes:
+        for ancestor in reversed(self.hierarchy[node].classes):
+            if callee.owner in self.hierarchy[ancestor].supertypes:
                 if (ancestor, callee) not in self._mappings:
                     self._mappings[ancestor, callee] = self._remap(ancestor, callee, mapping)
                 mapping = self._mappings[ancestor, callee]
@@ -175,7 +175,7 @@ class Dispatch:
     def _remap(
         self, node: TypeNode, callee: MethodNode, inherited: dict[Shape, MethodNode]
     ) -> dict[Shape, MethodNode]:
-        ancestry, substitute = self._hierarchy[node], self._shapes.substitute
+        ancestry, substitute = self.hierarchy[node], self.shapes.substitute
         passed = () if ancestry.base is None else ancestry.base.arguments
         mapping = {substitute(shape, passed): method for shape, method in inherited.items()}
         explicit = self.overrides(node).get(callee, {})
@@ -191,27 +191,27 @@ class Dispatch:
 
     def _listed(self, node: TypeNode, interface: TypeNode) -> Iterator[Shape]:
         """Yield the instantiations of an interface that a type names, itself or through another."""
-        for listed in self._hierarchy[node].listed:
+        for listed in self.hierarchy[node].listed:
             if listed.head is interface:
                 yield listed
             elif listed.definition is not None:
-                for shape in self._hierarchy[listed.definition].supertypes.get(interface, ()):
-                    yield self._shapes.substitute(shape, listed.arguments)
+                for shape in self.hierarchy[listed.definition].supertypes.get(interface, ()):
+                    yield self.shapes.substitute(shape, listed.arguments)
 
     def _defaults(self, node: TypeNode, callee: MethodNode, served: Shape) -> list[MethodNode]:
         """Return the bodies of the most specific interfaces. More than one would throw."""
         bodies = {
             interface: body
-            for interface, shapes in self._hierarchy[node].supertypes.items()
+            for interface, shapes in self.hierarchy[node].supertypes.items()
             if interface.is_interface
             for declared, body in self.overrides(interface).get(callee, {}).items()
-            if any(self._shapes.substitute(declared, shape.arguments) is served for shape in shapes)
+            if any(self.shapes.substitute(declared, shape.arguments) is served for shape in shapes)
         }
         specific = [
             body
             for interface, body in bodies.items()
             if not any(
-                other is not interface and self._hierarchy.derives(other, interface) for other in bodies
+                other is not interface and self.hierarchy.derives(other, interface) for other in bodies
             )
         ]
         return specific or ([callee] if callee.rid else [])
@@ -220,7 +220,7 @@ class Dispatch:
         self, node: TypeNode, callee: MethodNode, served: Shapes
     ) -> list[tuple[Shape | None, MethodNode]]:
         """Resolve a call to a method that is missing, and so may be a class's or an interface's."""
-        classes = self._hierarchy[node].classes
+        classes = self.hierarchy[node].classes
         if served and callee.owner not in classes:
             return self._through_interface(node, callee, served)
         return [(None, target) for target in self._loosely(node, callee, overriding=True)]
@@ -229,7 +229,7 @@ class Dispatch:
         """Return whatever may implement `callee`, going by its name and number of parameters alone."""
         count, found = len(callee.signature.parameters), list[MethodNode]()
         self._table(node)
-        for ancestor in self._hierarchy[node].supertypes:
+        for ancestor in self.hierarchy[node].supertypes:
             found += self.overrides(ancestor).get(callee, {}).values()
             for method in (
                 () if ancestor.module is None else ancestor.module.methods_named(ancestor, callee.name)
@@ -241,7 +241,7 @@ class Dispatch:
 
     def answering_the_missing(self, node: TypeNode) -> Iterator[MethodNode]:
         """Yield the methods of a type that may override or implement one in a missing assembly."""
-        ancestry = self._hierarchy[node]
+        ancestry = self.hierarchy[node]
         missing = [above for above in ancestry.supertypes if above.module is None]
         if not missing:
             return

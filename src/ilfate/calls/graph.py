@@ -12,12 +12,13 @@ from ilfate.calls import roots as rooting
 from ilfate.calls.code import CALL_INDIRECT, CALL_VIRTUAL, JUMP, NEW, POINTER, VIRTUAL_POINTER
 from ilfate.calls.collector import collector_paused
 from ilfate.calls.expansion import DEFAULT_DEPTH, DEFAULT_SIZE, Expansion
-from ilfate.calls.liveness import Call, Liveness, Site, Use
+from ilfate.calls.liveness import Call, Liveness, Site
 from ilfate.calls.nodes import ABSTRACT, STATIC, MethodNode
 from ilfate.calls.program import Module, Program
 from ilfate.calls.results import CallPath, CallSite, CallStep, SealableClass
 from ilfate.calls.sealing import sealable
 from ilfate.calls.stats import InlineStats
+from ilfate.calls.uses import Use
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.host import Host

@@ -6,32 +6,24 @@ from dataclasses import dataclass, field
 
 from ilfate.base.errors import InputError
 from ilfate.calls.code import (
-    ACTION_MASK,
-    ACTION_SHIFT,
-    BOX,
-    CALL_VIRTUAL,
-    CONSTRAINT_SHIFT,
     JUMP,
     LOAD_STATIC,
     NEW,
-    NEW_ARRAY,
     POINTER,
     TOKEN,
-    TOKEN_MASK,
     TOUCH_STATIC,
     VIRTUAL_POINTER,
 )
 from ilfate.calls.dispatch import Dispatch
 from ilfate.calls.hierarchy import Hierarchy
-from ilfate.calls.nodes import ABSTRACT, FINAL, STATIC, VIRTUAL, MethodNode, Shape, TypeNode
+from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode, Shape, TypeNode
 from ilfate.calls.program import Callee, Module, Program
 from ilfate.calls.receivers import Declarations, Flow, Receiver
 from ilfate.calls.type_arguments import Demand, Parameter, TypeArguments
-from ilfate.formats.ecma335.schema import Table
+from ilfate.calls.uses import Use, read_use
 from ilfate.managed.display import NULLABLE
 
 CONSTRUCTOR, INITIALIZER = ".ctor", ".cctor"
-_METHOD_TABLES = (Table.MethodDef, Table.MethodSpec, Table.MemberRef)
 _HOW = {
     NEW: "constructed",
     POINTER: "made into a delegate or pointer",
@@ -64,19 +56,6 @@ class Call:
     is_supplied: bool = False
     is_generic: bool = True
     """Whether the callee may have type parameters of its own."""
-
-
-@dataclass(eq=False, slots=True)
-class Use:
-    """What a token means to an instruction. `target` is the method that it names or runs directly."""
-
-    action: int
-    subject: Shape | None = None
-    callee: Callee | None = None
-    constraint: Shape | None = None
-    target: MethodNode | None = None
-    dispatches: bool = False
-    has_variables: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -316,7 +295,7 @@ class Liveness:
         for index in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
             use = uses[numbers[index]]
             if use is None:
-                use = uses[numbers[index]] = self._read_use(module, code.uses[numbers[index]])
+                use = uses[numbers[index]] = read_use(module, code.uses[numbers[index]], self.dispatch)
                 self._apply(use, method, code.offsets[rows[index]])
             elif use.has_variables:
                 self._apply(use, method, code.offsets[rows[index]])
@@ -336,50 +315,6 @@ class Liveness:
 
     def flow(self, method: MethodNode) -> Flow:
         return Flow(method, self._declarations[method.module])
-
-    def _read_use(self, module: Module, key: int) -> Use:
-        token, use = key & TOKEN_MASK, Use(key >> ACTION_SHIFT & ACTION_MASK)
-        action = use.action
-        if action <= JUMP or (
-            action == TOKEN and token >> 24 in _METHOD_TABLES and not module.assembly.decoder.is_field(token)
-        ):
-            use.callee = module.callee(token)
-            use.subject = use.callee.owner
-            if constraint := key >> CONSTRAINT_SHIFT:
-                use.constraint = module.shape(constraint)
-                use.has_variables = use.constraint.has_variables
-            self._bind(use, use.callee)
-            for argument in use.callee.arguments:
-                use.has_variables |= argument.has_variables
-        elif action in (LOAD_STATIC, TOUCH_STATIC):
-            use.subject = module.member_owner(token)
-        elif action in (BOX, NEW_ARRAY):
-            use.subject = module.shape(token)
-        use.has_variables |= use.subject is not None and use.subject.has_variables
-        return use
-
-    def _bind(self, use: Use, callee: Callee) -> None:
-        """Decide between a direct call and a dispatch."""
-        method = use.target = callee.method
-        if method is None or method.flags & (VIRTUAL | FINAL) != VIRTUAL or method.owner.is_sealed:
-            return
-        if use.constraint is None:
-            use.dispatches = use.action in (CALL_VIRTUAL, VIRTUAL_POINTER)
-        elif (node := use.constraint.definition) is None:
-            use.dispatches = True
-        elif method.flags & STATIC or self.hierarchy[node].is_value_type or node.module is None:
-            erase = self._shapes.erase
-            found = (
-                self.dispatch.targets(erase(use.constraint), method, erase(callee.owner))
-                if node.analysed
-                else []
-            )
-            use.dispatches = len(found) > 1
-            use.target = found[0] if found else method
-        else:
-            use.dispatches = True
-        if use.dispatches:
-            use.target = None
 
     def _apply(self, use: Use, method: MethodNode, offset: int) -> None:
         """Do all that a use does, apart from dispatching."""

@@ -16,6 +16,7 @@ from ilfate.cli.output import add_output_options, chosen_format, emit, write
 if TYPE_CHECKING:
     from ilfate.calls.graph import CallGraph
     from ilfate.combined.calls_compiled import BuildComparison
+    from ilfate.jit.trace import Trace
 
 EXAMPLES = """
 ilfate calls bin/Release/net10.0/App.dll
@@ -100,16 +101,15 @@ def run(args: argparse.Namespace) -> int:
     # The process is about to end anyway; taking the graph apart first would cost a tenth of the run.
     atexit.register(gc.freeze)
     subjects = parse_patterns(args.why)
+    recorded = _read_trace(args) if args.trace else None
     graph, comparison = _analyse(args)
     said = _warn(graph.warnings)
     paths = [path for pattern in subjects for path in graph.why(pattern)]
     trace = None
-    if args.trace:
+    if recorded is not None:
         from ilfate.combined.calls_traced import compare_with_trace
-        from ilfate.jit.trace import read_trace
 
-        folders = [Path(args.assembly).parent] if args.assembly else []
-        trace = compare_with_trace(graph, read_trace(args.trace, references=folders))
+        trace = compare_with_trace(graph, recorded)
         _warn(trace.warnings)
     preexistence = not args.no_preexistence
     stats = graph.inline_stats(max_depth=args.max_depth, max_size=args.max_size, preexistence=preexistence)
@@ -125,6 +125,12 @@ def run(args: argparse.Namespace) -> int:
     # PDBs are opened as their lines are shown.
     _warn([line for line in graph.warnings if line not in said])
     return 0
+
+
+def _read_trace(args: argparse.Namespace) -> "Trace":
+    from ilfate.jit.trace import read_trace
+
+    return read_trace(args.trace, references=[Path(args.assembly).parent] if args.assembly else [])
 
 
 def _analyse(args: argparse.Namespace) -> tuple["CallGraph", "BuildComparison | None"]:

@@ -83,7 +83,7 @@ def test_every_way_that_the_runtime_prints_a_method(frames, tmp_path, kept):
             assert (frame.method.token is not None) == (kept == "everything")
 
 
-@pytest.mark.parametrize("kind", ["read", "write", "throw"])
+@pytest.mark.parametrize("kind", ["store", "barrier", "throw"])
 def test_the_top_frame_of_a_null_reference(frames, tmp_path, kind):
     done = subprocess.run([native_files(frames).image_path, kind], capture_output=True, cwd=tmp_path)
     marked = next(

@@ -75,8 +75,8 @@ def run(args: argparse.Namespace) -> int:
     if args.log == "-" and sys.stdin and sys.stdin.isatty():
         note("paste the log, then press Ctrl+D (on Windows, Ctrl+Z and Enter)")
     protect(Path(args.log))
-    options = Options(args.base, args.exact, args.module, "standard input" if args.log == "-" else args.log)
-    as_text = chosen_format(args) == "text"
+    as_text, log_name = chosen_format(args) == "text", "standard input" if args.log == "-" else args.log
+    options = Options(args.base, args.exact, args.module, log_name, framework_tokens=not as_text)
     with atomic_output(args.output) if args.output and as_text else nullcontext(sys.stdout.buffer) as stream:
 
         def write(data: bytes) -> None:

@@ -120,10 +120,13 @@ class Locator:
 
     def _describe(self, mention: Mention, function: _Function, instruction: int | None) -> Frame:
         """Return a frame with all but its address."""
-        naming = self._names.at(function.start) if function.managed else Naming()
+        naming = self._names.at(function.start, function.symbol) if function.managed else Naming()
         first = row = None
         if self._symbols is not None:
-            first = next(iter(self._symbols.lines(function.start, function.size)), None)
+            rows = self._symbols.lines(function.start, 1) or self._symbols.lines(
+                function.start, function.size
+            )
+            first = rows[0] if rows else None
             row = None if instruction is None else self._symbols.line_at(instruction, function.start)
         shown = first if instruction is None else row
         return Frame(

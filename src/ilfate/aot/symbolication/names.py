@@ -1,6 +1,7 @@
 """Which methods a body belongs to, and which bodies a printed name can mean."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -9,11 +10,16 @@ import numpy as np
 from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.sources import Declared
-from ilfate.aot.mangling import is_compiler_made
-from ilfate.aot.manifest import is_framework_name
+from ilfate.aot.mangling import definition_keys, is_compiler_made
+from ilfate.aot.manifest import Origin
 from ilfate.aot.symbolication.runtime_names import PrintedMethod, printed_name
 from ilfate.base.arrays import NONE
+from ilfate.formats.nativeformat.maps import ImageMethod
+from ilfate.managed.frameworks import is_framework_name
 from ilfate.managed.identity import MethodIdentity
+
+# A jump, and the padding after it where its symbol has no size.
+_MAX_STUB_SPAN = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,24 +32,26 @@ class Naming:
 
 
 class MethodNames:
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Build, framework_tokens: bool) -> None:
+        self._framework_tokens = framework_tokens
         self._build = build
         self._native, self._inputs = build.native, build.inputs
         maps = self._native.maps
         self.from_image = maps is not None and maps.has_stack_traces
         """Whether the image names its own methods, and so prints them by name."""
+        self._has_bodies = self.from_image or self._native.has_symbols
         self.at = cache(self._at)
 
-    def _at(self, start: int) -> Naming:
+    def _at(self, start: int, symbol: str | None) -> Naming:
         """Return the methods of the body that starts here."""
-        rows = self._rows.get(start, [])
-        bearers = _distinct([method for row in rows if (method := self._bearer(row))])
-        if not bearers:
-            return Naming(candidates=self._pool(start, rows[0]) if rows else ())
-        everyone = _distinct(bearers + self._folded_into(start, bearers[0]))
-        sharers = tuple(method for method in everyone if _is_written(method))
-        method = bearers[0] if len(bearers) == 1 and _is_written(bearers[0]) else None
-        return Naming(method) if len(everyone) == 1 or not sharers else Naming(method, sharers, shared=True)
+        bearers = _distinct(self._bearers(start, symbol))
+        everyone = _distinct(bearers + self._folded_into(start, symbol, bearers))
+        method = bearers[0] if len(bearers) == 1 else None
+        if not everyone:
+            return Naming(candidates=self._pool(start, symbol))
+        return (
+            Naming(method) if method and len(everyone) == 1 else Naming(method, tuple(everyone), shared=True)
+        )
 
     def starts(self, printed: PrintedMethod) -> list[int]:
         """Return the start of each body that the runtime would print like this."""
@@ -61,78 +69,100 @@ class MethodNames:
     def _rows(self) -> dict[int, list[int]]:
         """The rows of the build's table of bodies at each address."""
         rows: defaultdict[int, list[int]] = defaultdict(list)
-        if self.from_image or self._native.has_symbols:
+        if self._has_bodies:
             for row, address in enumerate(self._build.bodies.addresses.tolist()):
                 rows[address].append(row)
         rows.pop(NONE, None)
         return rows
 
     def _identity(self, declared: Declared) -> MethodIdentity:
-        return declared if isinstance(declared, MethodIdentity) else self._inputs.identity(declared)
+        if isinstance(declared, MethodIdentity):
+            return declared
+        if isinstance(declared, ImageMethod) and not self._wants_token(declared.assembly):
+            return MethodIdentity(
+                declared.assembly,
+                declared.type,
+                declared.name,
+                declared.signature,
+                type_parameters=declared.type_parameters,
+                method_parameters=declared.method_parameters,
+            )
+        return self._inputs.identity(declared)
 
-    def _bearer(self, row: int) -> MethodIdentity | None:
-        bodies = self._build.bodies
-        if (declared := bodies.declared[row]) is None:
-            located = self._inputs.locate_symbols([bodies.names[row] or ""])[0]
-            return None if located is None else located.identity
-        return self._identity(declared)
+    def _wants_token(self, assembly: str) -> bool:
+        return self._framework_tokens or self._inputs.entry(assembly).origin is not Origin.FRAMEWORK
 
-    def _pool(self, start: int, row: int) -> tuple[MethodIdentity, ...]:
+    def _bearers(self, start: int, symbol: str | None) -> list[MethodIdentity]:
+        """Return the methods that a body is named for."""
+        declared: Sequence[Declared | None]
+        if self.from_image and self._native.maps is not None:
+            declared = self._native.maps.methods_at(start)
+        else:
+            declared = [self._build.bodies.declared[row] for row in self._rows.get(start, ())]
+        methods = [self._identity(method) for method in declared if method is not None]
+        # The symbol may tell apart overloads that differ only in modifiers, which the image drops.
+        tokenless = len(methods) == 1 and methods[0].token is None and self._has_il(methods[0])
+        if symbol and (tokenless or None in declared) and (located := self._located(symbol)):
+            return [located]
+        return methods
+
+    def _has_il(self, method: MethodIdentity) -> bool:
+        name = method.assembly or ""
+        return self._wants_token(name) and self._inputs.assembly(name) is not None
+
+    def _located(self, symbol: str) -> MethodIdentity | None:
+        located = self._inputs.locate_symbols([symbol])[0]
+        return None if located is None else located.identity
+
+    def _pool(self, start: int, symbol: str | None) -> tuple[MethodIdentity, ...]:
         """Return the overloads that could bear a body's symbol, where nothing proves which does."""
-        bodies = self._build.bodies
-        if bodies.declared[row] is not None or self.from_image:
+        if self.from_image or symbol is None or start not in self._rows:
             return ()
-        columns = IndexColumns(
-            self._build.index_of(self._inputs.assemblies_of_symbol(bodies.names[row] or ""))
-        )
-        holder = columns.ownership.holders[row]
-        return tuple(
-            map(columns.catalog.identity, np.flatnonzero(columns.ownership.holder_of == holder).tolist())
-        )
+        columns = IndexColumns(self._build.index_of(self._inputs.assemblies_of_symbol(symbol)))
+        members = columns.ownership.holder_of == columns.ownership.holders[self._rows[start][0]]
+        return tuple(map(columns.catalog.identity, np.flatnonzero(members).tolist()))
 
-    def _folded_into(self, start: int, survivor: MethodIdentity) -> list[MethodIdentity]:
-        if self._native.folds_unrelated_methods is False or "BodyRemoved" in survivor.name:
+    def _folded_into(
+        self, start: int, symbol: str | None, bearers: list[MethodIdentity]
+    ) -> list[MethodIdentity]:
+        # A call that can never succeed goes through a stub too, to a helper that throws.
+        if self._native.folds_unrelated_methods is False or "BodyRemoved" in (symbol or ""):
             return []
-        symbol = self._build.bodies.names[self._rows[start][0]]
-        losers = self._stub_owners.get(start, []) + [
-            loser
-            for loser, kept, kept_symbol in self._listed_folds.get((survivor.type, survivor.name), ())
-            if (kept_symbol == symbol if symbol else self._identity(kept).key == survivor.key)
-        ]
-        return list(map(self._identity, losers))
-
-    @cached_property
-    def _listed_folds(self) -> dict[tuple[str, str], list[tuple[Declared, Declared, str | None]]]:
-        """The mstat's folded methods, with the survivor and its symbol, by the survivor's name."""
-        mstat = self._native.mstat
-        found: defaultdict[tuple[str, str], list[tuple[Declared, Declared, str | None]]] = defaultdict(list)
-        if mstat is not None and (folds := mstat.folds):
-            symbols = dict(zip(mstat.methods.tokens.tolist(), mstat.methods.names or (), strict=False))
-            losers = mstat.definitions([fold.loser for fold in folds])
-            survivors = mstat.definitions([fold.survivor for fold in folds])
-            for fold, loser, kept in zip(folds, losers, survivors, strict=True):
-                found[kept.type, kept.name].append((loser, kept, symbols.get(fold.survivor)))
+        keys = [bearer.key for bearer in bearers]
+        listed = self._listed_folds.get(symbol or (keys[0][2] if keys else ""), ())
+        losers = [loser for loser, kept in listed if symbol or self._identity(kept).key in keys]
+        if self._native.maps is not None and self._has_bodies:
+            losers += self._native.maps.folded_into(start)
+        found = list(map(self._identity, losers))
+        if symbol and (stubs := self._stub_symbols.get(start)):
+            # Most are the survivor's own other instantiations.
+            own, *others = definition_keys([symbol, *stubs])
+            found += filter(None, (self._located(key) for key in dict.fromkeys(others) if key != own))
         return found
 
     @cached_property
-    def _stub_owners(self) -> dict[int, list[Declared]]:
-        """The methods of which only a jump is left, by the body that it leads to."""
-        found: defaultdict[int, list[Declared]] = defaultdict(list)
-        maps, image, symbols = self._native.maps, self._native.image, self._native.symbols
-        for stub in maps.jump_stubs() if maps else ():
-            found[stub.target].append(stub.method)
+    def _listed_folds(self) -> dict[str, list[tuple[Declared, Declared]]]:
+        """The mstat's pairs of loser and survivor: by the survivor's symbol, or without symbols its name."""
+        mstat = self._native.mstat
+        found: defaultdict[str, list[tuple[Declared, Declared]]] = defaultdict(list)
+        if mstat is not None and (folds := mstat.folds):
+            names = mstat.methods.names if self._native.has_symbols else None
+            symbols = dict(zip(mstat.methods.tokens.tolist(), names or (), strict=False))
+            losers = mstat.definitions([fold.loser for fold in folds])
+            survivors = mstat.definitions([fold.survivor for fold in folds])
+            for fold, loser, kept in zip(folds, losers, survivors, strict=True):
+                found[symbols.get(fold.survivor, kept.name)].append((loser, kept))
+        return found
+
+    @cached_property
+    def _stub_symbols(self) -> dict[int | None, list[str]]:
+        """The symbols that are only a jump, by their target."""
+        found: defaultdict[int | None, list[str]] = defaultdict(list)
+        image, symbols = self._native.image, self._native.symbols
         if image is not None and symbols is not None and not self._listed_folds:
             code = symbols.code_symbols
-            targets = {
-                code.names[row]: target
-                for row in np.flatnonzero(~code.managed).tolist()
-                if (target := image.jump_target(int(code.addresses[row]))) in self._rows
-            }
-            for target, located in zip(
-                targets.values(), self._inputs.locate_symbols(list(targets)), strict=True
-            ):
-                if target is not None and located is not None:
-                    found[target].append(located.identity)
+            for row in np.flatnonzero(~code.managed & (code.spans <= _MAX_STUB_SPAN)).tolist():
+                found[image.jump_target(int(code.addresses[row]))].append(code.names[row])
         return found
 
     @cached_property
@@ -169,14 +199,7 @@ class MethodNames:
         return {name.replace("+", ".") for assembly, name in types if not is_framework_name(assembly)}
 
 
-def _is_written(method: MethodIdentity) -> bool:
-    """The compiler's own methods have only their symbols."""
-    return method.token is not None or not is_compiler_made(method.assembly or "", method.name)
-
-
 def _distinct(methods: list[MethodIdentity]) -> list[MethodIdentity]:
-    """Evidence differs in what it keeps of a signature, so compare tokens, or else keys."""
-    found: dict[object, MethodIdentity] = {}
-    for method in methods:
-        found.setdefault((method.assembly, method.token) if method.token else method.key, method)
-    return list(found.values())
+    """Return each method once, without the compiler's own, which have only their symbols."""
+    written = [m for m in methods if m.token or not is_compiler_made(m.assembly or "", m.name)]
+    return written if len(written) < 2 else list({method.key: method for method in written}.values())

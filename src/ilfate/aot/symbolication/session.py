@@ -32,6 +32,8 @@ class Options:
     exact: bool = False
     module: str | None = None
     log_name: str = "the log"
+    framework_tokens: bool = True
+    """Text shows no tokens, and finding the framework's means opening its assemblies."""
 
 
 class Symbolicator:
@@ -43,7 +45,7 @@ class Symbolicator:
         if binary is None:
             raise build.lacks(FileRole.IMAGE, "frames need, unless its Native AOT symbol file is given")
         self._build, self._options = build, options
-        self._names = MethodNames(build)
+        self._names = MethodNames(build, options.framework_tokens)
         self._locator = Locator(binary, image, symbols, self._names)
         self._codec = LogCodec()
         self._scanner = Scanner(options.log_name, _module_of(build, binary, options.module), options.base)

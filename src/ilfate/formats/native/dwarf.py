@@ -1,42 +1,50 @@
 """DWARF line programs, versions 2 to 5 (DWARF 5, section 6.2). A unit is run when an address needs it."""
 
 import re
-from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
-from ilfate.formats.native.leb128 import signed_leb, unsigned_leb
-from ilfate.formats.native.sections import MAX_ADDRESS, within
+from ilfate.formats.native.leb128 import unsigned_leb
+from ilfate.formats.native.line_program import LineProgram, run_line_program
+from ilfate.formats.native.sections import within
 from ilfate.formats.native.symbols import SourceLine
 
 SectionReader: TypeAlias = Callable[[str], Buffer | None]
 
 _WHAT = "the line table"
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?[/\\]")
-_COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
-_END_SEQUENCE, _SET_ADDRESS = 1, 2
 _PATH, _DIRECTORY_INDEX = 1, 2
 _FORM_STRING, _FORM_UDATA = 0x08, 0x0F
 _STRING_SECTIONS = {0x0E: "debug_str", 0x1F: "debug_line_str"}
 _FIXED_FORMS = {0x05: 2, 0x06: 4, 0x07: 8, 0x0B: 1, 0x1E: 16}
 
 
-@dataclass(frozen=True)
 class _Unit:
     """One program's rows by address. The end of a sequence is a row with line 0."""
 
-    addresses: Ints
-    files: Ints
-    lines: Ints
-    paths: list[tuple[str, str]]
-    managed: bool
+    def __init__(self, header: "_Header", managed_code: range) -> None:
+        self._header = header
+        addresses, files, lines = run_line_program(header.program)
+        # Where one sequence ends and another starts, the start must come last.
+        order = np.lexsort((lines != 0, addresses))
+        self._addresses, self._files, self._lines = addresses[order], files[order], lines[order]
+        self.span = range(int(addresses.min()), int(addresses.max())) if len(addresses) else range(0)
+        self.is_managed = bool(within(addresses[lines != 0], managed_code).any())
+
+    def rows(self, start: int, end: int) -> list[SourceLine]:
+        if end <= self.span.start or start >= self.span.stop:
+            return []
+        first, last = self._addresses.searchsorted((start, end)).tolist()
+        columns = (column[first:last].tolist() for column in (self._addresses, self._files, self._lines))
+        return [
+            SourceLine(address, self._header.path(file), line)
+            for address, file, line in zip(*columns, strict=True)
+        ]
 
 
 class DwarfLines:
@@ -53,15 +61,10 @@ class DwarfLines:
         index = 0
         while data is not None and (index < len(self._units) or self._read_unit(data)):
             unit = self._units[index]
-            first, last = unit.addresses.searchsorted((start, end)).tolist()
+            rows = unit.rows(start, end)
             # One unit describes all managed code, so a method without rows there has none elsewhere.
-            if unit.lines[first:last].any() or (unit.managed and start in self._managed_code):
-                columns = (column[first:last].tolist() for column in (unit.addresses, unit.files, unit.lines))
-                with data.reading(_WHAT):
-                    return [
-                        SourceLine(address, _join(*unit.paths[file]), line)
-                        for address, file, line in zip(*columns, strict=True)
-                    ]
+            if any(row.line for row in rows) or (unit.is_managed and start in self._managed_code):
+                return rows
             index += 1
         return []
 
@@ -69,15 +72,8 @@ class DwarfLines:
         if self._offset >= len(data):
             return False
         length = data.uint(self._offset, 4, _WHAT)
-        with data.reading(_WHAT):
-            header = _Header(data.window(self._offset + 4, length, _WHAT), self._section)
-            addresses, files, lines = np.frombuffer(_run(header), np.int64).reshape(-1, 3).T
-        if len(lines) and (lines.min() < 0 or files.min() < 0):
-            raise data.damaged(f"{_WHAT} has a negative line")
-        # Where one sequence ends and another starts, the start must come last.
-        order = np.lexsort((lines != 0, addresses))
-        managed = bool(within(addresses[lines != 0], self._managed_code).any())
-        self._units.append(_Unit(addresses[order], files[order], lines[order], header.paths, managed))
+        header = _Header(data.window(self._offset + 4, length, _WHAT), self._section)
+        self._units.append(_Unit(header, self._managed_code))
         self._offset += 4 + length
         return True
 
@@ -98,15 +94,27 @@ class _Header:
         if not 2 <= version <= 5:
             raise InputError(unit.name, f"a line table of DWARF version {version}", "ilfate reads 2 to 5")
         start = 4 if version == 5 else 2
-        length, self.instruction_size = unit.unpack("<IB", start, _WHAT)
-        self.program = bytes(unit.window(start + 4 + length, None, _WHAT).view)
+        length, instruction_size = unit.unpack("<IB", start, _WHAT)
+        code = unit.window(start + 4 + length, None, _WHAT).view
         start += 7 if version >= 4 else 6
-        self.line_base, self.line_range, self.opcode_base = unit.unpack("<bBB", start, _WHAT)
-        if not self.line_range:
+        line_base, line_range, opcode_base = unit.unpack("<bBB", start, _WHAT)
+        if not line_range:
             raise unit.damaged(f"{_WHAT} has no line range")
-        self.operand_counts = unit.read(start + 3, self.opcode_base - 1, _WHAT)
-        self._offset: int = start + 2 + self.opcode_base
-        self.paths = self._described_paths() if version == 5 else self._listed_paths()
+        operand_counts = unit.read(start + 3, opcode_base - 1, _WHAT)
+        self.program = LineProgram(code, instruction_size, line_base, line_range, operand_counts)
+        self._version = version
+        self._offset: int = start + 2 + opcode_base
+        self.path = cache(self._path)
+
+    def _path(self, file: int) -> str:
+        if not 0 <= file < len(self._paths):
+            raise self._unit.damaged(f"{_WHAT} names a file that it does not list")
+        return _join(*self._paths[file])
+
+    @cached_property
+    def _paths(self) -> list[tuple[str, str]]:
+        with self._unit.reading(_WHAT):
+            return self._described_paths() if self._version == 5 else self._listed_paths()
 
     def _number(self) -> int:
         value, self._offset = unsigned_leb(self._unit.view, self._offset)
@@ -157,61 +165,3 @@ class _Header:
         if form in _STRING_SECTIONS and (strings := self._section(_STRING_SECTIONS[form])):
             return strings.cstring(self._fixed(4), _WHAT)
         raise self._unit.damaged(f"{_WHAT} has the unknown form {form:#x}")
-
-
-def _run(header: _Header) -> "array[int]":
-    """Return the address, file and line of each row, one after another."""
-    code, size, opcode_base = header.program, header.instruction_size, header.opcode_base
-    specials = [divmod(opcode - opcode_base, header.line_range) for opcode in range(256)]
-    specials = [(advance * size, header.line_base + step) for advance, step in specials]
-    rows = array("q")
-    emit = rows.extend
-    position = address = sequence = 0
-    file = line = 1
-    end = len(code)
-    while position < end:
-        opcode = code[position]
-        position += 1
-        if opcode >= opcode_base:
-            advance, step = specials[opcode]
-            address += advance
-            line += step
-            emit((address, file, line))
-        elif opcode == _ADVANCE_LINE:
-            step, position = signed_leb(code, position)
-            line += step
-        elif opcode == _ADVANCE_PC:
-            advance, position = unsigned_leb(code, position)
-            address += advance * size
-        elif opcode == _COPY:
-            emit((address, file, line))
-        elif opcode == _CONST_ADD_PC:
-            address += specials[255][0]
-        elif opcode == _SET_FILE:
-            file, position = unsigned_leb(code, position)
-        elif opcode == _FIXED_ADVANCE_PC:
-            address += code[position] | code[position + 1] << 8
-            position += 2
-        elif opcode:
-            for _ in range(header.operand_counts[opcode - 1]):
-                position = unsigned_leb(code, position)[1]
-        else:
-            length, position = unsigned_leb(code, position)
-            if code[position] == _SET_ADDRESS:
-                address = int.from_bytes(code[position + 1 : position + 9], "little") % MAX_ADDRESS
-            elif code[position] == _END_SEQUENCE:
-                _end_sequence(rows, sequence, address)
-                address, file, line, sequence = 0, 1, 1, len(rows)
-            position += length
-    return rows
-
-
-def _end_sequence(rows: "array[int]", first: int, address: int) -> None:
-    # A row at the very end covers no code, and would pass for the first of the next function.
-    while len(rows) > first and rows[-3] == address:
-        del rows[-3:]
-    if len(rows) > first and rows[first]:
-        rows.extend((address, rows[-2], 0))
-    else:
-        # The linker moves the rows of a function that it dropped to address 0.
-        del rows[first:]

@@ -124,7 +124,7 @@ class ElfFile:
             if h.loaded
         ]
 
-    @property
+    @cached_property
     def managed_code(self) -> range:
         header = self.header(MANAGED_SECTION)
         return range(0) if header is None else range(header.address, header.address + header.size)

@@ -120,7 +120,7 @@ class MachFile:
             return None
         return self.buffer.window(section.file_offset, section.file_size, f"section {name}")
 
-    @property
+    @cached_property
     def managed_code(self) -> range:
         section = self.section(MANAGED_SECTION)
         return range(0) if section is None else section.addresses

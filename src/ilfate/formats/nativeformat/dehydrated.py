@@ -1,9 +1,10 @@
 """Data that the compiler packed, and that the runtime unpacks at start-up: MethodTables and literals."""
 
-import struct
+import numpy as np
 
+from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
-from ilfate.base.limits import is_bomb
+from ilfate.formats.native.columns import follow
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.nativeformat.header import HeaderRow
 
@@ -11,43 +12,64 @@ _WHAT = "the dehydrated data"
 _COPY, _ZEROS, _RELATIVE, _POINTER, _INLINE_RELATIVE, _INLINE_POINTER = range(6)
 _SHORT_OPERAND = 28
 
+# By operation: the bytes that follow a command and those that it writes, for each unit of its operand;
+# and those that it writes whatever its operand.
+_READS = np.array([1, 0, 0, 0, 4, 4, 0, 0], np.int32)
+_WRITES = np.array([1, 1, 0, 0, 4, 8, 0, 0])
+_WRITES_ONCE = np.array([0, 0, 4, 8, 0, 0, 0, 0])
 
-def rehydrate(image: NativeImage, row: HeaderRow, dotnet_version: int) -> tuple[int, Buffer]:
-    """Return the address at which the runtime unpacks the data, and the bytes that it leaves there."""
-    data = image.read(row.address, None, _WHAT)
-    view, relative = data.view, struct.Struct("<i")
-    destination = row.address + data.unpack("<i", 0, _WHAT)[0]
-    # The commands end where the table of their targets starts.
-    position, end = (8, data.uint(4, 4, _WHAT)) if dotnet_version >= 11 else (4, row.size or 0)
-    result = bytearray()
-    with data.reading(_WHAT):
-        while position < end:
-            operation, count = view[position] & 7, view[position] >> 3
-            position += 1
-            if count > _SHORT_OPERAND:
-                width = count - _SHORT_OPERAND
-                count = _SHORT_OPERAND + int.from_bytes(view[position : position + width], "little")
-                position += width
-                if operation == _ZEROS and is_bomb(len(data), len(result) + count):
-                    raise data.damaged(f"{_WHAT} unpacks to far more than real data does")
-            if operation == _COPY:
-                result += view[position : position + count]
-                position += count
-                continue
-            if operation == _ZEROS:
-                result += bytes(count)
-                continue
-            if operation > _INLINE_POINTER:
-                raise data.damaged(f"{_WHAT} has an unknown command")
-            if operation >= _INLINE_RELATIVE:
-                sources = range(position, position + 4 * count, 4)
-                position += 4 * count
-            else:
-                sources = range(end + 4 * count, end + 4 * count + 1)
-            for source in sources:
-                target = row.address + source + relative.unpack_from(view, source)[0]
-                if operation in (_POINTER, _INLINE_POINTER):
-                    result += target.to_bytes(8, "little")
-                else:
-                    result += relative.pack(target - destination - len(result))
-    return destination, Buffer(bytes(result), data.name)
+
+class DehydratedData:
+    """A run of commands, each a byte with an operation and an operand. Only what is read gets unpacked."""
+
+    def __init__(self, image: NativeImage, row: HeaderRow, dotnet_version: int) -> None:
+        self._image = image
+        data = image.read(row.address, None, _WHAT)
+        # The commands end where the table of their targets starts.
+        start, end = (8, data.uint(4, 4, _WHAT)) if dotnet_version >= 11 else (4, row.size or 0)
+        self._targets = row.address + end
+        code = np.append(data.window(0, end, _WHAT).octets, np.zeros(3, np.uint8))
+        operations, operands, payloads = (
+            code[:end] & 7,
+            (code[:end] >> 3).astype(np.int32),
+            np.arange(1, end + 1),
+        )
+        long = np.flatnonzero(operands > _SHORT_OPERAND)
+        widths = operands[long] - _SHORT_OPERAND
+        operands[long] = _SHORT_OPERAND
+        for index in range(3):
+            operands[long] += (code[long + 1 + index].astype(np.int64) << 8 * index) * (index < widths)
+        payloads[long] += widths
+
+        commands = follow(payloads + _READS.take(operations) * operands, start)
+        self._operations, self._operands = operations[commands], operands[commands]
+        self._payloads = row.address + payloads[commands]
+        if np.any(self._operations > _INLINE_POINTER):
+            raise data.damaged(f"{_WHAT} has an unknown command")
+        sizes = _WRITES[self._operations] * self._operands + _WRITES_ONCE[self._operations]
+        self._places: Ints = image.relative_pointer(row.address) + np.concatenate(([0], np.cumsum(sizes)))
+        self.addresses = range(int(self._places[0]), int(self._places[-1]))
+        """Where the runtime unpacks it."""
+
+    def read(self, address: int, size: int) -> Buffer:
+        """Return the unpacked bytes from one of `addresses`: `size` of them, or as many as there are."""
+        result, end = bytearray(), min(address + size, self.addresses.stop)
+        while (place := address + len(result)) < end:
+            command = int(self._places.searchsorted(place, side="right")) - 1
+            result += self._output(command, place - int(self._places[command]), end - place)
+        return Buffer(bytes(result[:size]), self._image.buffer.name)
+
+    def _output(self, command: int, skip: int, wanted: int) -> bytes:
+        """Return at least one of the bytes that a command writes, from its `skip`th on."""
+        operation, operand = int(self._operations[command]), int(self._operands[command])
+        payload = int(self._payloads[command])
+        if operation in (_COPY, _ZEROS):
+            size = min(operand - skip, wanted)
+            return bytes(self._image.read(payload + skip, size, _WHAT).view if operation == _COPY else size)
+        width = 8 if operation in (_POINTER, _INLINE_POINTER) else 4
+        index, skip = divmod(skip, width)
+        source = payload + 4 * index if operation >= _INLINE_RELATIVE else self._targets + 4 * operand
+        value = self._image.relative_pointer(source)
+        if width == 4:
+            value -= int(self._places[command]) + 4 * index
+        return (value % (1 << 8 * width)).to_bytes(width, "little")[skip:]

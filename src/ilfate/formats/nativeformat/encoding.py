@@ -37,8 +37,14 @@ def unsigned_run(data: Data, offset: int, count: int) -> tuple[list[int], int]:
     """Return `count` integers that follow one another."""
     values = []
     for _ in range(count):
-        value, offset = unsigned(data, offset)
-        values.append(value)
+        # Most are small, and a call for each would double the time.
+        first = data[offset]
+        if first & 1:
+            value, offset = unsigned(data, offset)
+            values.append(value)
+        else:
+            values.append(first >> 1)
+            offset += 1
     return values, offset
 
 

@@ -1,6 +1,6 @@
 """The invoke map: the methods that reflection can call, each with its declaring type and its entry point."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ilfate.base.buffer import Buffer
 from ilfate.formats.native.image import NativeImage
-from ilfate.formats.nativeformat.dehydrated import rehydrate
+from ilfate.formats.nativeformat.dehydrated import DehydratedData
 from ilfate.formats.nativeformat.encoding import hashtable_values, unsigned, unsigned_run
 from ilfate.formats.nativeformat.header import RuntimeHeader, Table
 from ilfate.formats.nativeformat.metadata import EmbeddedMetadata, Handle, Kind
@@ -20,10 +20,10 @@ _HAS_METADATA, _HAS_ENTRY_POINT = 0x04, 0x20
 _TRAILING_POINTERS = 8
 
 
-class InvokeEntry(NamedTuple):
-    """`method` is the offset of a Method in the metadata."""
+class InvokeRow(NamedTuple):
+    """One instantiation: its type's MethodTable, and the offset of a Method in the metadata."""
 
-    owner: Handle
+    method_table: int
     method: int
     entry_point: int | None
 
@@ -34,22 +34,17 @@ class InvokeMap:
         self._header = header
         self._metadata = metadata
 
-    def entries(self, wanted: Callable[[Handle], bool]) -> Iterator[InvokeEntry]:
-        """Yield an entry for each instantiation of each reflectable method of the `wanted` types."""
-        for method_table, method, entry_point in self._rows:
-            if method_table in self._definitions:
-                candidates = [self._definitions[method_table]]
-            else:
-                listed = self._metadata.generic_owners.get(method, ())
-                candidates = [(Kind.TYPE_DEFINITION, offset) for offset in listed]
-            if any(map(wanted, candidates)):
-                owner = candidates[0] if len(candidates) == 1 else self._generic_definition(method_table)
-                if owner is not None and owner in candidates and wanted(owner):
-                    yield InvokeEntry(owner, method, entry_point)
-
-    @cached_property
-    def entry_points(self) -> frozenset[int]:
-        return frozenset(entry for _, _, entry in self._rows if entry is not None)
+    def owner(self, row: InvokeRow, wanted: Callable[[Handle], bool]) -> Handle | None:
+        """Return the TypeDefinition that declares a row's method, if it is `wanted`."""
+        if row.method_table in self._definitions:
+            candidates = [self._definitions[row.method_table]]
+        else:
+            listed = self._metadata.generic_owners.get(row.method, ())
+            candidates = [(Kind.TYPE_DEFINITION, offset) for offset in listed]
+        if not any(map(wanted, candidates)):
+            return None
+        owner = candidates[0] if len(candidates) == 1 else self._generic_definition(row.method_table)
+        return owner if owner is not None and owner in candidates and wanted(owner) else None
 
     @cached_property
     def _fixups(self) -> list[int]:
@@ -62,8 +57,7 @@ class InvokeMap:
         return list((places + distances).tolist())
 
     @cached_property
-    def _rows(self) -> list[tuple[int, int, int | None]]:
-        """The declaring type's MethodTable, the Method and the entry point of each entry."""
+    def rows(self) -> list[InvokeRow]:
         table = self._header.table(self._image, Table.INVOKE_MAP)
         if table is None:
             return []
@@ -74,7 +68,7 @@ class InvokeMap:
                 (flags, method, owner), offset = unsigned_run(table.view, offset, 3)
                 entry = fixups[unsigned(table.view, offset)[0]] if flags & _HAS_ENTRY_POINT else None
                 if flags & required == required:
-                    rows.append((fixups[owner], method, entry))
+                    rows.append(InvokeRow(fixups[owner], method, entry))
         return rows
 
     @cached_property
@@ -89,24 +83,24 @@ class InvokeMap:
             return {self._fixups[index]: self._metadata.stored_handle(handle) for index, handle in pairs}
 
     def _generic_definition(self, address: int) -> Handle | None:
-        what = "a MethodTable"
-        method_table = self._loaded(address)
-        slots, interfaces = method_table.unpack("<HH", 16, what)
-        first = 24 + 8 * (slots + interfaces)
-        for offset in range(first, min(first + 4 * _TRAILING_POINTERS, len(method_table) - 3), 4):
-            target = address + offset + method_table.unpack("<i", offset, what)[0]
-            if target in self._definitions:
+        slots, interfaces = self._loaded(address + 16, 4).unpack("<HH", 0, "a MethodTable")
+        first = address + 24 + 8 * (slots + interfaces)
+        pointers = self._loaded(first, 4 * _TRAILING_POINTERS)
+        for index, distance in enumerate(
+            pointers.array("<i4", 0, len(pointers) // 4, "a MethodTable").tolist()
+        ):
+            if (target := first + 4 * index + distance) in self._definitions:
                 return self._definitions[target]
         return None
 
-    def _loaded(self, address: int) -> Buffer:
-        """Return the bytes from `address` on, as they are once the runtime has started."""
-        if Table.DEHYDRATED_DATA in self._header.rows:
-            start, data = self._hydrated
-            if 0 <= address - start < len(data):
-                return data.window(address - start, None, "a MethodTable")
-        return self._image.read(address, None, "a MethodTable")
+    def _loaded(self, address: int, size: int) -> Buffer:
+        """Return up to `size` bytes, as they are once the runtime has started."""
+        if self._dehydrated is not None and address in self._dehydrated.addresses:
+            return self._dehydrated.read(address, size)
+        rest = self._image.read(address, None, "a MethodTable")
+        return rest.window(0, min(size, len(rest)), "a MethodTable")
 
     @cached_property
-    def _hydrated(self) -> tuple[int, Buffer]:
-        return rehydrate(self._image, self._header.rows[Table.DEHYDRATED_DATA], self._header.dotnet_version)
+    def _dehydrated(self) -> DehydratedData | None:
+        row = self._header.rows.get(Table.DEHYDRATED_DATA)
+        return None if row is None else DehydratedData(self._image, row, self._header.dotnet_version)

@@ -1,24 +1,25 @@
 """What a stripped image says about its own methods. Every table is read when it is first needed."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ilfate.base.arrays import Ints
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.nativeformat.header import Table, read_header
-from ilfate.formats.nativeformat.invoke_map import InvokeMap
+from ilfate.formats.nativeformat.invoke_map import InvokeMap, InvokeRow
 from ilfate.formats.nativeformat.metadata import EmbeddedMetadata, Handle
 from ilfate.formats.nativeformat.stack_trace_map import TraceEntry, entry_count, read_stack_trace_map
 from ilfate.formats.signatures import Signature
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ImageMethod:
-    """A method definition as the image names it. There are no tokens and no type arguments."""
+    """A method definition as one of the image's maps names it. Its instantiations share one object."""
 
     assembly: str
     type: str
@@ -80,6 +81,14 @@ class Reflectable:
     has_entry_point: bool
 
 
+class _EntryPoint(NamedTuple):
+    row: InvokeRow
+    address: int
+    body: int
+    folded: bool
+    """Whether the body is another method's."""
+
+
 class RuntimeMaps:
     """Each query takes the simple names of the `assemblies` to look at; None means all."""
 
@@ -88,6 +97,7 @@ class RuntimeMaps:
         self._image = image
         self._header = read_header(image)
         self._invoked: dict[tuple[Handle, int], ImageMethod] = {}
+        self._traced_methods: dict[tuple[int, ...], ImageMethod] = {}
         self.dotnet_version = self._header.dotnet_version
 
     @cached_property
@@ -118,7 +128,8 @@ class RuntimeMaps:
         """Return a row for each compiled instantiation. Bodies that the compiler made have no name."""
         wanted, stored = self._filter(assemblies), cache(self._metadata.stored_handle)
         rows = [(e.address, self._traced(e)) for e in self._trace_entries if wanted(stored(e.owner))]
-        rows += {(body, method): None for method, _, body, folded in self._entry_points(wanted) if not folded}
+        invoked = self._named(self._entry_points, assemblies, folded=False)
+        rows += {(entry.body, method): None for entry, method in invoked}
         rows.sort(key=lambda row: row[0])
         return NamedBodies(
             np.array([address for address, _ in rows], np.int64), [method for _, method in rows]
@@ -127,20 +138,30 @@ class RuntimeMaps:
     def methods_at(self, start: int) -> list[ImageMethod]:
         """Return the methods whose body starts at `start`, without decoding the names of any others."""
         traced = [self._traced(entry) for entry in self._traces_by_address.get(start, ())]
-        return traced or self._invoked_by_address.get(start, [])
+        return traced or self._invoked_at(start, folded=False)
+
+    def folded_into(self, start: int) -> list[ImageMethod]:
+        """Return the reflectable methods that were folded into the body at `start`."""
+        return self._invoked_at(start, folded=True)
 
     def jump_stubs(self, assemblies: Collection[str] | None = None) -> list[JumpStub]:
         """Return the reflectable methods that were folded. The target may be any unrelated method's body."""
-        found = self._entry_points(self._filter(assemblies))
-        return list({JumpStub(method, entry, body): None for method, entry, body, folded in found if folded})
+        found = self._named(self._entry_points, assemblies, folded=True)
+        return list({JumpStub(method, entry.address, entry.body): None for entry, method in found})
 
     def reflectable(self, assemblies: Collection[str] | None = None) -> list[Reflectable]:
         """Return each method of the invoke map once."""
         methods: dict[ImageMethod, bool] = {}
-        for entry in self._invoke_map.entries(self._filter(assemblies)):
-            method = self._invoked_method(entry.owner, entry.method)
-            methods[method] = methods.get(method, False) or entry.entry_point is not None
+        wanted = self._filter(assemblies)
+        for row in self._invoke_map.rows:
+            if method := self._invoked_method(row, wanted):
+                methods[method] = methods.get(method, False) or row.entry_point is not None
         return [Reflectable(*pair) for pair in methods.items()]
+
+    def _invoked_at(self, start: int, folded: bool) -> list[ImageMethod]:
+        return list(
+            {method: None for _, method in self._named(self._entries_by_body.get(start, ()), None, folded)}
+        )
 
     @cached_property
     def _metadata(self) -> EmbeddedMetadata:
@@ -168,15 +189,14 @@ class RuntimeMaps:
         return entries
 
     @cached_property
-    def _invoked_by_address(self) -> dict[int, list[ImageMethod]]:
-        methods: dict[int, dict[ImageMethod, None]] = {}
-        for method, _, body, folded in self._entry_points(self._filter(None)):
-            if not folded:
-                methods.setdefault(body, {})[method] = None
-        return {body: list(found) for body, found in methods.items()}
+    def _entries_by_body(self) -> dict[int, list[_EntryPoint]]:
+        entries: dict[int, list[_EntryPoint]] = {}
+        for entry in self._entry_points:
+            entries.setdefault(entry.body, []).append(entry)
+        return entries
 
     def _filter(self, assemblies: Collection[str] | None) -> Callable[[Handle], bool]:
-        return cache(lambda owner: assemblies is None or self._metadata.owner(owner).assembly in assemblies)
+        return lambda owner: assemblies is None or self._metadata.owner(owner).assembly in assemblies
 
     def _method(self, owner: Handle, name: int, signature: int, record: int, names: int) -> ImageMethod:
         metadata = self._metadata
@@ -186,28 +206,47 @@ class RuntimeMaps:
         )
 
     def _traced(self, entry: TraceEntry) -> ImageMethod:
-        owner = self._metadata.stored_handle(entry.owner)
-        return self._method(owner, entry.name, entry.signature, 0, entry.generic_names)
+        key = entry[1:]
+        if key not in self._traced_methods:
+            owner = self._metadata.stored_handle(entry.owner)
+            self._traced_methods[key] = self._method(
+                owner, entry.name, entry.signature, 0, entry.generic_names
+            )
+        return self._traced_methods[key]
 
-    def _invoked_method(self, owner: Handle, record: int) -> ImageMethod:
-        """Return one object for all instantiations of a method, so that they can be told to be the same."""
-        if (owner, record) not in self._invoked:
-            self._invoked[owner, record] = self._method(owner, *self._metadata.method(record), record, 0)
-        return self._invoked[owner, record]
+    def _invoked_method(self, row: InvokeRow, wanted: Callable[[Handle], bool]) -> ImageMethod | None:
+        owner = self._invoke_map.owner(row, wanted)
+        if owner is None:
+            return None
+        if (owner, row.method) not in self._invoked:
+            self._invoked[owner, row.method] = self._method(
+                owner, *self._metadata.method(row.method), row.method, 0
+            )
+        return self._invoked[owner, row.method]
 
-    def _entry_points(self, wanted: Callable[[Handle], bool]) -> Iterator[tuple[ImageMethod, int, int, bool]]:
-        """Yield a method, its entry point, the body that this leads to, and whether that is another's."""
-        image = self._image
-        for owner, record, entry in self._invoke_map.entries(wanted):
-            if entry is None:
+    def _named(
+        self, entries: Iterable[_EntryPoint], assemblies: Collection[str] | None, folded: bool
+    ) -> Iterator[tuple[_EntryPoint, ImageMethod]]:
+        wanted = self._filter(assemblies)
+        for entry in entries:
+            if entry.folded == folded and (method := self._invoked_method(entry.row, wanted)):
+                yield entry, method
+
+    @cached_property
+    def _entry_points(self) -> list[_EntryPoint]:
+        image, found = self._image, []
+        direct = {row.entry_point for row in self._invoke_map.rows}
+        for row in self._invoke_map.rows:
+            if row.entry_point is None:
                 continue
-            address = image.unboxing_target(entry) or entry
+            address = image.unboxing_target(row.entry_point) or row.entry_point
             folded = address not in image.managed_code
             body = image.jump_target(address) if folded else address
-            if not folded and address != entry and self.dotnet_version >= 9:
+            if not folded and address != row.entry_point and self.dotnet_version >= 9:
                 # A folded method's unboxing stub goes straight to the survivor, which has its own name.
-                folded = address in self._traces_by_address or address in self._invoke_map.entry_points
+                folded = address in self._traces_by_address or address in direct
                 if not folded and not self.has_stack_traces:
                     continue
             if body is not None and body in image.managed_code:
-                yield self._invoked_method(owner, record), entry, body, folded
+                found.append(_EntryPoint(row, row.entry_point, body, folded))
+        return found

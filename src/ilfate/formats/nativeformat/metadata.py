@@ -4,7 +4,7 @@ import uuid
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 from ilfate.base.buffer import Buffer
@@ -79,7 +79,9 @@ class EmbeddedMetadata:
         self._buffer = buffer
         self._data = buffer.view
         self._kind_bits = 8 if dotnet_version < 10 else 7
-        self._strings = {0: ""}
+        self.string = cache(self._string)
+        self.owner = cache(self._owner)
+        self.type_parameter_names = cache(self._type_parameter_names)
         self._names: dict[Handle, NamedType] = {}
         self._types: dict[Handle, tuple[TypeSig, int]] = {}
         self._signatures: dict[int, tuple[Signature, int]] = {}
@@ -94,11 +96,13 @@ class EmbeddedMetadata:
         with self._buffer.reading(_WHAT):
             return [self._scope(offset) for offset in dict.fromkeys(self._list(len(_MAGIC))[0])]
 
-    def string(self, offset: int) -> str:
-        if offset not in self._strings:
-            with self._buffer.reading(_WHAT):
-                self._strings[offset] = str(self._bytes(offset)[0], "utf-8", "replace")
-        return self._strings[offset]
+    def _string(self, offset: int) -> str:
+        if not offset:
+            return ""
+        try:
+            return str(self._bytes(offset)[0], "utf-8", "replace")
+        except (IndexError, OverflowError) as error:
+            raise self._malformed() from error
 
     def method(self, offset: int) -> tuple[int, int]:
         """Return the offsets of a Method's name and signature."""
@@ -107,17 +111,19 @@ class EmbeddedMetadata:
         return name, signature
 
     def signature(self, offset: int) -> Signature:
-        with self._buffer.reading(_WHAT):
-            return self._signature(offset, 0)[0]
+        if offset not in self._signatures:
+            with self._buffer.reading(_WHAT):
+                self._signature(offset, 0)
+        return self._signatures[offset][0]
 
-    def owner(self, handle: Handle) -> NamedType:
+    def _owner(self, handle: Handle) -> NamedType:
         """Return the type that declares a method; for a generic type, its definition."""
         with self._buffer.reading(_WHAT):
             if handle[0] == Kind.TYPE_SPECIFICATION:
                 handle = self._instantiation(handle[1])[0]
             return self._named(handle, 0)
 
-    def type_parameter_names(self, owner: Handle) -> tuple[str, ...]:
+    def _type_parameter_names(self, owner: Handle) -> tuple[str, ...]:
         kind, offset = owner
         with self._buffer.reading(_WHAT):
             if kind == Kind.TYPE_DEFINITION:

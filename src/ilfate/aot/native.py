@@ -1,5 +1,6 @@
 """A build's files other than its IL. Each is opened when first needed, and checked against the others."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ from ilfate.formats.mstat import Mstat
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.open import open_image, open_symbols
 from ilfate.formats.native.symbols import SymbolFile
+from ilfate.formats.nativeformat.header import UnknownVersionError
 from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.formats.rsp import ResponseFile, parse_response_file
 
@@ -24,8 +26,9 @@ SAME_PUBLISH = "use the files of one publish, or publish again"
 class NativeFiles:
     """A file that the build lacks is None."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, warn: Callable[[str], None]) -> None:
         self.manifest = manifest
+        self._warn = warn
         self.used: dict[Role, InputFile] = {}
         """The files that have been read so far."""
 
@@ -56,7 +59,15 @@ class NativeFiles:
     @cached_property
     def maps(self) -> RuntimeMaps | None:
         """What the image says about its own methods."""
-        return None if self.image is None else RuntimeMaps(self.image)
+        if self.image is None:
+            return None
+        try:
+            return RuntimeMaps(self.image)
+        except UnknownVersionError as error:
+            if not self.has_symbols:
+                raise
+            self._warn(f"{error.file}: {error.cause}, so its IL is not checked by MVID; upgrade ilfate")
+            return None
 
     @property
     def has_symbols(self) -> bool:
@@ -69,7 +80,8 @@ class NativeFiles:
             return None if buffer is None else open_symbols(buffer, self._architecture)
         own = open_symbols(image.buffer, image.architecture, base=image.base) if image.has_symbols else None
         symbols = own if buffer is None else open_symbols(buffer, image.architecture, base=image.base)
-        if symbols and (symbols.build_id, symbols.managed_code) != (image.build_id, image.managed_code):
+        # Where the linker wrote no id, the place of the code has to do.
+        if symbols and (symbols.build_id or symbols.managed_code) != (image.build_id or image.managed_code):
             ids = (
                 f"its id is {symbols.build_id or 'missing'}, and the image's is {image.build_id or 'missing'}"
             )

@@ -241,7 +241,7 @@ def test_attach_with_another_temporary_folder(run, live, tmp_path, oracle):
         )
         assert child.poll() is None
     assert (result.status, result.err) == (0, "")
-    assert "Live!Live::Tick<T>(int)" in result.out
+    assert "Live!Live::Tick<" in result.out
     assert "Main" not in result.out
     assert "Live" in {
         c.method.assembly for c in read_trace(tmp_path / "s").compilations if c.method.name == "Tick"

@@ -111,7 +111,7 @@ def _blocks(result: JitResult, rows: int | None) -> Iterator[Block]:
         yield Table(_COLUMNS, (row for compilation in shown for row in _rows(compilation, result)))
     if hidden := len(result.listed) - len(shown):
         yield Paragraph(f"{hidden:,} more; -n 0 shows all, and --match chooses.", "dim")
-    yield from summary_blocks(result)
+    yield from _summary(result)
 
 
 def _rows(compilation: Compilation, result: JitResult) -> Iterator[list[Cell]]:
@@ -125,7 +125,7 @@ def _rows(compilation: Compilation, result: JitResult) -> Iterator[list[Cell]]:
         yield [*blank, Styled(f"  from {text}{f' ({count} times)' if frame and count > 1 else ''}", "dim")]
 
 
-def summary_blocks(result: JitResult) -> Iterator[Block]:
+def _summary(result: JitResult) -> Iterator[Block]:
     summary = result.summary
     if summary.compilations:
         yield from _totals(result)

@@ -116,7 +116,6 @@ def test_a_log_is_full_when_a_node_has_a_second_reason():
     graph = load(TEXT)
     assert not graph.is_full
     assert graph.conditional.nonzero()[0].tolist() == [3]
-    assert graph.parents(3).tolist() == [2, 3]
     assert load(write(LABELS, [*LINKS, (0, 2, "call", "ORDINARY")])).is_full
 
 
@@ -135,9 +134,11 @@ def test_lookups_agree_with_string_methods_across_chunks(seed, monkeypatch, no_f
     assert contents(graph) == (labels, links)
     wanted = [text() for _ in range(40)]
     assert graph.find(wanted).tolist() == [labels.index(one) if one in labels else NONE for one in wanted]
+    lacking = {row for row, one in enumerate(wanted) if one not in labels}
+    assert 0.8 * len(lacking) <= len(graph.lacking(wanted))
+    assert lacking.issuperset(graph.lacking(wanted).tolist())
     for one in wanted:
         assert graph.starting_with([one]).tolist() == [i for i, x in enumerate(labels) if x.startswith(one)]
-        assert graph.ending_with(one).tolist() == [i for i, x in enumerate(labels) if x.endswith(one)]
 
 
 @pytest.mark.parametrize("entry", ["fates-net8", "fates-net10-win", "fates-net11"])
@@ -162,7 +163,6 @@ def test_damage_gives_an_answer_or_our_error():
         graph = load(data)
         graph.find(contents(graph)[0])
         graph.starting_with(["List_1<Größe>"])
-        graph.ending_with(" constructed")
         return graph.is_full, graph.roots
 
     fuzz(TEXT.encode(), read, rounds=600)

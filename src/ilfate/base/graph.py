@@ -111,4 +111,4 @@ def nearest_marked(parents: Ints, marked: Bools) -> Ints:
         nearest, before = nearest.take(nearest), nearest
         if np.array_equal(nearest, before):
             break
-    return np.where(marked[nearest], nearest, NONE)
+    return np.where(marked[nearest], nearest.astype(np.int32), NONE)

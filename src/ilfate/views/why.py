@@ -43,9 +43,6 @@ _VERBS = {
     "Interface method use": "calls",
     "Body of a reflectable method": "reflects on",
     "Reflectable type": "reflects on",
-    "Runtime export": "export",
-    "Native callable": "export",
-    "Unmanaged entry points": "export",
 }
 _MARKS = {
     Fate.INLINED: "inlined",
@@ -136,7 +133,7 @@ def _verb(step: Step, first: bool) -> str:
         return "entry point"
     if step.reason == "newobj" and step.kind == "method":
         return "calls"
-    return _VERBS.get(step.reason, "root" if first else "needs")
+    return _VERBS.get(step.reason, step.reason if first else "needs")
 
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:

@@ -58,7 +58,7 @@ def estimate_saving(dependencies: Dependencies, mstat: Mstat, subject: Bools, wi
     shares = Narrator(dependencies, without).shares(
         np.flatnonzero(kept), weights.by_node[kept], _KEEPERS_SHOWN
     )
-    notable = tuple(share for share in shares if share.size >= _NOTABLE * shares[0].size)
+    notable = tuple(share for share in shares if share.size >= _NOTABLE * (itemised + shares[0].size))
     return Saving(itemised, weights.with_tables(itemised), notable)
 
 

@@ -76,14 +76,6 @@ class Dgml:
             found[likely[self._have(nodes.starts[likely], prefix)]] = True
         return np.flatnonzero(found)
 
-    def ending_with(self, suffix: str) -> Ints:
-        """Return, in order, the nodes whose label ends with `suffix`."""
-        _, nodes = self._nodes
-        raw = _encode(suffix)
-        tails = nodes.tails >> np.uint64(8 * max(WORD - len(raw), 0))
-        likely = np.flatnonzero(begin_with(tails, raw[-WORD:]) & (nodes.lengths >= len(raw)))
-        return likely[self._have(nodes.starts[likely] + nodes.lengths[likely] - len(raw), raw)]
-
     def find(self, labels: Sequence[str]) -> Ints:
         """Return the first node that has exactly each label, or `NONE`."""
         wanted = _encode_all(labels)
@@ -114,7 +106,7 @@ class Dgml:
         return np.concatenate(found)
 
     def _have(self, offsets: Ints, raw: bytes) -> Bools:
-        """Return at which rising offsets `raw` stands, given that one word of it is known to."""
+        """Return at which rising offsets `raw` stands, given that its first word is known to."""
         matches = np.ones(len(offsets), dtype=np.bool_)
         if len(raw) > WORD:
             text = self._nodes[0]
@@ -153,10 +145,6 @@ class Dgml:
     def graph(self) -> Graph:
         """The links as edges, under the same numbers."""
         return Graph(self.sources, self.targets, self.node_count)
-
-    def parents(self, node: int) -> Ints:
-        """Return the links into a node."""
-        return self.graph.incoming[node]
 
     @cached_property
     def conditional(self) -> Bools:

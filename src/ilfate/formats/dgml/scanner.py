@@ -2,15 +2,14 @@
 
 import codecs
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise, repeat
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Bools, Bytes, Ints, Records
+from ilfate.base.arrays import Bools, Bytes, Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
@@ -19,8 +18,11 @@ from ilfate.formats.dgml.words import WORD, Words, every_word, fingerprints, num
 
 _CHUNK_BYTES = 2 << 20
 _THREADS = 2
+_THREADED_CHUNKS = 8
+_RELEASE_CHUNKS = 16
 _TAIL_BYTES = 4096
 
+_T = TypeVar("_T")
 _Columns = TypeVar("_Columns", "Nodes", "Links")
 
 
@@ -29,13 +31,10 @@ class OtherLayoutError(Exception):
 
 
 class Nodes(NamedTuple):
-    ids: Ints
     starts: Ints
     lengths: Ints
     heads: Words
     """The eight bytes from the start of each label."""
-    tails: Words
-    """The eight bytes up to the end of each label."""
     fingerprints: Words
 
 
@@ -73,12 +72,17 @@ class Scanner:
         buffer.release()
 
     def nodes(self) -> Nodes:
-        nodes = self._scan(self._nodes_start, self._nodes_end, self._nodes_in)
-        _require(np.array_equal(nodes.ids, np.arange(len(nodes.ids))))
-        return nodes
+        return _joined(self._numbered(self._scan(self._nodes_start, self._nodes_end, self._nodes_in)))
 
     def links(self) -> Links:
-        return self._scan(self._links_start, self._links_end, self._links_in)
+        return _joined(self._scan(self._links_start, self._links_end, self._links_in))
+
+    def _numbered(self, chunks: Iterator[tuple[Ints, Nodes]]) -> Iterator[Nodes]:
+        count = 0
+        for ids, nodes in chunks:
+            _require(np.array_equal(ids, np.arange(count, count + len(ids))))
+            count += len(ids)
+            yield nodes
 
     def _bytes(self, text: str) -> bytes:
         return text.replace("\n", self._newline).encode()
@@ -96,34 +100,29 @@ class Scanner:
         tag = self._next_tag(offset)
         return bytes(self.buffer.view[tag : tag + 6]) != b"<Node "
 
-    def _scan(self, start: int, end: int, read: Callable[[int, int], _Columns]) -> _Columns:
-        """Read whole lines in chunks that fit the processor's cache, and join their columns."""
+    def _scan(self, start: int, end: int, read: Callable[[int, int], _T]) -> Iterator[_T]:
+        """Yield the columns of each chunk of whole lines. A chunk fits the processor's cache."""
         cuts = [start]
         while cuts[-1] < end or len(cuts) < 2:
             newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)
             cuts.append(end if newline is None else newline + 1)
-            self.buffer.release(cuts[-2], cuts[-1] - cuts[-2])
+            if len(cuts) % _RELEASE_CHUNKS == 0:
+                self.buffer.release()
 
-        def read_chunk(span: tuple[int, int], advance: Callable[[int], None]) -> _Columns:
+        def read_chunk(first: int, last: int) -> _T:
             try:
-                return read(*span)
+                return read(first, last)
             except IndexError as error:
                 raise OtherLayoutError from error
             finally:
-                self.buffer.release(span[0], span[1] - span[0])
-                advance(span[1] - span[0])
+                self.buffer.release(first, last - first)
 
-        with progress(f"Reading {PurePath(self.buffer.name).name}", end - start) as advance:
-            if len(cuts) == 2:
-                return read_chunk((start, end), advance)
-            with ThreadPoolExecutor(_THREADS) as pool:
-                chunks = list(pool.map(read_chunk, pairwise(cuts), repeat(advance)))
+        title = f"Reading {PurePath(self.buffer.name).name}"
+        with progress(title, len(cuts) - 1) as advance, ThreadPoolExecutor(_THREADS) as pool:
+            for chunk in (map if len(cuts) < _THREADED_CHUNKS else pool.map)(read_chunk, cuts[:-1], cuts[1:]):
+                yield chunk
+                advance(1)
         self.buffer.release()
-        make = type(chunks[0])
-        columns: list[tuple[Records, ...]] = list(zip(*chunks, strict=True))
-        chunks.clear()
-        # Each column's pieces are freed before the next is joined.
-        return make(*(np.concatenate(columns.pop(0)) for _ in make._fields))
 
     def _lines(self, start: int, end: int) -> tuple[Bytes, Words, Ints, Ints, int]:
         """Return a chunk as bytes and words, each tag's start and last quote, and the number of quotes."""
@@ -139,14 +138,14 @@ class Scanner:
         _require(text_at(words, ends, closing).all())
         return data, words, tags, ends, int(np.count_nonzero(np.equal(data[:size], ord('"'), out=flags)))
 
-    def _nodes_in(self, start: int, end: int) -> Nodes:
+    def _nodes_in(self, start: int, end: int) -> tuple[Ints, Nodes]:
         data, words, tags, ends, quotes = self._lines(start, end)
         ids, after = numbers_at(words, _after(words, tags, b'<Node Id="'))
         starts = _after(words, after, b'" Label="')
         _require(quotes == 4 * len(tags) and (starts <= ends).all())
         lengths = (ends - starts).astype(np.int32)
         prints = fingerprints(data, starts, ends)
-        return Nodes(ids, starts + start, lengths, words[starts], words[ends - WORD], prints)
+        return ids, Nodes(starts + start, lengths, words[starts], prints)
 
     def _links_in(self, start: int, end: int) -> Links:
         _, words, tags, ends, quotes = self._lines(start, end)
@@ -167,6 +166,18 @@ class Scanner:
         kinds[roots] = LinkKind.ROOT
         _require(quotes == 8 * len(tags) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
         return Links(sources, targets, kinds, reasons + start)
+
+
+def _joined(chunks: Iterator[_Columns]) -> _Columns:
+    """Join columns as they arrive. A bytearray grows in place, so no column is ever held twice."""
+    first = next(chunks)
+    columns = [bytearray(column.data) for column in first]
+    for chunk in chunks:
+        for column, piece in zip(columns, chunk, strict=True):
+            column.extend(piece.data)
+    return type(first)(
+        *(np.frombuffer(column, like.dtype) for column, like in zip(columns, first, strict=True))
+    )
 
 
 def _after(words: Words, offsets: Ints, text: bytes) -> Ints:

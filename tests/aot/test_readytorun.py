@@ -65,7 +65,7 @@ def test_each_way_to_give_the_build(run, root, place):
     assert [row["name"] for row in rows if fates[row["token"]] == "jit"] == [
         "System.Collections.IEnumerator.Reset"
     ]
-    assert all(row["il_size"] in ("", "0") for row in rows if fates[row["token"]] == "bodiless")
+    assert all(row["il_size"] == "-1" for row in rows if fates[row["token"]] == "bodiless")
 
 
 def test_an_assembly_that_is_only_il_is_left_to_the_jit(root, tmp_path):
@@ -98,3 +98,10 @@ def test_the_parts_of_a_file_add_up(root):
     assert counts[CODE] == build.index.total_correlated_size
     rows = [row for row in read_tsv(root / "oracle/methods.tsv") if row["assembly"] == "Fates"]
     assert 0.8 < counts["[IL]"] / sum(int(row["il_size"] or 0) for row in rows) < 1.4
+
+
+def test_inliners_that_are_not_recorded_are_unknown(sdk):
+    [path] = sdk.glob("shared/*/*/System.Private.CoreLib.dll")
+    index = ilfate.open_build(path).index
+    assert index.select("System.Nullable`1::get_HasValue")[0].inlined_into is None
+    assert index.select("System.String::IsNullOrEmpty")[0].inlined_into

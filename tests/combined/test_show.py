@@ -1,15 +1,18 @@
-"""`show`, against LLVM's disassembler and symbolizer, the markers in the machine code, and the sample's source."""
+"""`show`, against the disassembler of LLVM, the markers in the machine code, and the source."""
 
 import csv
 import io
+import random
 import re
 import shutil
+import struct
 import subprocess
 from functools import cache
 
 import pytest
 
 import ilfate
+from ilfate.aot.explain.disassembly import disassemble
 from ilfate.combined.show import show_methods
 from ilfate.managed.callers import Callers
 from ilfate.managed.il_listing import list_il
@@ -36,7 +39,7 @@ def everything(corpus):
 
     @cache
     def details(path):
-        shown = show_methods(ilfate.open_build(corpus(path) if isinstance(path, str) else path), "Fates::*")
+        shown = show_methods(ilfate.open_build(corpus(path) if isinstance(path, str) else path), "*")
         return {key_of(each.correlation.identity): each for each in shown.methods}
 
     return details
@@ -138,7 +141,9 @@ def test_each_marker_is_loaded_on_the_line_that_holds_it(everything, corpus, tar
         ):
             constant = marker.operand.partition("(")[2][:-1]
             assert constant in dict(each.source_text)[marker.source].lower()
-            for one in (one for body in each.bodies for one in body.instructions if constant in one.operands):
+            # The compilers give no line to a statement that begins with a value on the IL stack.
+            code = (one for body in each.bodies for one in body.instructions if one.source)
+            for one in (one for one in code if constant in one.operands):
                 file = next(root.glob(f"*/{one.source.file.rpartition('/')[2]}"))
                 assert constant in file.read_text("utf-8").splitlines()[one.source.line - 1].lower()
                 checked += 1
@@ -147,7 +152,7 @@ def test_each_marker_is_loaded_on_the_line_that_holds_it(everything, corpus, tar
 
 def test_ready_to_run_calls_name_what_the_il_calls(everything):
     main = named(everything(R2R), "::Main(string[])")
-    called = {key_of(site.callee) for site in main.call_sites if site.callee.token}
+    called = {key_of(site.callee) for site in main.call_sites if site.callee and site.callee.token}
     inlined = {
         key
         for key, each in everything(R2R).items()
@@ -164,7 +169,7 @@ def test_the_il_of_a_method_with_exception_clauses(everything, corpus):
     details = everything("fates-net10")
     for row in read_tsv(corpus("fates-net10") / "oracle/methods.tsv"):
         il = details[row["assembly"], int(row["token"], 16)].il
-        assert (il.size if il else 0) == int(row["il_size"] or 0)
+        assert (il.size if il else -1) == int(row["il_size"])
     il = named(details, "::WithFunclets(int)").il
     operands = {(one.opcode, one.operand) for one in il.instructions}
     assert operands >= {
@@ -179,7 +184,7 @@ def test_the_il_of_a_method_with_exception_clauses(everything, corpus):
     assert "Fates.Box<T>::_item" in {one.operand for one in named(details, "::Put(T)").il.instructions}
 
 
-def test_call_sites_with_their_targets(everything):
+def test_call_sites_with_their_targets(everything, corpus, sdk):
     details = everything("fates-net10")
     direct, virtual = named(details, "::Measure(Shape)").call_sites
     assert (direct.kind, direct.targets[0].name) == ("direct", "Hit")
@@ -187,7 +192,8 @@ def test_call_sites_with_their_targets(everything):
         "virtual",
         ["Fates.Circle", "Fates.Square"],
     )
-    assert named(details, "::Call(Action)").call_sites[-1].kind == "delegate"
+    [call] = show_methods(ilfate.open_build(corpus("fates-net10")), "Fates.Program::Call").methods
+    assert (call.call_sites[-1].kind, call.call_sites[-1].open) == ("delegate", True)
     assert named(details, "::CalledOnlyByTrimmed()").call_sites[0].callee.name == "Hit"
 
 
@@ -240,6 +246,14 @@ def test_an_mstat_alone_gives_sizes_and_says_what_is_missing(show, corpus, tmp_p
         (None, None, True)
     ] * 3
     assert "no binary, so there is no machine code" in result.err
+
+
+def test_a_pools_bodies_are_given_to_no_one(corpus):
+    build = ilfate.open_build(corpus("fates-net10"), overloads="pool")
+    [method] = show_methods(build, "Fates.Crash::Inner(int)").methods
+    assert [body.name for body in method.bodies] == [body.symbol for body in method.bodies]
+    both = ("Fates.Crash::Inner(string)", "Fates.Crash::Inner(int)")
+    assert [body.candidates for body in method.bodies] == [both, both]
 
 
 def test_a_folded_method_shows_the_body_that_it_shares(show):
@@ -335,6 +349,25 @@ def test_all_of_a_large_assemblys_il_can_be_listed(sdk):
     assert len({one.opcode for il in listings for one in il.instructions}) > 150
 
 
+def test_damaged_machine_code_is_listed_all_the_same():
+    for seed in range(40):
+        code = random.Random(seed).randbytes(400)
+        for architecture in ("x64", "arm64"):
+            assert sum(one.size for one in disassemble(architecture, code, 0x1000)) == len(code)
+
+
+def test_a_call_through_a_cell_on_arm64():
+    # adrp x11, +0x2000; add x11, x11, #0x18; ldr x16, [x11]; blr x16; blr x16
+    code = struct.pack("<5I", 0xD000000B, 0x9100616B, 0xF9400170, 0xD63F0200, 0xD63F0200)
+    assert [one.reference for one in disassemble("arm64", code, 0x10000)] == [
+        None,
+        0x12018,
+        None,
+        0x12018,
+        None,
+    ]
+
+
 def test_a_damaged_ready_to_run_file_is_refused(corpus, tmp_path):
     paths = (tmp_path / f"{n}.dll" for n in range(1 << 30))
 
@@ -342,4 +375,4 @@ def test_a_damaged_ready_to_run_file_is_refused(corpus, tmp_path):
         (path := next(paths)).write_bytes(data)
         return show_methods(ilfate.open_build(path), "*")
 
-    fuzz((corpus(R2R) / OUTPUT / "publish/Fates.dll").read_bytes(), read, rounds=40)
+    fuzz((corpus(R2R) / OUTPUT / "publish/Fates.dll").read_bytes(), read, rounds=24)

@@ -1,6 +1,6 @@
 """The precompiled code of a ReadyToRun build, as rows of the one table of bodies."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn
@@ -12,13 +12,16 @@ from ilfate.aot.join.bodies import Bodies, column
 from ilfate.aot.join.fates import Findings
 from ilfate.aot.join.index import Inquiry
 from ilfate.aot.join.ownership import Ownership
+from ilfate.aot.join.sources import AssemblySource, Catalog
 from ilfate.base.arrays import NONE
-from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.layout import byte_counts
 from ilfate.formats.readytorun.signatures import MethodHandle, Module
 from ilfate.managed.identity import MethodIdentity
+
+_NON_VERSIONABLE = "System.Runtime.Versioning.NonVersionableAttribute"
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +128,7 @@ class Precompiled:
     def inquiry(self) -> Inquiry:
         return Inquiry(_findings, inliners=self._inliners)
 
-    def _inliners(self, owned: Ownership) -> dict[int, tuple[MethodIdentity, ...]]:
+    def _inliners(self, owned: Ownership) -> dict[int, tuple[MethodIdentity, ...] | None]:
         # The application may have inlined the framework, but never the other way round.
         names = [*self._inputs.application, *(source.assembly_name for source in owned.catalog.sources)]
         found: dict[int, dict[tuple[str | None, int | None], MethodIdentity]] = {}
@@ -142,7 +145,16 @@ class Precompiled:
                     found.setdefault(method, {}).update(
                         {(each.assembly, each.token): each for each in inliners}
                     )
-        return {method: tuple(inliners.values()) for method, inliners in found.items()}
+        lists = {method: tuple(inliners.values()) for method, inliners in found.items()}
+        return {**lists, **dict.fromkeys(_unrecorded(owned.catalog))}
+
+
+def _unrecorded(catalog: Catalog) -> Iterator[int]:
+    """Yield the methods that promise never to change, so that nobody keeps track of who inlined them."""
+    for source, start in catalog.named(CORELIB):
+        if isinstance(source, AssemblySource):
+            positions = map(source.position, source.assembly.attributed(_NON_VERSIONABLE).tolist())
+            yield from (start + position for position in positions if position is not None)
 
 
 def _findings(owned: Ownership) -> Findings:

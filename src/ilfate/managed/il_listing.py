@@ -22,6 +22,7 @@ from ilfate.formats.signatures import (
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.display import Variables, full_type_name, method_name, type_name
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.resolution import Resolver
 from ilfate.managed.source_lines import SourceLines, SourcePosition
 
 _CLAUSE_KINDS = {0: "catch", 1: "filter", 2: "finally", 4: "fault"}
@@ -60,7 +61,7 @@ class IlListing:
 
 
 class Mentioned(NamedTuple):
-    """A method as a token names it. Unless it is the assembly's own, it has no token."""
+    """A method as a token names it, with the types that it is instantiated over."""
 
     method: MethodIdentity
     type_arguments: tuple[TypeSig, ...]
@@ -121,6 +122,7 @@ def list_il(assembly: Assembly, rid: int, lines: SourceLines | None = None) -> I
 class _Operands:
     def __init__(self, assembly: Assembly, variables: Variables) -> None:
         self._assembly, self._decoder, self._variables = assembly, assembly.decoder, variables
+        self._resolver = Resolver({assembly.name: assembly}.get)
 
     def describe(self, instruction: Instruction) -> tuple[str | None, int | None]:
         """Return the operand as text, and the token if it is one."""
@@ -150,10 +152,12 @@ class _Operands:
         if self._decoder.is_field(token):
             field = self._decoder.field(token)
             return f"{full_type_name(field.owner, self._variables)}::{field.name}"
-        if token >> 24 == Table.MethodDef:
-            return method_name(self._assembly.identity(self._assembly.metadata.rid(token, Table.MethodDef)))
         if token >> 24 in _METHOD_TABLES:
-            return mentioned_method(self._decoder, token).name(self._variables)
+            mentioned = mentioned_method(self._decoder, token)
+            # Only a definition has the names of its generic parameters.
+            if own := self._resolver.method(self._assembly, token):
+                mentioned = mentioned._replace(method=self._assembly.identity(own.rid))
+            return mentioned.name(self._variables)
         return full_type_name(self._decoder.type(token), self._variables)
 
     def _standalone(self, token: int) -> int:

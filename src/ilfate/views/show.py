@@ -121,7 +121,8 @@ def _bodies(details: MethodDetails, limit: int | None) -> Iterator[Block]:
 
 def _body_rows(body: NativeBody, limit: int | None) -> Iterator[Sequence[Cell]]:
     yield [address_text(body.address), body.size, body.name]
-    notes = [f"folded into {body.folded_into}"] if body.folded_into else [body.symbol] if body.symbol else []
+    notes = [f"folded into {body.folded_into}"] if body.folded_into else []
+    notes += [body.symbol] if body.symbol and body.symbol != body.name and not body.folded_into else []
     notes += [f"could be {name}" for name in body.candidates[:limit]]
     notes += [f"shared with {method_name(other)}" for other in body.shared_with[:limit]]
     if hidden := 0 if limit is None else len(body.candidates[limit:]) + len(body.shared_with[limit:]):
@@ -146,7 +147,9 @@ def _inliners(build: Build, details: MethodDetails, limit: int | None) -> Iterat
 
 
 def _no_callers(method: MethodCorrelation) -> str:
-    reason = " Generic code of another assembly, or code that the compiler made, may have absorbed it."
+    reason = (
+        " The framework's code (--all searches it), or code that the compiler made, may have absorbed it."
+    )
     return "No compiled method that was searched calls it in the IL." + reason * (method.fate is Fate.INLINED)
 
 

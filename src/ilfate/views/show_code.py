@@ -15,10 +15,13 @@ _MARGIN = "  "
 _FUNCLETS = {"handler": "a catch, finally or fault block", "filter": "the 'when' of a catch"}
 _CALLS = ("call", "callvirt", "calli", "newobj", "bl", "blr")
 _WIDEST_OPERANDS = 30
+_LONGEST_SOURCE = 160
 
 
 def _source(position: SourcePosition, texts: Mapping[SourcePosition, str]) -> Line:
-    text = texts.get(position)
+    text = texts.get(position, "")
+    if len(text) > _LONGEST_SOURCE:
+        text = f"{text[:_LONGEST_SOURCE]}..."
     return [Styled(f"// {position_text(position)}", "green"), Styled(f"  {text}" if text else "", "italic")]
 
 

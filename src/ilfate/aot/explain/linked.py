@@ -25,19 +25,26 @@ class LinkedReader(BodyReader):
     def __init__(self, build: Build, *, with_code: bool) -> None:
         super().__init__(with_code=with_code)
         self._build, self._native, self._table = build, build.native, build.bodies
-        self._methods, self._labels = MethodNames(build), Names(build)
-        self.target = cache(self._target)
+        self._methods, self._labels = MethodNames(build, framework_tokens=False), Names(build)
+        self._target = cache(self._name_target)
 
     def bodies(self, columns: IndexColumns, method: int) -> list[NativeBody]:
         identity, rows = columns.catalog.identity(method), columns.ownership.rows(method)
         placed = [row for row in rows if self._table.addresses[row] != NONE]
         unplaced = [row for row in rows if row not in placed]
         if columns.ownership.shares[method]:
-            identity = MethodIdentity(identity.assembly, identity.type, identity.name)
+            return self._pool(columns, method, placed or unplaced)
+
         own = [self._tied(row, identity, unplaced if placed else []) for row in placed or unplaced]
-        return own + (
-            self._listed_folds(columns, method) or ([] if rows else self._survivor(columns, method))
-        )
+        return own + self._listed_folds(columns, method) or self._survivor(columns, method)
+
+    def _pool(self, columns: IndexColumns, method: int, rows: list[int]) -> list[NativeBody]:
+        """No body is given the name of a method that it may not belong to."""
+        holders = columns.ownership.holder_of
+        members = [columns.catalog.identity(n) for n in np.flatnonzero(holders == holders[method]).tolist()]
+        names = tuple(map(method_name, members))
+        bodies = (self._body(row, members[0]) for row in rows)
+        return [replace(body, name=body.symbol or " or ".join(names), candidates=names) for body in bodies]
 
     def _name(self, method: MethodIdentity, token: int | None) -> str:
         """`token` is the mstat's, which holds the type arguments."""
@@ -75,12 +82,12 @@ class LinkedReader(BodyReader):
         if self.with_code:
             encoding = bytes(image.read(address, size, "a method's code").view)
             code = Code(
-                image.architecture, address, encoding, funclets, self.lines(address, size), self.target
+                image.architecture, address, encoding, funclets, self._lines(address, size), self._target
             )
             body = replace(body, instructions=instructions_of(code))
         return replace(body, funclets=tuple(funclets))
 
-    def lines(self, address: int, size: int) -> list[tuple[int, SourcePosition]]:
+    def _lines(self, address: int, size: int) -> list[tuple[int, SourcePosition]]:
         rows = [] if self._native.symbols is None else self._native.symbols.lines(address, size)
         return [(row.address, SourcePosition(row.file, row.line)) for row in rows]
 
@@ -113,7 +120,7 @@ class LinkedReader(BodyReader):
         placed = [row for row in rows if self._table.addresses[row] != NONE]
         return [_standing_in(self._body(placed[0], kept), method_name(identity))] if len(placed) == 1 else []
 
-    def _target(self, address: int) -> Target:
+    def _name_target(self, address: int) -> Target:
         image = self._native.image
         assert image is not None
         section = image.section_at(address)

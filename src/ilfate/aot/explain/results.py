@@ -34,7 +34,7 @@ class NativeBody:
     """The code of a method, or of one of its instantiations."""
 
     name: str
-    """With the type arguments, where the files give them."""
+    """With the type arguments, where the files give them. A pool's body goes by its symbol."""
     symbol: str | None
     address: int | None
     size: int | None
@@ -46,7 +46,7 @@ class NativeBody:
     shared_with: tuple[MethodIdentity, ...] = ()
     """Other methods that were folded into it."""
     candidates: tuple[str, ...] = ()
-    """The instantiations that it could be, where no file ties one to its address."""
+    """The overloads or instantiations that it could be, where no file ties one to its address."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,9 @@ class Dependencies:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.build = build = names.build
+        # The names are in memory by now, and the graph needs the room.
+        for file in build.native.used.values():
+            file.buffer.release()
         log = build.native.scan_log or build.native.codegen_log
         if log is None:
             raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")

@@ -27,6 +27,8 @@ from ilfate.managed.patterns import Pattern
 FEW_TYPES = 8
 """So many can each be looked for in the graph by its own prefix."""
 
+_FEW_METHODS = 100
+
 TypeKey: TypeAlias = tuple[str, str]
 """An assembly, and the metadata name of a type definition."""
 
@@ -216,10 +218,30 @@ class _Finder:
         return _of_methods(pattern, matches) if matches else None
 
     def _in(self, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
-        if not any(self._build.inputs.source(name).select(pattern) for name in assemblies):
+        sources = [self._build.inputs.source(name) for name in assemblies]
+        chosen = [source.select(pattern) for source in sources]
+        methods = [
+            source.identity(position)
+            for source, found in zip(sources, chosen, strict=True)
+            for position in found
+        ]
+        if not methods:
             return None
+        # Joining a large application takes longer than all the rest, and only a missing body needs it.
+        if len(methods) <= _FEW_METHODS and all(map(self._has_body, methods)):
+            return _of_methods(pattern, [Match(method, Fate.COMPILED) for method in methods])
         columns = IndexColumns(self._build.index_of(assemblies))
-        return self._selected(pattern, Selection(columns, np.array(columns.catalog.select(pattern))))
+        numbers = [
+            start + position
+            for start, found in zip(columns.catalog.starts, chosen, strict=False)
+            for position in found
+        ]
+        return self._selected(pattern, Selection(columns, np.array(numbers)))
+
+    def _has_body(self, method: MethodIdentity) -> bool:
+        rows = self._names.method_rows.get((method.assembly or "", method.type), ())
+        declared = filter(None, (self._build.bodies.declared[row] for row in rows))
+        return any(one.name == method.name and _identity(one) == method for one in declared)
 
     def _selected(self, pattern: Pattern, selection: Selection) -> Subject:
         matches = [

@@ -93,3 +93,9 @@ def test_beside_the_aot_compiler(run, corpus, sdk):
     rooted = run("calls", "--build", folder, "--root", "*", "--json").json["comparison"]
     assert len(rooted["only_live"]) == len(comparison["only_live"]) + comparison["neither"]
     assert "trimmed by the compiler" in run("calls", "--build", folder).out
+
+
+def test_a_ready_to_run_build_finds_the_shared_framework(run, corpus, sdk):
+    document = run("calls", "--build", corpus("fates-net10-r2r"), "--json").json
+    assert document["missing_references"] == []
+    assert document["indirect_calls"] > 0

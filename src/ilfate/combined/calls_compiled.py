@@ -7,7 +7,10 @@ from ilfate.aot.build import Build
 from ilfate.aot.manifest import Role
 from ilfate.aot.model import Fate, MethodCorrelation
 from ilfate.base.errors import InputError
+from ilfate.base.files import DiskFile
 from ilfate.calls.graph import CallGraph
+from ilfate.managed.assembly import Assembly
+from ilfate.managed.host import Host
 from ilfate.managed.patterns import Pattern
 
 _UNDECIDED = (Fate.ABSENT, Fate.AMBIGUOUS, Fate.JIT)
@@ -42,7 +45,14 @@ def call_graph_of(
         )
     assemblies = dict.fromkeys([main, *filter(None, map(inputs.assembly, inputs.application))])
     pdbs = [pdb for name in inputs.application for pdb in inputs.entry(name).pdbs]
-    return CallGraph(list(assemblies), inputs.assembly, roots=roots, framework=framework, pdbs=pdbs)
+    # A ReadyToRun application may run on a shared framework, which is no part of its build.
+    is_hosted = build.manifest.ready_to_run and isinstance(main.file, DiskFile)
+    host = Host(main.file.path) if is_hosted else None
+
+    def load(name: str) -> Assembly | None:
+        return inputs.assembly(name) or (None if host is None else host.load(name))
+
+    return CallGraph(list(assemblies), load, roots=roots, framework=framework, pdbs=pdbs)
 
 
 def compare_with_build(graph: CallGraph, build: Build) -> BuildComparison:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Bools, Bytes, Ints
+from ilfate.base.arrays import Bools, Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
@@ -124,8 +124,8 @@ class Scanner:
                 advance(1)
         self.buffer.release()
 
-    def _lines(self, start: int, end: int) -> tuple[Bytes, Words, Ints, Ints, int]:
-        """Return a chunk as bytes and words, each tag's start and last quote, and the number of quotes."""
+    def _lines(self, start: int, end: int) -> tuple[Words, Ints, Ints, int]:
+        """Return a chunk's words, each tag's start and last quote, and the number of quotes."""
         size = end - start
         data = self.buffer.octets[start : end + 3 * WORD]
         flags: Bools = data[:size] == ord("<")
@@ -136,19 +136,21 @@ class Scanner:
         _require(np.count_nonzero(np.equal(data[:size], ord(">"), out=flags)) == len(tags))
         _require(tags[0] == 2 if len(tags) else not size)
         _require(text_at(words, ends, closing).all())
-        return data, words, tags, ends, int(np.count_nonzero(np.equal(data[:size], ord('"'), out=flags)))
+        return words, tags, ends, int(np.count_nonzero(np.equal(data[:size], ord('"'), out=flags)))
 
     def _nodes_in(self, start: int, end: int) -> tuple[Ints, Nodes]:
-        data, words, tags, ends, quotes = self._lines(start, end)
+        words, tags, ends, quotes = self._lines(start, end)
         ids, after = numbers_at(words, _after(words, tags, b'<Node Id="'))
         starts = _after(words, after, b'" Label="')
         _require(quotes == 4 * len(tags) and (starts <= ends).all())
         lengths = (ends - starts).astype(np.int32)
-        prints = fingerprints(data, starts, ends)
+        # numpy would copy words that are not aligned.
+        skew = start % WORD
+        prints = fingerprints(self.buffer.octets[start - skew : end + WORD], starts + skew, ends + skew)
         return ids, Nodes(starts + start, lengths, words[starts], prints)
 
     def _links_in(self, start: int, end: int) -> Links:
-        _, words, tags, ends, quotes = self._lines(start, end)
+        words, tags, ends, quotes = self._lines(start, end)
         sources, after = numbers_at(words, _after(words, tags, b'<Link Source="'))
         targets, after = numbers_at(words, _after(words, after, b'" Target="'))
         reasons = _after(words, after, b'" Reason="')

@@ -87,7 +87,7 @@ def test_an_address_that_two_files_use_is_never_guessed(run, root, sdk, tmp_path
     build = ilfate.open_build(folder, framework=True)
     address = next(at for at in inside if len(build.bodies.rows_at(at)) > 1)
     assert build.index.find_by_address(address) is None
-    assert "choose one, as in Fates+0x" in run("show", folder, hex(address), "--all").refusal()
+    assert "choose one, as in Fates+0x" in run("show", folder, hex(address)).refusal()
     assert run("show", folder, f"Fates.dll+{address:#x}", "--json").json["methods"][0]["name"] == "Main"
 
 

@@ -17,6 +17,7 @@ from ilfate.base.errors import InputError, NoMatchError
 _ADDRESS = re.compile(
     r"(?:(?P<module>[^!+:*]*?)(?:!<BaseAddress>\+|\+|!))?0x(?P<digits>[0-9a-f`]{1,32})", re.IGNORECASE
 )
+_LISTED = 4
 _AS_LINKED = "give an address as linked, or NAME+0xOFFSET; 'ilfate symbolicate' reads a running program's"
 
 
@@ -105,29 +106,28 @@ def _what_else(build: Build, address: int) -> str:
 
 
 def _in_assemblies(build: Build, precompiled: Precompiled, given: Address) -> Selection:
-    names = (
-        [entry.name for entry in build.inputs.entries]
-        if given.module or build.framework
-        else build.inputs.application
-    )
-    if given.module:
-        names = [name for name in names if given.module.lower() in (name.lower(), f"{name.lower()}.dll")]
-        if not names:
-            raise NoMatchError(f"{build.name} has no assembly called {given.module}")
-    table = precompiled.bodies(names)
-    rows = table.rows_at(given.number)
-    homes = [table.code[row][0].module.name for row in rows]
-    if len(rows) > 1:
-        cause = f"{', '.join(homes)} each have code at {given.number:#x}"
-        raise InputError(build.location, cause, f"choose one, as in {homes[0]}+{given.number:#x}")
-    if not rows:
-        files = filter(None, map(precompiled.file, names))
-        if not any(0 <= given.number < file.pe.image_size for file in files):
-            cause = f"the address {given.number:#x} is outside the image"
-            raise InputError(build.location, cause, "give an offset from the start of the loaded DLL")
-        raise NoMatchError(f"{given.number:#x} is in no precompiled method")
-    columns = IndexColumns(build.index_of(names))
-    holders = columns.ownership.holders[rows]
+    address, module = given.number, (given.module or "").lower()
+    names = [entry.name for entry in build.inputs.entries]
+    names = [name for name in names if module in ("", name.lower(), f"{name.lower()}.dll")]
+    if not names:
+        raise NoMatchError(f"{build.name} has no assembly called {given.module}")
+    files = [file for file in map(precompiled.file, names) if file and 0 <= address < file.pe.image_size]
+    if not files:
+        cause = f"the address {address:#x} is outside the image"
+        raise InputError(build.location, cause, "give an offset from the start of a precompiled DLL")
+    homes = [
+        file.module.name
+        for file in files
+        if any(0 <= address - body.address < body.size for body in file.bodies)
+    ]
+    if len(homes) > 1:
+        listed = ", ".join(homes[:_LISTED]) + ", ..." * (len(homes) > _LISTED)
+        cause = f"{len(homes)} assemblies have code at {address:#x} ({listed})"
+        raise InputError(build.location, cause, f"choose one, as in {homes[0]}+{address:#x}")
+    if not homes:
+        raise NoMatchError(f"{address:#x} is in no precompiled method")
+    columns = IndexColumns(build.index_of(homes))
+    holders = columns.ownership.holders[precompiled.bodies(homes).rows_at(address)]
     if holders[0] == NONE:
-        raise NoMatchError(f"{given.number:#x} is in generic code of an assembly that is not at hand")
+        raise NoMatchError(f"{address:#x} is in generic code of another assembly than {homes[0]}")
     return Selection(columns, holders)

@@ -117,3 +117,13 @@ def tool():
         return shutil.which(f"{name}-19") or shutil.which(name) or pytest.skip(f"needs {name}")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def fates(tmp_path_factory):
+    """A real build of `fixtures/fates` with folding on, and its oracles. Copy it before you change it."""
+    folder = tmp_path_factory.mktemp("fates")
+    subprocess.run(
+        [sys.executable, "-m", "tarfile", "-e", ROOT / "tests/fixtures/fates.tar.xz", folder], check=True
+    )
+    return folder

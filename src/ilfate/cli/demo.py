@@ -1,0 +1,62 @@
+"""Take a short tour of a real Native AOT build that comes with ilfate. It needs no .NET."""
+
+import argparse
+import sys
+
+from ilfate.cli.console import screen_of
+from ilfate.cli.output import joined, write
+
+EXAMPLES = """
+ilfate demo
+ilfate demo --path      # where the bundled build is, to try other commands on it
+"""
+
+_BUILD, _CRASH = "till.zip", "crash.txt"
+_OPENING = (
+    "Till is a small C# program, published with Native AOT by .NET 10 for Linux x64. "
+    "Every answer below is read from that build as you watch."
+)
+_TOUR = [
+    ("What became of each method?", ["methods", _BUILD, "--sort", "fate", "-n", "0"]),
+    ("Which overload is this code, and where did that method go?", ["show", _BUILD, "Till.Money::Times"]),
+    ("Where are the bytes?", ["size", _BUILD, "-n", "5"]),
+    (
+        "Why is a sorting algorithm in there?",
+        ["why", _BUILD, "System.Collections.Generic.ArraySortHelper::IntroSort"],
+    ),
+    ("Which lines does this crash mean?", ["symbolicate", _BUILD, _CRASH]),
+]
+_CLOSING = "Now yours: in a project's folder, run 'ilfate publish -- -r RID' and then 'ilfate methods'."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--path", action="store_true", help="only print the path of the bundled build")
+
+
+def run(args: argparse.Namespace) -> int:
+    import shlex
+    from contextlib import chdir
+    from pathlib import Path
+
+    import ilfate.demo
+    from ilfate.cli.main import parse
+    from ilfate.views.document import Block, Heading, Paragraph
+    from ilfate.views.terminal import text_lines
+
+    def tell(*blocks: Block, after: str = "") -> None:
+        write([*joined(text_lines(blocks, screen_of(sys.stdout))), after], None)
+
+    folder = Path(ilfate.demo.__file__).parent
+    if args.path:
+        write([f"{folder / _BUILD}\n"], None)
+        return 0
+    tell(Paragraph(_OPENING), after="\n")
+    with chdir(folder):
+        for question, command in _TOUR:
+            tell(Heading(question), Paragraph(f"$ ilfate {shlex.join(command)}", "cyan"))
+            step = parse(command)
+            if status := step.run(step):
+                return int(status)
+            write(["\n"], None)
+    tell(Paragraph(_CLOSING))
+    return 0

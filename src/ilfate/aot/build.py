@@ -53,7 +53,7 @@ class Build:
         self._overloads = overloads
         self._warnings = dict.fromkeys(manifest.warnings)
         self._indexes: dict[tuple[str, ...], ManagedNativeIndex] = {}
-        self.native = NativeFiles(manifest)
+        self.native = NativeFiles(manifest, self.warn)
         self.inputs = Inputs(self.native, lambda: self.bodies, self.warn, strict=strict)
         self.precompiled = Precompiled(self.inputs, self.warn) if manifest.ready_to_run else None
 
@@ -63,7 +63,7 @@ class Build:
     @property
     def rid(self) -> str | None:
         """The target, as in `linux-x64`."""
-        known = self.manifest.rid or (self.precompiled and self.precompiled.rid)
+        known = self.manifest.rid or (self.precompiled.rid if self.precompiled else None)
         binary = None if known else self.native.image or self.native.symbols
         return known if binary is None else f"{binary.operating_system}-{binary.architecture}"
 

@@ -1,29 +1,25 @@
 """The compiler's IL inputs. None is used before it is checked against what was compiled from it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from ilfate.aot.finding.references import check_is_input
+from ilfate.aot.il_checks import Compiled, find_difference, is_made, unexplained_symbol
 from ilfate.aot.join.bodies import Bodies
 from ilfate.aot.join.claims import Claims
 from ilfate.aot.join.sources import AssemblySource, Catalog, Declared, ListedSource, Source
 from ilfate.aot.mangling import (
     GENERATED_ASSEMBLY,
-    definition_keys,
-    is_compiler_made,
-    is_compiler_made_symbol,
     symbol_prefixes,
 )
-from ilfate.aot.manifest import AssemblyEntry, Origin, is_framework_name
+from ilfate.aot.manifest import AssemblyEntry, Origin
 from ilfate.aot.model import MethodDefInfo
 from ilfate.aot.native import NativeFiles
 from ilfate.base.arrays import NONE
 from ilfate.base.errors import InputError
-from ilfate.formats.ecma335.decoder import MODULE_TYPE
 from ilfate.formats.nativeformat.maps import ImageMethod
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.frameworks import is_framework_name
 from ilfate.managed.identity import MethodIdentity, stable_signature
 from ilfate.managed.resolution import Resolver
 from ilfate.managed.source_lines import SourceLines
@@ -60,7 +56,10 @@ class Inputs:
     @cached_property
     def entries(self) -> list[AssemblyEntry]:
         """Every assembly that is listed or has compiled code: the main one first, the framework last."""
-        unlisted = [name for name in self._declared if name.lower() not in self._listed]
+        is_complete = any(entry.in_response for entry in self._listed.values()) and self._native.response
+        unlisted = (
+            [] if is_complete else [name for name in self._declared if name.lower() not in self._listed]
+        )
         found = [*self._listed.values(), *(self.entry(name) for name in sorted(unlisted))]
         found = [entry for entry in found if entry.name != GENERATED_ASSEMBLY]
         main = self._native.manifest.name
@@ -162,103 +161,68 @@ class Inputs:
         """For each assembly, the symbols with its prefix of which nothing but the name is known."""
         bodies, found = self._bodies(), dict[str, list[str]]()
         for declared, symbol in zip(bodies.declared, bodies.names, strict=True):
-            for name in self.assemblies_of_symbol(symbol) if declared is None and symbol else ():
-                found.setdefault(name, []).append(symbol or "")
+            if declared is None and symbol is not None:
+                for name in self.assemblies_of_symbol(symbol):
+                    found.setdefault(name, []).append(symbol)
         return found
 
     def _listed_source(self, name: str) -> ListedSource:
-        declared = [method for method, _ in self._declared.get(name, ())]
+        declared = dict.fromkeys(method for method, _ in self._declared.get(name, ()))
         # The mstat keeps custom modifiers, so it tells more overloads apart than the image does.
         exact = [method for method in declared if not isinstance(method, ImageMethod)]
-        distinct = {
-            (method.type, method.name, method.signature if exact else _loose(method)): method
-            for method in exact or declared
-            if not is_compiler_made(name, method.name)
-        }
-        methods = sorted(map(_info, distinct.values()), key=lambda info: info.declaring_type)
-        return ListedSource(name, methods, self._native.dotnet_version)
+        groups: dict[tuple[str, str], list[Declared]] = {}
+        for method in exact or declared:
+            if not is_made(method):
+                groups.setdefault((method.type, method.name), []).append(method)
+        methods: list[Declared] = []
+        for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
+            distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
+            methods += distinct.values() or group
+        return ListedSource(name, list(map(_info, methods)), self._native.dotnet_version)
 
     def _open(self, name: str) -> AssemblySource | None:
         if name not in self._opened:
-            file = self.entry(name).file
+            file, source = self.entry(name).file, None
             assembly = None if file is None else Assembly(file)
-            if assembly is not None and assembly.name.lower() != name.lower():
-                self._warn(
-                    f"ignored {assembly.file.label}: it holds the assembly {assembly.name}, not {name}"
-                )
-                assembly = None
-            self._opened[name] = (
-                None if assembly is None else AssemblySource(assembly, self._native.dotnet_version)
-            )
+            if assembly is not None and assembly.name.lower() == name.lower():
+                source = AssemblySource(assembly, self._native.dotnet_version, self._is_naming_proven)
+            elif assembly is not None:
+                self._warn(f"ignored {assembly.file.label}: it holds {assembly.name}, not {name}")
+            self._opened[name] = source
         return self._opened[name]
 
     def _il(self, name: str) -> AssemblySource | None:
-        name = self.entry(name).name
-        if name not in self._checked:
-            source = self._open(name)
+        entry = self.entry(name)
+        if entry.name not in self._checked:
+            source = self._open(entry.name)
             if source is not None and not self._native.manifest.ready_to_run:
-                check_is_input(source.assembly)
-                if mismatch := self._check(source):
-                    error = InputError(
-                        source.assembly.file.label, f"rebuilt after the publish: {mismatch}", _REBUILT
-                    )
+                compiled = partial(self._compiled, source.assembly_name)
+                if difference := find_difference(source, entry, self._native, compiled):
+                    label = source.assembly.file.label
+                    error = InputError(label, f"rebuilt after the publish: {difference}", _REBUILT)
                     if self._strict:
                         raise error
                     self._warn(f"ignored {error}")
                     source = None
-            self._checked[name] = source
-        return self._checked[name]
+            self._checked[entry.name] = source
+        return self._checked[entry.name]
 
-    def _check(self, source: AssemblySource) -> str | None:
-        """Return how an assembly differs from the compiled one, or decide whether its naming is proven."""
-        name, maps = source.assembly_name, self._native.maps
-        compiled_mvid = None if maps is None else maps.mvids.get(name)
-        if compiled_mvid not in (None, source.assembly.mvid):
-            return f"its MVID is {source.assembly.mvid}, but the image was compiled from {compiled_mvid}"
-        if not len(source):
-            return None
-        if compiled_mvid is None and (mismatch := self._compare_signatures(source)):
-            return mismatch
-        if compiled_mvid is not None or self.entry(name).in_response:
-            unexplained = self._unexplained_symbol(source)
-            source.is_compiler_input = unexplained is None
-            if unexplained:
-                cause = f"no input assembly explains the symbol {unexplained}"
-                self._warn(f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name")
-        return None
+    def _compiled(self, name: str) -> Compiled:
+        return self._declared.get(name, ())
 
-    def _compare_signatures(self, source: AssemblySource) -> str | None:
-        name, maps = source.assembly_name, self._native.maps
-        pairs = list(self._declared.get(name, ()))
-        if maps is not None and self.entry(name).origin is not Origin.FRAMEWORK:
-            pairs += [(entry.method, None) for entry in maps.reflectable([name])]
-        keys = definition_keys([symbol or "" for _, symbol in pairs])
-        for (declared, symbol), key in zip(pairs, keys, strict=True):
-            candidates = source.candidates(declared)
-            if not (candidates or declared.type == MODULE_TYPE or is_compiler_made(name, declared.name)):
-                return f"it lacks {_info(declared).identity(name)}, which was compiled"
-            # An overload that was added, removed or moved shifts the suffixes of the others.
-            replayed = {source.replayed_symbols[position] for position in candidates}
-            if replayed and symbol and key not in replayed and not is_compiler_made_symbol(symbol, key):
-                return f"{source.identity(candidates[0])} would not be compiled as {key} now"
-        return None
-
-    def _unexplained_symbol(self, source: AssemblySource) -> str | None:
+    def _is_naming_proven(self, source: AssemblySource) -> bool:
         name = source.assembly_name
-        named = [symbol for _, symbol in self._declared.get(name, ()) if symbol] + self._undeclared.get(
-            name, []
-        )
-        known = {name: set(source.replayed_symbols)}
-        for symbol, key in zip(named, definition_keys(named), strict=True):
-            if key in known[name] or is_compiler_made_symbol(symbol, key):
-                continue
-            others = self.assemblies_of_symbol(symbol)
-            for other in set(others) - known.keys():
-                opened = self._open(other)
-                known[other] = set() if opened is None else set(opened.replayed_symbols)
-            if not any(key in known[other] for other in others):
-                return symbol
-        return None
+        if not (source.has_compiled_mvid or self.entry(name).in_response):
+            return False
+        symbols = [symbol for _, symbol in self._compiled(name) if symbol] + self._undeclared.get(name, [])
+        if symbol := unexplained_symbol(source, symbols, self._rivals):
+            cause = f"no input assembly explains the symbol {symbol}"
+            self._warn(f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name")
+        return symbol is None
+
+    def _rivals(self, symbol: str) -> list[AssemblySource]:
+        opened = map(self._open, self.assemblies_of_symbol(symbol))
+        return [source for source in opened if source is not None]
 
 
 def _loose(method: Declared) -> object:
@@ -266,9 +230,14 @@ def _loose(method: Declared) -> object:
 
 
 def _info(method: Declared) -> MethodDefInfo:
-    info = MethodDefInfo(None, method.type, method.name, signature=method.signature)
-    if isinstance(method, ImageMethod):
-        return replace(
-            info, type_parameters=method.type_parameters, method_parameters=method.method_parameters
-        )
-    return info
+    names = (
+        (method.type_parameters, method.method_parameters) if isinstance(method, ImageMethod) else ((), ())
+    )
+    return MethodDefInfo(
+        None,
+        method.type,
+        method.name,
+        signature=method.signature,
+        type_parameters=names[0],
+        method_parameters=names[1],
+    )

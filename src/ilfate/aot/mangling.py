@@ -96,4 +96,8 @@ def is_compiler_made(assembly: str, name: str) -> bool:
 
 def is_compiler_made_symbol(symbol: str, key: str) -> bool:
     """The same for a symbol and its definition key. A prefix in angle brackets marks a variant or thunk."""
-    return "__<" in symbol or symbol.startswith("<") or _MADE_SYMBOL.fullmatch(key) is not None
+    return (
+        "__<" in symbol
+        or symbol.startswith(("<", "__MDArray<", "__Array<"))
+        or _MADE_SYMBOL.fullmatch(key) is not None
+    )

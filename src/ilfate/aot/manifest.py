@@ -1,16 +1,10 @@
 """A build as a manifest from role to file, whether it came from a folder or from an archive."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ilfate.base.files import InputFile
-
-_FRAMEWORK_NAME = re.compile(
-    r"(?:System|Microsoft\.(?:CSharp|VisualBasic|Win32|AspNetCore|Extensions|JSInterop|Net\.Http\.Headers))"
-    r"(?:\..*)?|mscorlib|netstandard|WindowsBase"
-)
 
 
 class Role(StrEnum):
@@ -74,8 +68,3 @@ class Manifest:
     """Then there are no files but the assemblies, which hold their own code."""
     warnings: tuple[str, ...] = field(default=())
     recorded: Recorded | None = None
-
-
-def is_framework_name(assembly: str) -> bool:
-    """Return whether a name looks like the framework's. It decides only where no response file does."""
-    return _FRAMEWORK_NAME.fullmatch(assembly) is not None

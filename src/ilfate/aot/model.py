@@ -43,6 +43,8 @@ FATE_OF_STATUS = {
 }
 """All that can be said from the status alone."""
 
+_SHARED = MethodCorrelationStatus.CORRELATED_AMBIGUOUS
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
@@ -175,15 +177,17 @@ class MethodCorrelation:
     @property
     def native_size(self) -> int | None:
         """The code bytes that it owns outright: 0 if it only shares a pool, None if no file gives them."""
-        return 0 if self.status == MethodCorrelationStatus.CORRELATED_AMBIGUOUS else self._code_size()
+        return 0 if self.status == _SHARED else self._code_size()
 
     @property
     def shared_candidate_size(self) -> int | None:
         """The code bytes of the pool that it shares with its overloads; 0 if it shares none."""
-        return self._code_size() if self.status == MethodCorrelationStatus.CORRELATED_AMBIGUOUS else 0
+        return self._code_size() if self.status == _SHARED else 0
 
     def _code_size(self) -> int | None:
         if self.mstat_methods:
-            return sum(row.size for row in self.mstat_methods)
+            return sum([row.size for row in self.mstat_methods])
+        if not self.native_symbols:
+            return 0
         sizes = [symbol.size for symbol in self.native_symbols if symbol.size is not None]
         return sum(sizes) if len(sizes) == len(self.native_symbols) else None

@@ -159,7 +159,7 @@ class NativeFiles:
         if buffer is None:
             return None
         log, names = Dgml(buffer), self._body_names
-        missing = [names[row] for row in np.flatnonzero(log.find(names) == NONE).tolist()]
+        missing = [names[row] for row in log.lacking(names).tolist()]
         unexcused = [name for name in missing if not name.startswith("S_P_CoreLib_")]
         if unexcused or len(missing) > tolerated + tolerated * len(names) // 1000:
             cause = f"from another build: it lacks the compiled method {(unexcused or missing)[0]}"

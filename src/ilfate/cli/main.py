@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ilfate import __version__
 from ilfate.base.errors import IlfateError, NoMatchError, UsageError
 from ilfate.base.output import protecting_inputs
+from ilfate.base.version import __version__
 from ilfate.cli.console import note, say, showing_progress
 
 # Each is a module here with `EXAMPLES`, `configure(parser)` and `run(args) -> int`. One that sets

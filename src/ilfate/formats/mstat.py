@@ -187,7 +187,7 @@ class Mstat:
         return folds
 
     def definitions(self, method_tokens: Ints | Sequence[int]) -> list[MstatDefinition]:
-        """Return the definition behind each method token."""
+        """Return the definition behind each method token. Its instantiations share one object."""
         metadata, tokens = self._metadata, np.array(method_tokens, np.int64)
         with self.buffer.reading("a method token"):
             specs = tokens >> 24 == Table.MethodSpec
@@ -199,11 +199,17 @@ class Mstat:
                 for column in ("Class", "Name", "Signature")
             )
         owners = {parent: self._owner(parent) for parent in np.unique(parents).tolist()}
-        rows = zip(parents.tolist(), metadata.strings(names), signatures.tolist(), strict=True)
-        return [
-            MstatDefinition(*owners[parent], name, self.decoder, signature)
-            for parent, name, signature in rows
-        ]
+        keys = list(
+            zip(
+                map(owners.__getitem__, parents.tolist()),
+                metadata.strings(names),
+                signatures.tolist(),
+                strict=True,
+            )
+        )
+        made = {key: MstatDefinition(*key[0], key[1], self.decoder, key[2]) for key in set(keys)}
+        self.buffer.release()
+        return [made[key] for key in keys]
 
     def _owner(self, token: int) -> tuple[str, str]:
         named = self.decoder.definition(token)

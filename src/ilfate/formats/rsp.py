@@ -50,7 +50,8 @@ def parse_response_file(text: str, label: str) -> ResponseFile:
             options.setdefault(name, []).append(_unquoted(found[2] or ""))
         elif argument and not argument.startswith("#"):
             inputs.append(argument)
-    if not inputs or not options.keys() >= {"--out", "--reference"} or "\0" in text:
+    # The target follows the references, so a file that was cut short lacks it.
+    if not inputs or not options.keys() >= {"--out", "--reference", "--targetarch"} or "\0" in text:
         cause = (
             "not a whole response file of the Native AOT compiler" if text.strip() else "the file is empty"
         )

@@ -83,8 +83,15 @@ class Signature:
     generic_arity: int = 0
     has_this: bool = False
     unmanaged: bool = False
+    _text: str = field(default="", init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
+        # Many methods share one signature object.
+        if not self._text:
+            object.__setattr__(self, "_text", self._spell())
+        return self._text
+
+    def _spell(self) -> str:
         prefix = "instance " * self.has_this + "unmanaged " * self.unmanaged
         arity = f"<{self.generic_arity}>" if self.generic_arity else ""
         return f"{prefix}{type_text(self.return_type)} {arity}({', '.join(map(type_text, self.parameters))})"

@@ -17,7 +17,7 @@ from ilfate.formats.ecma335.metadata import Metadata, cli_header
 from ilfate.formats.ecma335.opcodes import Opcode
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.pe import PeFile
-from ilfate.formats.signatures import Signature, definition_of
+from ilfate.formats.signatures import Signature
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
 
@@ -90,7 +90,9 @@ class Assembly:
     @property
     def is_reference_assembly(self) -> bool:
         """Whether this is the stand-in for compiling against, whose rows and bodies are not the real ones."""
-        return bool((self.attributed(_REFERENCE_ASSEMBLY) >> 24 == Table.Assembly).any())
+        own = self.metadata.column(Table.CustomAttribute, "Parent") >> 24 == Table.Assembly
+        constructors = self.metadata.column(Table.CustomAttribute, "Type")[own].tolist()
+        return any(self._attribute_name(token) == _REFERENCE_ASSEMBLY for token in constructors)
 
     @property
     def is_ready_to_run(self) -> bool:
@@ -133,7 +135,11 @@ class Assembly:
         return by_name.get(name, ())
 
     def signature(self, rid: int) -> Signature:
-        return self.decoder.signature(self.metadata.cells(Table.MethodDef, "Signature")[rid])
+        return self.decoder.signature(self._signature_offsets[rid])
+
+    @cached_property
+    def _signature_offsets(self) -> list[int]:
+        return self.metadata.cells(Table.MethodDef, "Signature")
 
     @cached_property
     def generic_parameters(self) -> dict[int, tuple[str, ...]]:
@@ -191,12 +197,16 @@ class Assembly:
     def attribute_rows(self, attribute: str) -> Ints:
         """Return the CustomAttribute rows whose attribute has this full type name."""
         constructors = self.metadata.column(Table.CustomAttribute, "Type")
-        wanted = []
-        for token in np.unique(constructors[constructors & RID_MASK > 0]).tolist():
-            definition = definition_of(self.decoder.method(token).owner)[0]
-            if definition is not None and definition.name == attribute:
-                wanted.append(token)
+        wanted = [token for token in set(constructors.tolist()) if self._attribute_name(token) == attribute]
         return np.flatnonzero(np.isin(constructors, wanted))
+
+    def _attribute_name(self, constructor: int) -> str | None:
+        rid = constructor & RID_MASK
+        if constructor >> 24 == Table.MethodDef:
+            return self.type_names[self.method_owners[rid]]
+        parent = int(self.metadata.column(Table.MemberRef, "Class")[rid])
+        named = self.decoder.definition(parent) if parent >> 24 in (Table.TypeRef, Table.TypeSpec) else None
+        return None if named is None else named.name
 
     def attributed(self, attribute: str) -> Ints:
         """Return the tokens of everything that bears this attribute."""

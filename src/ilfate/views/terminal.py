@@ -22,6 +22,7 @@ from ilfate.views.document import (
 _GAP = "  "
 _BAR_WIDTH = 16
 _NARROWEST = 24
+_WIDEST_PADDING = 90
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BREAKS = re.compile(r"(?<=::)|(?<=[ .+(<])")
 
@@ -77,7 +78,7 @@ def _wrap_words(text: str, width: int) -> list[str]:
 
 
 def _width(text: str) -> int:
-    if text.isascii():
+    if text.isascii() or not text.strip(_EIGHTHS + "█"):
         return len(text)
     from rich.cells import cell_len
 
@@ -104,11 +105,17 @@ def _table_lines(table: Table, screen: Screen) -> Iterator[str]:
             ]
         )
     widths = [max((_width(row[index].text) for row in rows), default=0) for index in range(len(kinds))]
-    if screen.width is not None:
+    if screen.width is None:
+        # One very long name should not push every other row's next column far to the right.
+        widths = [min(width, _WIDEST_PADDING) for width in widths]
+    else:
         _fit(widths, kinds, screen.width)
     shown = [(index, width, is_numeric(kinds[index])) for index, width in enumerate(widths) if width]
     for cells in rows:
-        wrapped = [_wrap_cell(cells[index].text, width, kinds[index]) for index, width, _ in shown]
+        wrapped = [
+            _wrap_cell(cells[index].text, width, kinds[index]) if screen.width else [cells[index].text]
+            for index, width, _ in shown
+        ]
         for line in range(max(map(len, wrapped), default=0)):
             parts = []
             for (index, width, numeric), texts in zip(shown, wrapped, strict=True):

@@ -9,6 +9,7 @@ from ilfate.aot.archive import read_archive
 from ilfate.aot.finding.references import References, path_parts, with_overrides
 from ilfate.aot.finding.sites import (
     PROJECT_SUFFIXES,
+    SOLUTION_SUFFIXES,
     Search,
     Site,
     build_id,
@@ -25,7 +26,6 @@ from ilfate.managed.assembly import Assembly, is_ready_to_run
 
 _RESPONSE_OPTIONS = {Role.MSTAT: "--mstat", Role.SCAN_LOG: "--scandgmllog", Role.CODEGEN_LOG: "--dgmllog"}
 _DSYM_CONTENTS = ("Contents", "Resources", "DWARF")
-_SOLUTION_SUFFIXES = (".sln", ".slnx", ".slnf")
 _LISTED = 12
 _SAMPLED_LINKS = 2000
 
@@ -89,7 +89,7 @@ def _in_folder(tree: Tree, folder: PurePath) -> list[_Candidate]:
 
 def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
     search, name = Search(tree), build_name(path.name)
-    if path.name.lower().endswith(PROJECT_SUFFIXES + _SOLUTION_SUFFIXES):
+    if path.name.lower().endswith(PROJECT_SUFFIXES + SOLUTION_SUFFIXES):
         return _in_folder(tree, path.parent)
     file = _symbols_at(path) if path.is_dir() else tree.open(path)
     role = sidecar_role(path.name) or _role_by_content(file)

@@ -9,12 +9,13 @@ from pathlib import Path, PurePath
 from ilfate.aot.finding.layout import COLLECTED
 from ilfate.aot.finding.sites import Site, build_id
 from ilfate.aot.finding.tree import DiskTree
-from ilfate.aot.manifest import AssemblyEntry, Origin, Role, is_framework_name
+from ilfate.aot.manifest import AssemblyEntry, Origin, Role
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.native.open import FileKind, sniff
 from ilfate.managed.assembly import Assembly, is_ready_to_run
+from ilfate.managed.frameworks import is_framework_name, package_folder
 
 _IL_FOLDER = "il"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+(?:[-.][\w.-]+)?")
@@ -93,7 +94,7 @@ class References:
         if (tree is self._disk or entry.origin is not Origin.PROJECT) and _is_file_here(written):
             yield self._disk.open(Path(written))
         if package_at is not None:
-            packages = Path(os.environ.get("NUGET_PACKAGES") or os.path.expanduser("~/.nuget/packages"))  # noqa: PTH111
+            packages = package_folder()
             yield from filter(None, [self._disk.file(packages.absolute(), *parts[package_at:])])
         # The framework in an output folder is the JIT's, whose rows differ.
         if entry.origin is not Origin.FRAMEWORK:

@@ -8,12 +8,13 @@ from pathlib import PurePath
 
 from ilfate.aot.finding.layout import COLLECTED, Layout, is_scratch
 from ilfate.aot.finding.tree import Tree, is_dsym
-from ilfate.aot.manifest import Role, is_framework_name
+from ilfate.aot.manifest import Role
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.formats.native.open import FileKind, architectures, open_image, sniff
 from ilfate.formats.rsp import ResponseFile, parse_response_file
 from ilfate.managed.assembly import is_ready_to_run
+from ilfate.managed.frameworks import is_framework_name
 
 SIDECAR_SUFFIXES = {
     Role.RESPONSE: ".ilc.rsp",
@@ -23,6 +24,7 @@ SIDECAR_SUFFIXES = {
     Role.CODEGEN_LOG: ".codegen.dgml.xml",
 }
 PROJECT_SUFFIXES = (".csproj", ".fsproj", ".vbproj")
+SOLUTION_SUFFIXES = (".sln", ".slnx", ".slnf")
 
 _BINARY_SUFFIX = re.compile(r"(?:\.(?:exe|dll|so|dylib))?(?:\.(?:dbg|pdb|dsym|dwarf))?$", re.IGNORECASE)
 _NOT_BINARY = re.compile(
@@ -178,11 +180,12 @@ class Search:
     def _projects_above(self, folder: PurePath, name: str) -> Iterator[Site]:
         """Yield the builds of this name that `dotnet publish -o FOLDER` may have copied from."""
         for ancestor in folder.parents[:_MAX_ANCESTORS]:
-            roots = [self.tree.folder(ancestor, "obj"), self.tree.folder(ancestor, "artifacts", "obj")]
-            if ancestor == folder.parent:
-                # From a solution's folder, the project is usually one or two levels down.
-                places = [(name, "obj"), ("src", name, "obj")]
-                roots += [self.tree.folder(ancestor, *place) for place in places]
+            homes = [ancestor, self.tree.folder(ancestor, "artifacts")]
+            if any(file.lower().endswith(SOLUTION_SUFFIXES) for file in self.tree.listing(ancestor).files):
+                # A solution's projects usually lie one level down, or under `src`.
+                parents = filter(None, (ancestor, self.tree.folder(ancestor, "src")))
+                homes += [parent / child for parent in parents for child in self.tree.listing(parent).folders]
+            roots = [self.tree.folder(home, "obj") for home in homes if home]
             for below in (inner for root in roots if root for inner in self.tree.walk(root)):
                 if (layout := Layout.of(below)) and self.tree.file(
                     below, name + SIDECAR_SUFFIXES[Role.RESPONSE]

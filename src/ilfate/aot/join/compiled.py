@@ -75,7 +75,7 @@ def _placed_bodies(
     elif maps.has_stack_traces:
         bodies, extents = maps.named_bodies(), image.extents
         sizes = np.append(extents.sizes, NONE)[extents.ranges.find_all(bodies.addresses)]
-        return [None] * len(bodies), bodies.methods, bodies.addresses, sizes, not extents.exact
+        return [None] * len(bodies), bodies.methods, bodies.addresses, sizes, False
     elif files.mstat is None:
         cause = "built with StackTraceSupport=false, so its methods' names need the symbol file"
         raise InputError(image.buffer.name, cause, "put the .dbg, .pdb or .dSYM beside it, or pass --symbols")
@@ -84,7 +84,8 @@ def _placed_bodies(
 
 def _symbol_sizes(files: NativeFiles, code: Symbols, rows: Ints) -> tuple[Ints, bool]:
     sizes = code.sizes[rows]
-    if (sizes == NONE).any() and files.image is not None and (extents := files.image.extents).exact:
+    if (sizes == NONE).any() and files.image is not None:
+        extents = files.image.extents
         unwound = np.append(extents.sizes, NONE)[extents.ranges.find_all(code.addresses[rows])]
         sizes = np.where(sizes == NONE, unwound, sizes)
     return np.where(sizes == NONE, code.spans[rows], sizes), bool((sizes == NONE).any())

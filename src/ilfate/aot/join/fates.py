@@ -60,7 +60,7 @@ class Verdicts:
         return codes[self._chosen]
 
     def explain(self, method: int) -> tuple[Fate, Evidence]:
-        rule = self._rules[self._chosen[method]]
+        rule = self._rules[self._chosen.item(method)]
         return rule.fate, rule.evidence if isinstance(rule.evidence, Evidence) else rule.evidence[method]
 
 

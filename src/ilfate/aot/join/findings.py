@@ -113,7 +113,7 @@ def _compiled_without_inlining(files: NativeFiles, owned: Ownership) -> Bools | 
     if mstat is None or files.scan_log is None:
         return None
     names = mstat.methods.names or []
-    for row in np.flatnonzero(files.scan_log.find(names) == NONE).tolist():
+    for row in files.scan_log.lacking(names).tolist():
         if not names[row].startswith("S_P_CoreLib_"):
             raise InputError(
                 mstat.buffer.name, f"from another build: {names[row]} was not scanned", SAME_PUBLISH

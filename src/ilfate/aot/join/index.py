@@ -40,7 +40,7 @@ class Inquiry:
 
     findings: Callable[[Ownership], Findings] = lambda owned: Findings(np.ones(len(owned.catalog), np.bool_))
     reflectable: Callable[[Ownership], Mapping[int, bool | None] | None] = lambda _: None
-    inliners: Callable[[Ownership], Mapping[int, tuple[MethodIdentity, ...]] | None] = lambda _: None
+    inliners: Callable[[Ownership], Mapping[int, tuple[MethodIdentity, ...] | None] | None] = lambda _: None
 
 
 class Correlations(Sequence[MethodCorrelation]):
@@ -161,13 +161,13 @@ class ManagedNativeIndex:
         return self._inquiry.reflectable(self._ownership)
 
     @cached_property
-    def _inliners(self) -> Mapping[int, tuple[MethodIdentity, ...]] | None:
+    def _inliners(self) -> Mapping[int, tuple[MethodIdentity, ...] | None] | None:
         return self._inquiry.inliners(self._ownership)
 
     def _correlate(self, method: int) -> MethodCorrelation:
         owned, bodies = self._ownership, self._ownership.bodies
         source, position = owned.catalog.locate(method)
-        status = owned.statuses[method]
+        status = owned.statuses.item(method)
         symbols: list[NativeSymbol] = []
         mstat_methods: list[MstatMethod] = []
         fate = survivor = None

@@ -10,6 +10,7 @@ from ilfate.aot.join.sources import Catalog, Declared
 from ilfate.aot.model import MethodCorrelationStatus, Overloads
 from ilfate.base.arrays import NONE, Bools, Groups, Ints
 from ilfate.base.errors import UsageError
+from ilfate.managed.identity import MethodIdentity
 
 STATUSES = list(MethodCorrelationStatus)
 EXACT, AMBIGUOUS, MSTAT_ONLY, NOT_IN_IMAGE = range(len(STATUSES))
@@ -46,11 +47,18 @@ class Ownership:
         members, proven = np.full(len(bodies), NONE), np.zeros(len(bodies), np.bool_)
         by_name: dict[int, str] = {}
         ties: dict[int, list[int]] = {}
+        # The instantiations of a definition share one object.
+        known: dict[int, list[int] | None] = {id(None): None}
         for row, (declared, name) in enumerate(zip(bodies.declared, bodies.names, strict=True)):
-            candidates = None if declared is None else self.candidates(declared)
+            if declared is not None and id(declared) not in known:
+                known[id(declared)] = self.candidates(declared)
+            candidates = known[id(declared)]
             if candidates is not None and len(candidates) == 1:
                 members[row] = candidates[0]
-                proven[row] = self._prove and declared is not None and declared.signature is not None
+                # Only plain data can lack a signature, and asking any other would decode it.
+                proven[row] = self._prove and not (
+                    isinstance(declared, MethodIdentity) and not declared.signature
+                )
                 continue
             if candidates:
                 ties[row] = candidates

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 
-from ilfate.aot.mangling import make_unique, sanitise, type_stems
+from ilfate.aot.mangling import is_compiler_made, make_unique, sanitise, type_stems
 from ilfate.aot.model import MethodDefInfo
 from ilfate.base.arrays import NONE, Bools
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
@@ -17,6 +17,8 @@ from ilfate.formats.signatures import Signature
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.identity import MethodIdentity, stable_signature
 from ilfate.managed.patterns import Pattern
+
+_FIRST_METHOD, _TYPES = make_token(Table.MethodDef, 1), make_token(Table.TypeDef, 0)
 
 
 class Declared(Protocol):
@@ -39,6 +41,8 @@ class Source(ABC):
     """For each method, its position in `type_names`."""
     names: Sequence[str]
     dotnet: int | None = None
+    has_compiled_mvid = False
+    """Whether the image vouches for it, so that a name without overloads needs no second look."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -72,19 +76,16 @@ class Source(ABC):
     def candidates(self, declared: Declared) -> Sequence[int]:
         """Return the methods that `declared` can be: one, unless signatures are unknown or alike."""
         group = self.group(declared.type, declared.name)
-        if not group or (wanted := declared.signature) is None:
+        is_settled = len(group) == 1 and self.has_compiled_mvid and not is_compiler_made("", declared.name)
+        if not group or is_settled or (wanted := declared.signature) is None:
             return group
         signatures = [(position, self.signature(position)) for position in group]
-        loose = len(group) == 1 or not any(signature == wanted for _, signature in signatures)
+        same = [position for position, signature in signatures if signature is None or signature == wanted]
         # Some evidence drops custom modifiers, so a twin that differs only in those may be meant.
-        if not loose and getattr(declared, "has_modifiers", True):
-            return [position for position, signature in signatures if signature in (None, wanted)]
-        return [
-            position
-            for position, signature in signatures
-            if signature in (None, wanted)
-            or (signature and stable_signature(signature) == stable_signature(wanted))
-        ]
+        if same and (len(group) == 1 or getattr(declared, "has_modifiers", True)):
+            return same
+        stable = stable_signature(wanted)
+        return [position for position, each in signatures if each is None or stable_signature(each) == stable]
 
     def select(self, pattern: Pattern) -> list[int]:
         if not pattern.matches_assembly(self.assembly_name):
@@ -125,23 +126,24 @@ class ListedSource(Source):
 class AssemblySource(Source):
     """A whole assembly. A method's position is its row number less one."""
 
-    def __init__(self, assembly: Assembly, dotnet: int | None) -> None:
+    def __init__(
+        self, assembly: Assembly, dotnet: int | None, is_naming_proven: Callable[["AssemblySource"], bool]
+    ) -> None:
         self.assembly, self.assembly_name, self.dotnet = assembly, assembly.name, dotnet
         self.type_names = assembly.type_names
         self.owners = assembly.method_owners[1:]
         self.names = assembly.method_names[1:]
-        self.is_compiler_input = False
-        """Whether it is proven to be the very file that the compiler read."""
+        self._is_naming_proven = is_naming_proven
 
     def info(self, position: int) -> MethodDefInfo:
-        owner, token = self.owners[position], make_token(Table.MethodDef, position + 1)
+        owner, token = self.owners[position], _FIRST_METHOD + position
         parameters = self.assembly.generic_parameters
         return MethodDefInfo(
             token,
             self.type_names[owner],
             self.names[position],
             signature=self.assembly.signature(position + 1),
-            type_parameters=parameters.get(make_token(Table.TypeDef, owner), ()),
+            type_parameters=parameters.get(_TYPES + owner, ()),
             method_parameters=parameters.get(token, ()),
         )
 
@@ -160,9 +162,9 @@ class AssemblySource(Source):
     def has_il(self) -> Bools:
         return np.not_equal(self.assembly.body_offsets[1:], NONE)
 
-    @property
+    @cached_property
     def symbols(self) -> Sequence[str] | None:
-        return self.replayed_symbols if self.is_compiler_input else None
+        return self.replayed_symbols if self._is_naming_proven(self) else None
 
     @cached_property
     def replayed_symbols(self) -> list[str]:

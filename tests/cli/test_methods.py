@@ -1,0 +1,115 @@
+"""`ilfate methods` as a user runs it."""
+
+import csv
+import io
+import re
+
+from tests.truth import addresses, copy_build, read_tsv
+
+
+def test_json_follows_the_contract(fates, run):
+    document = run("methods", fates, "--json").json
+    assert (document["schema"], document["command"]) == (1, "methods")
+    methods = {(method["assembly"], method["token"]): method for method in document["methods"]}
+    assert set(methods) == {(row["assembly"], row["token"]) for row in read_tsv(fates / "oracle/methods.tsv")}
+    for row in read_tsv(fates / "oracle/truth.tsv"):
+        if row["type"] != "Fates.Folded":
+            found = methods[row["assembly"], row["token"]]["symbols"]
+            assert [symbol["address"] for symbol in found] == [
+                f"{address:#x}" for address in addresses(row["own"])
+            ]
+    summary, sizes = document["summary"], [method["native_size"] for method in document["methods"]]
+    assert sum(summary[key] for key in ("exact", "ambiguous", "mstat_only", "not_in_image")) == len(methods)
+    assert sizes == sorted(sizes, reverse=True)
+    assert summary["total_correlated_size"] == sum(sizes)
+    assert all(method["evidence"] for method in methods.values())
+
+
+def test_each_fate_is_the_one_that_the_source_arranges(fates, run):
+    methods = {(m["type"], m["name"]): m for m in run("methods", fates, "--json").json["methods"]}
+    expected = {
+        ("Fates.Plain", "InlinedAndCompiled"): "compiled",
+        ("Fates.Plain", "InlinedTwoDeep"): "inlined",
+        ("Fates.Plain", "CalledOnlyByTrimmed"): "trimmed",
+        ("Fates.Folded", "Third"): "folded",
+        ("Fates.Preinitialised", ".cctor"): "preinitialized",
+        ("Fates.InitialisedAtRunTime", ".cctor"): "compiled",
+        ("Fates.Shape", "Area"): "bodiless",
+        ("Fates.RuntimeProvided", "Invoke"): "bodiless",
+        ("Fates.Native", "getpid"): "compiled",
+    }
+    assert {key: methods[key]["fate"] for key in expected} == expected
+    assert methods["Fates.Folded", "Third"]["folded_into"]["name"] == "First"
+    assert methods["Fates.Generics", "Echo"]["signature"] == "!!0 <1>(!!0)"
+    assert [key for key, method in methods.items() if method["reflectable"]] == [("Fates.Program", "Main")]
+
+
+def test_text_has_a_summary_and_then_the_largest_method(fates, run):
+    result = run("methods", fates, "-n", "3")
+    assert re.search(r"^folded +2\b", result.out, re.MULTILINE)
+    assert re.search(r"Method\n.* compiled +0x[0-9a-f]+ +Fates.Program::Main\(string\[\]\)", result.out)
+    assert "92 more" in result.out
+    assert "Fates.mstat" in result.err
+    assert "\x1b" not in result.out
+
+
+def test_filters_and_orders(fates, run):
+    def names(*arguments):
+        return [method["name"] for method in run("methods", fates, *arguments, "--json").json["methods"]]
+
+    assert names("Fates.Plain::*", "--fate", "inlined,trimmed", "--sort", "name") == [
+        *("CalledOnlyByTrimmed", "Inlined", "InlinedTwoDeep", "Trimmed")
+    ]
+    assert names("Fates.Crash::Outer", "Main", "--sort", "address") == ["Main", "Outer"]
+    assert names("Fates.Folded::*", "--sort", "token") == ["First", "Second", "Third"]
+
+
+def test_the_framework_is_listed_only_when_asked_for(fates, run):
+    def assemblies(*arguments):
+        return {method["assembly"] for method in run("methods", fates, *arguments, "--json").json["methods"]}
+
+    assert assemblies("*") == assemblies("Run") == {"Fates", "Fates.Lib"}
+    assert assemblies("System.String::Concat") == assemblies("FailFast") == {"System.Private.CoreLib"}
+    assert assemblies("System.Console!*") == {"System.Console"}
+    assert assemblies("--all") > {"Fates", "System.Console"}
+
+
+def test_expect(fates, run):
+    assert run("methods", fates, "Fates.Plain::Inlined", "--expect", "inlined").status == 0
+    failed = run("methods", fates, "Fates.Plain::Inlined*", "--expect", "inlined")
+    assert failed.status == 1
+    assert "Fates.Plain::InlinedAndCompiled() is compiled" in failed.err
+    assert "Fates.Plain::Inlined" in run("methods", fates, "Fates.Plain::Inlind", "--expect", "inlined").err
+    assert run("methods", fates, "Main", "Nope", "--expect", "compiled").refusal(3)
+    assert run("methods", fates, "Main", "--fate", "trimmed", "--expect", "trimmed").status == 3
+
+
+def test_pooling_can_be_forced(fates, run):
+    document = run("methods", fates, "Fates.Overloads::Parse", "--overloads", "pool", "--json").json
+    exact = run("methods", fates, "Fates.Overloads::Parse", "--json").json["summary"]["total_correlated_size"]
+    assert document["summary"]["ambiguous"] == 9
+    assert document["summary"]["total_correlated_size"] == exact
+    assert {(method["native_size"], method["shared_candidate_size"]) for method in document["methods"]} == {
+        (0, exact)
+    }
+
+
+def test_a_missing_file_is_named_with_its_property(fates, tmp_path, run):
+    result = run("methods", copy_build(fates, tmp_path / "build", ["*.dgml.xml"]))
+    assert result.err.count("IlcGenerateDgmlFile") == 1
+    assert "absent" in result.out
+
+
+def test_csv_markdown_and_files_hold_all_rows(fates, tmp_path, run):
+    count = len(read_tsv(fates / "oracle/methods.tsv"))
+    rows = list(csv.DictReader(io.StringIO(run("methods", fates, "--format", "csv").out)))
+    assert (len(rows), rows[0]["name"], rows[0]["fate"]) == (count, "Main", "compiled")
+    assert run("methods", fates, "-o", tmp_path / "out.md").out == ""
+    assert (
+        len(re.findall(r"^\|.*`Fates.*::", (tmp_path / "out.md").read_text("utf-8"), re.MULTILINE)) == count
+    )
+
+
+def test_a_pattern_alone_means_the_current_folder(fates, run, monkeypatch):
+    monkeypatch.chdir(fates / "App")
+    assert len(run("methods", "Fates.Folded::*", "--json").json["methods"]) == 3

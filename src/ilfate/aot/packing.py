@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from ilfate import __version__
+from ilfate.base.version import __version__
 from ilfate.aot.archive import FORMAT, INDEX_NAME, VERSION, Index, IndexedAssembly, IndexedSection
 from ilfate.aot.build import Build
 from ilfate.aot.manifest import AssemblyEntry, Origin, Role

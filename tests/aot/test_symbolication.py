@@ -219,6 +219,12 @@ def test_what_is_missing_is_said(run, corpus, tmp_path):
     result = symbolicate(copy_of(tmp_path / "symbols", files.symbols_path), log.read_text())
     assert (lines(result)[:4], result.build_verified) == (CRASH_LINES, None)
 
+    named = log_of(corpus, "fates-net10").read_text()
+    assert (
+        symbolicate(copy_of(tmp_path / "both", files.image_path, files.symbols_path), named).build_verified
+        is None
+    )
+
     renamed = log.read_text().replace("Fates!", "worker!")
     assert "--module" in symbolicate(files.image_path, renamed).warnings[-1]
     assert lines(symbolicate(files.image_path, renamed, module="worker"))[:4] == CRASH_LINES

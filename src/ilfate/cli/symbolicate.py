@@ -103,10 +103,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _stream(session: "Symbolicator", log: str, write: Callable[[bytes], None]) -> "Symbolication":
     """Nothing is kept, so that a log without an end needs no more memory than a short one."""
-    for chunk in _chunks(log):
-        write(session.feed(chunk)[0])
-    write(session.feed(b"", final=True)[0])
-    return session.result(b"", [])
+    chunks = _chunks(log)
+    while True:
+        try:
+            chunk = next(chunks, b"")
+        except KeyboardInterrupt:
+            # This is how `tail -f` ends, and a report may still be held back.
+            write(session.feed(b"", final=True)[0])
+            raise
+        write(session.feed(chunk, final=not chunk)[0])
+        if not chunk:
+            return session.result(b"", [])
 
 
 def _chunks(log: str) -> Iterator[bytes]:

@@ -53,8 +53,8 @@ class Mention:
     """As the runtime prints it, with parameters."""
 
     offset: int | None = None
-    ours: bool = False
-    """Whether the log says that it belongs to the image, so that failing to find it means something."""
+    ours: bool | None = None
+    """Whether the log gives it the image's name, so that failing to find it means something."""
 
     alone: bool = False
     """Whether it is a bare address on a line of its own, and so surely meant as a frame."""

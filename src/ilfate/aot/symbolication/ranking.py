@@ -78,7 +78,7 @@ def best_fit(builds: Sequence[Build], log: bytes, options: Options) -> tuple[Bui
     if not best.frames and (wrong := [error for _, error in refusals if isinstance(error, WrongBuildError)]):
         raise wrong[0]
     rivals = [other.build for its, _, other in trials[1:] if its == rank and other.output != best.output]
-    warnings = [f"{', '.join(rivals)} fit the log as well, and give other answers"] if rivals else []
+    warnings = [f"the log fits {' and '.join(rivals)} as well, with other answers"] if rivals else []
     return build, replace(best, ranking=tuple(ranking), warnings=(*best.warnings, *warnings))
 
 

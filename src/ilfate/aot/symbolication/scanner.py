@@ -7,7 +7,7 @@ from ilfate.aot.symbolication import apple_json
 from ilfate.aot.symbolication.escapes import Piece, pieces
 from ilfate.aot.symbolication.image_lists import LoadedImage, loaded_image
 from ilfate.aot.symbolication.mentions import Mention, Module, Passage
-from ilfate.aot.symbolication.shapes import FrameFinder
+from ilfate.aot.symbolication.shapes import FrameFinder, may_matter
 from ilfate.base.errors import InputError
 from ilfate.base.limits import MAX_TEXT_BYTES
 
@@ -39,7 +39,7 @@ class Scanner:
     def scan(self, lines: Iterable[str], final: bool = False) -> list[Passage]:
         """Return the passages that are ready once these lines are in, with absolute addresses placed."""
         for line in lines:
-            if not self._in_json and apple_json.START.search(line):
+            if not self._in_json and '"' in line and apple_json.START.search(line):
                 self._release()
                 self._in_json = True
             # Reading a line may release those before it.
@@ -69,6 +69,7 @@ class Scanner:
     def _passage(self, line: str) -> Passage:
         if line.isspace():
             self.finder.end_trace()
+        if not (self.finder.bare_addresses or may_matter(line)):
             self._end_list()
             return Passage(line)
         # A debugger's frame may quote an argument, so a line that starts with one is taken whole.

@@ -43,7 +43,7 @@ class Symbolicator:
         image, symbols = build.native.image, build.native.symbols
         binary = image or symbols
         if binary is None:
-            raise build.lacks(FileRole.IMAGE, "frames need, unless its Native AOT symbol file is given")
+            raise InputError(build.location, "no Native AOT binary or symbol file", "give the publish folder")
         self._build, self._options = build, options
         self._names = MethodNames(build, options.framework_tokens)
         self._locator = Locator(binary, image, symbols, self._names)
@@ -130,14 +130,12 @@ class Symbolicator:
             tally.outside += 1
             tally.first_outside = tally.first_outside or mention.text
         if frame is None:
-            tally.unplaced += offset is None and mention.absolute is not None
-            tally.unfound_symbols += mention.ours and mention.symbol is not None
-            if (
-                mention.method
-                and mention.offset is not None
-                and self._names.has_type_of(PrintedMethod.parse(mention.method))
-            ):
-                tally.add_misfit(f"it has no {mention.method}")
+            tally.unplaced += offset is None and mention.absolute is not None and mention.ours is not False
+            tally.unfound_symbols += bool(mention.ours) and mention.symbol is not None
+            if mention.method and mention.offset is not None:
+                if self._names.has_type_of(PrintedMethod.parse(mention.method)):
+                    tally.add_misfit(f"it has no {mention.method}")
+                tally.unprintable += self._build.native.maps is not None and not self._names.from_image
             return
         tally.inside += not outside
         tally.named += bool(frame.method or frame.symbol)

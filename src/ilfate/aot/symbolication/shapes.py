@@ -1,6 +1,7 @@
 """The shapes in which the runtime, debuggers and operating systems write a frame."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 
@@ -59,8 +60,13 @@ _ADDRESS = re.compile(
 )
 _ONLY_ADDRESS = re.compile(rf"[\s\ufeff]*+(?P<frame>(?:0[xX])?(?P<address>{WINDBG_ADDRESS}|{HEX}))\s*")
 
-# Every shape above but a bare address has one of these, and most lines of a log have none.
-_HINT = re.compile(r"0x|\(|!|`|Exception|Child-SP|at offset|signal handler| error[ :]")
+# The last two are of /proc/PID/maps, and of a backtick inside JSON.
+_HINTS = ("0x", "at ", "!", "`", "Exception", "Child-SP", "<signal", " error", "Timestamp:", "p 0", "u0060")
+
+
+def may_matter(text: str) -> bool:
+    """Every frame but a bare address, and all that bears on frames, has a hint. Most lines have none."""
+    return any(hint in text for hint in _HINTS)
 
 
 class FrameFinder:
@@ -68,7 +74,7 @@ class FrameFinder:
 
     def __init__(self, module: Module, bare_addresses: bool) -> None:
         self._module = module
-        self._bare_addresses = bare_addresses
+        self.bare_addresses = bare_addresses
         self._next_role = Role.EITHER
         self._next_is_interrupted = False
         self._faulting_module = ""
@@ -84,7 +90,7 @@ class FrameFinder:
 
     def find(self, text: str) -> list[Mention]:
         self.in_report, self.timestamp = False, None
-        if _HINT.search(text):
+        if may_matter(text):
             for shape in (self._lldb, self._apple, self._gdb, self._windbg):
                 if (found := shape(text)) is not None:
                     self.in_report = True
@@ -147,8 +153,9 @@ class FrameFinder:
         edit = Edit.RENAME if has_position else Edit.REPLACE
         mention = Mention(found[0].rstrip(), *found.span("name"), self._role(found["number"]), edit)
         mention.absolute = int(found["address"], 16)
-        if self._module.is_called(found["module"].strip()):
-            mention.ours, mention.symbol, mention.offset = True, found["symbol"], _number(found["offset"], 10)
+        mention.ours = self._module.is_called(found["module"].strip())
+        if mention.ours:
+            mention.symbol, mention.offset = found["symbol"], _number(found["offset"], 10)
         return mention
 
     def _windbg(self, text: str) -> list[Mention] | None:
@@ -212,12 +219,14 @@ class FrameFinder:
     def _runtime(self, text: str) -> list[Mention]:
         mentions = []
         position = 0
+        # F# allows spaces in a method's name, even ` at `; but the type's name and a dot come first.
+        ats = [-1, *(found.end() for found in _AT.finditer(text))]
         for found in sorted([*_UNNAMED.finditer(text), *_PARAMETERS.finditer(text)], key=re.Match.start):
             unnamed = found.re is _UNNAMED
             if unnamed:
                 start = _module_start(text, position, found.start())
             else:
-                start = _method_start(text, position, found.start(), found["offset"] is not None)
+                start = _method_start(text, ats, position, found.start(), found["offset"] is not None)
             if start is None or text[found.end() : found.end() + 1] in (">", ","):
                 continue
             self._note_exception(text[position:start])
@@ -246,10 +255,10 @@ class FrameFinder:
 
     def _bare(self, text: str) -> list[Mention]:
         """Without a base, one that is plainly an address still counts, so that the user can be told."""
-        if (self._bare_addresses or "0x" in text) and (alone := _ONLY_ADDRESS.fullmatch(text)):
+        if (self.bare_addresses or "0x" in text) and (alone := _ONLY_ADDRESS.fullmatch(text)):
             address, span = parse_address(alone["address"]), alone.span("frame")
             return [Mention(alone["frame"], *span, Role.BARE, Edit.APPEND, absolute=address, alone=True)]
-        if not self._bare_addresses:
+        if not self.bare_addresses:
             return []
         return [
             Mention(found[0], *found.span(), Role.BARE, Edit.APPEND, absolute=parse_address(found[1]))
@@ -274,12 +283,11 @@ def _module_start(text: str, floor: int, end: int) -> int | None:
     return None if found is None else found.start(found.lastindex or 0)
 
 
-def _method_start(text: str, floor: int, end: int, has_offset: bool) -> int | None:
+def _method_start(text: str, ats: list[int], floor: int, end: int, has_offset: bool) -> int | None:
     """Return where the name that ends at `end` starts: after `at`, which `StackFrame.ToString` leaves out."""
     floor = max(floor, end - _LONGEST_METHOD)
-    # F# allows spaces in a method's name, even ` at `; but the type's name and a dot come first.
-    starts = [found.end() for found in _AT.finditer(text, floor, end)]
+    at = ats[bisect_left(ats, end) - 1]
     word = max(text.rfind(" ", floor, end), text.rfind("\t", floor, end), floor - 1) + 1
-    if starts and (starts[-1] == word or "." not in text[word:end] or "<" in text[starts[-1] : word]):
-        return starts[-1]
+    if at >= floor and (at == word or "." not in text[word:end] or "<" in text[at:word]):
+        return at
     return word if has_offset and word < end else None

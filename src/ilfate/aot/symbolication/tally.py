@@ -23,6 +23,9 @@ class Tally:
 
     unfound_symbols: int = 0
 
+    unprintable: int = 0
+    """Frames that name a method, where this build has no names to print. They may be another module's."""
+
     def add_misfit(self, reason: str) -> None:
         self.misfits += 1
         self.first_misfit = self.first_misfit or reason
@@ -34,6 +37,10 @@ class Tally:
             checked = plural(self.misfits + self.fitting, "frame")
             return Verification(
                 Verdict.CONTRADICTED, f"{self.misfits:,} of {checked} cannot be its: {self.first_misfit}"
+            )
+        if self.unprintable:
+            return Verification(
+                Verdict.UNVERIFIED, "the log names methods, but the build has no stack-trace data"
             )
         if self.fitting:
             every = (

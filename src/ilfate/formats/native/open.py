@@ -57,7 +57,7 @@ def open_image(buffer: Buffer, architecture: str | None = None) -> NativeImage:
         raise _wrong_kind(buffer, kind, "a Native AOT image", "give the published binary")
     image: NativeImage
     if buffer.startswith(pe.MAGIC):
-        image = PeImage(pe.PeFile(buffer))
+        image = _open_pe(pe.PeFile(buffer))
         is_aot = find_header(image) is not None
     else:
         is_elf = buffer.startswith(elf.MAGIC)
@@ -93,6 +93,14 @@ def open_symbols(buffer: Buffer, architecture: str | None = None, *, base: int =
         cause = "the symbols of a program that is not Native AOT"
         raise InputError(buffer.name, cause, "give the symbol file that dotnet publish made")
     return symbols
+
+
+def _open_pe(file: pe.PeFile) -> PeImage:
+    exports = file.directory(pe.Directory.EXPORT)
+    if exports is not None and exports.find(b"RTR_HEADER\0") is not None:
+        cause = "a composite ReadyToRun image, which ilfate cannot read"
+        raise InputError(file.buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
+    return PeImage(file)
 
 
 def _slice(buffer: Buffer, architecture: str | None) -> macho.MachFile:

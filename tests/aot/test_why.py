@@ -107,7 +107,7 @@ def test_a_method_that_is_not_there_gets_its_fate(run, corpus, name, fate):
 @pytest.mark.parametrize(
     ("name", "existing"),
     [
-        ("Fates.Box<Money>", ["Fates.Box<int>", "Fates.Box<string>"]),
+        ("Fates.Box<Money>", ["Fates.Box<__Canon>", "Fates.Box<int>", "Fates.Box<string>"]),
         ("Box<long>::Put", ["Fates.Box<__Canon>::Put(T)", "Fates.Box<int>::Put(T)"]),
         ("Echo<long>", [f"Fates.Generics::Echo<{argument}>(T)" for argument in ("__Canon", "double", "int")]),
         ("NeverInstantiated<int>", []),

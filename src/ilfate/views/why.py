@@ -44,7 +44,7 @@ _VERBS = {
     "Body of a reflectable method": "reflects on",
     "Reflectable type": "reflects on",
 }
-_MARKS = {
+STEP_MARKS = {
     Fate.INLINED: "inlined",
     Fate.ELIMINATED: "eliminated",
     Fate.FOLDED: "folded",
@@ -128,7 +128,7 @@ def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
         yield Paragraph("__Canon stands for every reference type: those share one body.", "dim")
 
 
-def _verb(step: Step, first: bool) -> str:
+def step_verb(step: Step, first: bool) -> str:
     if step.reason.startswith("Startup Code Main Method"):
         return "entry point"
     if step.reason == "newobj" and step.kind == "method":
@@ -138,26 +138,31 @@ def _verb(step: Step, first: bool) -> str:
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
     for number, step in enumerate(path):
-        mark = None if step.fate is None else _MARKS.get(step.fate)
-        verb = step.reason if raw_reasons else _verb(step, number == 0)
+        mark = None if step.fate is None else STEP_MARKS.get(step.fate)
+        verb = step.reason if raw_reasons else step_verb(step, number == 0)
         name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
         yield Styled(f"  {verb}", "dim"), Styled(name, "bold" if step.own else "")
         if step.also is not None:
-            yield Styled("    since", "dim"), _placed(_condition(step.also), step.also.position)
+            yield Styled("    since", "dim"), _placed(condition_text(step.also), step.also.position)
 
 
 def _placed(text: str, position: SourcePosition | None) -> str:
     return text if position is None else f"{text}  at {position_text(position)}"
 
 
-def _condition(also: Condition) -> str:
+def condition_text(also: Condition) -> str:
     verb = {"virtual_call": "is called", "type": "is created"}.get(also.kind, "is needed")
     return f"{also.name} {verb}" + (f" in {also.by}" if also.by else "")
 
 
 def _saving(saving: Saving) -> Iterator[Block]:
     itemised = f"{size_text(saving.itemised)} of methods, types and data that nothing else needs"
-    yield Paragraph(f"Dropping it would save about {size_text(saving.estimate)}: {itemised}, plus metadata.")
+    if saving.itemised:
+        yield Paragraph(
+            f"Dropping it would save about {size_text(saving.estimate)}: {itemised}, plus metadata."
+        )
+    else:
+        yield Paragraph("Dropping it would free no method, type or data.")
     if saving.also_kept_by:
         yield Heading("The rest of what it needs would stay")
         columns = Column("Size", Kind.SIZE), Column("Reason"), Column("Method", Kind.NAME)
@@ -209,7 +214,7 @@ def _step_fields(step: Step) -> JsonObject:
         "name": step.name,
         "kind": step.kind,
         "reason": step.reason,
-        "also": step.also and _condition(step.also),
+        "also": step.also and condition_text(step.also),
         "own": step.own,
         "fate": step.fate,
         **position_fields(step.position),
@@ -230,7 +235,7 @@ def _table(answer: Explanation) -> Table:
             place,
             step.name,
             step.reason,
-            _condition(step.also) if step.also else None,
+            condition_text(step.also) if step.also else None,
             step.fate,
             step.position.file if step.position else None,
             step.position.line if step.position else None,

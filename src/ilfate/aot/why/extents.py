@@ -69,7 +69,11 @@ class Extent:
     def instantiations(self) -> tuple[str, ...]:
         names = self._names
         if self._subject.kind == "type" and names.mstat is not None:
-            types = (names.mstat.decoder.type(row.token) for row in self.types)
+            decoder, listed = names.mstat.decoder, self._build.bodies.mstat_rows[self.bodies]
+            types = [decoder.type(row.token) for row in self.types]
+            # A static class has code but no type data.
+            tokens = names.mstat.methods.tokens[listed[listed != NONE]].tolist()
+            types += [decoder.method(token).owner for token in tokens]
             outermost = min((name.count("+") for _, name in self._subject.types), default=0)
             found = (
                 sig

@@ -154,10 +154,14 @@ class Narrator:
             return Condition(half.name, half.kind, None, None)
         return Condition(half.name, half.kind, user.name, self._position(user, half))
 
+    def _parents_of(self, node: int) -> Ints:
+        """For a few nodes, a pass over the links is cheaper than an index of them."""
+        return self._log.sources[self._log.targets == node]
+
     def _user_of(self, node: int) -> Thing | None:
         """Return the method that needs a node: one of the user's if it does so directly."""
         log = self._log
-        parents = log.sources[log.targets == node]
+        parents = self._parents_of(node)
         for parent in parents[self._walks.own[parents] & self._forest.reached[parents]].tolist():
             return self.thing(parent)
         for parent in log.sources[self._forest.links_to(node)][::-1].tolist():

@@ -68,7 +68,10 @@ def find_subject(names: Names, text: str) -> Subject:
     # People leave the namespace out, and stack traces put a dot before the method.
     for wider in _wider_readings(pattern):
         if subject := finder.exactly(Pattern(wider)):
-            return replace(subject, notes=(*subject.notes, f"'{pattern.text}' was read as '{wider}'."))
+            name = pattern.text if subject.name in wider and "*" in subject.name else subject.name
+            return replace(
+                subject, name=name, notes=(*subject.notes, f"'{pattern.text}' was read as '{wider}'.")
+            )
     return finder.anywhere(pattern)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 
-_DOUBLINGS = 4
+_DOUBLINGS = 3
 
 
 def gather(buffer: Buffer, offsets: Ints, dtype: str, what: str) -> Ints:
@@ -27,10 +27,10 @@ def follow(successors: Ints, start: int = 0) -> Ints:
     end = len(successors)
     step: Ints = np.append(successors, end)
     np.minimum(step, end, out=step)
-    # Only every 16th record is found by a loop; those between are filled in all at once.
-    leap = step
-    for _ in range(_DOUBLINGS):
-        leap = leap.take(leap)
+    # Only every eighth record is found by a loop; those between are filled in all at once.
+    leap, spare = step.take(step, mode="clip"), np.empty_like(step)
+    for _ in range(_DOUBLINGS - 1):
+        leap, spare = leap.take(leap, out=spare, mode="clip"), leap
     landings, leaps = [], leap.data
     while start < end:
         landings.append(start)

@@ -37,8 +37,6 @@ class _Unit:
         self.is_managed = bool(within(addresses[lines != 0], managed_code).any())
 
     def rows(self, start: int, end: int) -> list[SourceLine]:
-        if end <= self.span.start or start >= self.span.stop:
-            return []
         first, last = self._addresses.searchsorted((start, end)).tolist()
         columns = (column[first:last].tolist() for column in (self._addresses, self._files, self._lines))
         return [
@@ -61,9 +59,9 @@ class DwarfLines:
         index = 0
         while data is not None and (index < len(self._units) or self._read_unit(data)):
             unit = self._units[index]
-            rows = unit.rows(start, end)
+            rows = unit.rows(start, end) if start < unit.span.stop and end > unit.span.start else []
             # One unit describes all managed code, so a method without rows there has none elsewhere.
-            if any(row.line for row in rows) or (unit.is_managed and start in self._managed_code):
+            if (unit.is_managed and start in self._managed_code) or (rows and any(row.line for row in rows)):
                 return rows
             index += 1
         return []

@@ -67,11 +67,13 @@ def monitor_for(
     cwd: StrPath | None = None,
 ) -> JitMonitor:
     """Return a monitor under which every method of the application that runs is compiled by itself."""
-    settings = {
-        "DOTNET_JitNoInline": "1",
-        "DOTNET_ReadyToRun_ExcludeList": ";".join(build.inputs.application),
-        **(environment or {}),
-    }
+    settings = {"DOTNET_JitNoInline": "1"}
+    # A package may come precompiled. Doing without such code slows the start, so it is not the default.
+    if any(
+        each.is_ready_to_run for each in filter(None, map(build.inputs.assembly, build.inputs.application))
+    ):
+        settings["DOTNET_ReadyToRun"] = "0"
+    settings |= environment or {}
     keywords = runtime.GENERIC_ARGUMENT_KEYWORDS
     return JitMonitor(command, rundown=True, inlining=True, keywords=keywords, environment=settings, cwd=cwd)
 
@@ -98,7 +100,8 @@ class Counterparts:
             return Side.FRAMEWORK
         if (origin := self._origins.get(module.assembly)) is not None:
             return Side.FRAMEWORK if origin is Origin.FRAMEWORK else Side.APPLICATION
-        return Side.FRAMEWORK if module.is_framework else Side.UNSEEN
+        # The response file lists the whole framework. Without it, some test libraries look like part of that.
+        return Side.FRAMEWORK if module.is_framework and self.build.native.response is None else Side.UNSEEN
 
     def runs_application(self, trace: Trace) -> bool:
         return any(self.side(module) is Side.APPLICATION for module in trace.modules)

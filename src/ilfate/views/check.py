@@ -13,7 +13,6 @@ from ilfate.managed.type_patterns import split_outside_brackets
 from ilfate.views.build import build_fields, build_title
 from ilfate.views.document import (
     Block,
-    Cell,
     Column,
     Document,
     Heading,
@@ -29,7 +28,7 @@ from ilfate.views.document import (
 CANNOT_SHOW = (
     "code that this run did not reach",
     "reflection on fields, and types or members that are only looked up or listed",
-    "a call by reflection to a method that had run before",
+    "reflection that calls a method which had run before, or makes a delegate of one that has code",
     "what the framework needs for itself",
 )
 _KINDS = {
@@ -67,12 +66,12 @@ def unused_caveat(unused: UnusedMethods) -> str:
 
 def _blocks(build: Build, result: CheckResult, limit: int | None) -> Iterator[Block]:
     count = len(result.findings)
-    found = f"{plural(count, 'finding')} that the JIT ran and the image cannot"
-    yield Heading(f"{build_title(build)}: {found if count else 'found nothing that cannot run in the image'}")
+    yield Heading(f"{build_title(build)}: {plural(count, 'finding') if count else 'no findings'}")
     yield Paragraph(_checked(result))
     for finding in result.findings[:limit]:
         yield Heading(f"{finding.name}: {_KINDS[finding.kind]}")
-        yield Table([Column(""), Column("", Kind.NAME)], _finding_rows(finding), header=False)
+        # A listing is never wrapped, so its code can be pasted.
+        yield Listing(_finding_rows(finding))
     yield from _more(result.findings, limit)
     for item, text in result.descriptors.items() if limit is None or count <= limit else ():
         yield Heading(f'Or, with <{item} Include="{_FILES[item]}" /> in the project, in that file')
@@ -114,9 +113,9 @@ def _more(rows: Sequence[object], limit: int | None) -> Iterator[Block]:
         yield Paragraph(f"{len(rows) - limit:,} more; -n 0 shows all.", "dim")
 
 
-def _finding_rows(finding: Finding) -> Iterator[list[Cell]]:
-    def row(label: str, text: str, style: str = "") -> list[Cell]:
-        return [Styled(f"  {label}", "dim"), Styled(text, style)]
+def _finding_rows(finding: Finding) -> Iterator[list[Styled]]:
+    def row(label: str, text: str, style: str = "") -> list[Styled]:
+        return [Styled(f"  {label:<12}", "dim"), Styled(text, style)]
 
     if finding.available is not None:
         yield row("image has", _available(finding.available))
@@ -132,6 +131,8 @@ def _finding_rows(finding: Finding) -> Iterator[list[Cell]]:
     elif not (finding.follows and Key.of(finding.calls[0].method).is_generated):
         yield row("keep it", advice.attribute, "green")
         yield row("on", str(advice.place or "any method that is in the image"))
+        if advice.helper:
+            yield row("and add", advice.helper, "green")
 
 
 def _available(instantiations: Sequence[str]) -> str:
@@ -187,6 +188,7 @@ def _call_fields(call: Call) -> JsonObject:
 def _advice_fields(advice: Advice) -> JsonObject:
     return {
         "attribute": advice.attribute,
+        "helper": advice.helper,
         "place": advice.place and method_fields(advice.place),
         "item": advice.item,
         "descriptor": advice.descriptor,

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from html import escape
 
 from ilfate.combined.check.results import ROOT_DESCRIPTOR, RUNTIME_DIRECTIVES, Advice, Call
 from ilfate.formats.signatures import CANON, GenericInstance, NamedType, TypeSig, type_text
-from ilfate.managed.display import KEYWORDS
+from ilfate.managed.display import KEYWORDS, type_name
 from ilfate.managed.generated import split_arity
 from ilfate.managed.identity import MethodIdentity
 
 _OBJECT = NamedType("System.Object")
+# Public, non-public, instance and static.
+_ALL_MEMBERS = "(System.Reflection.BindingFlags)60"
 _WRITABLE = re.compile(r"[\w.+`]+")
 
 
@@ -26,26 +29,36 @@ def keep_method(method: MethodIdentity, place: MethodIdentity | None) -> Advice:
 
 
 def keep_instantiation(call: Call, place: MethodIdentity | None, home: Callable[[str], str | None]) -> Advice:
-    """A root descriptor cannot name an instantiation, but runtime directives can.
+    """The attribute and a root descriptor both ignore generic arguments.
 
+    So the attribute keeps a method that names the instantiation, and the file is one of runtime directives.
     `home` gives the assembly of a type.
     """
-    owner, attribute = escape(_reflection_name(call.owner, home)), None
+    owner, name = escape(_reflection_name(call.owner, home)), call.method.name
     if call.method_arguments:
         arguments = "".join(
             f'<GenericArgument Name="{escape(_qualified(argument, home))}" />'
             for argument in call.method_arguments
         )
-        element = (
-            f'<Type Name="{owner}"><Method Name="{escape(call.method.name)}">{arguments}</Method></Type>'
+        element = f'<Type Name="{owner}"><Method Name="{escape(name)}">{arguments}</Method></Type>'
+        types = ", ".join(f"typeof({_csharp(argument)})" for argument in call.method_arguments)
+        use, subject = (
+            f'GetMethod("{name}", {_ALL_MEMBERS})!.MakeGenericMethod({types})',
+            str(call).partition("(")[0],
         )
     else:
         element = f'<Type Name="{owner}" Dynamic="Required All" />'
-        if all(_WRITABLE.fullmatch(name) for name in _names(call.owner)):
-            attribute = (
-                f"[DynamicDependency(DynamicallyAccessedMemberTypes.All, typeof({_csharp(call.owner)}))]"
-            )
-    return Advice(attribute, place, RUNTIME_DIRECTIVES, call.method.assembly or "", element)
+        use, subject = f"GetMembers({_ALL_MEMBERS})", type_name(call.owner)
+    advice = Advice(None, place, RUNTIME_DIRECTIVES, call.method.assembly or "", element)
+    names = (name for sig in (call.owner, *call.method_arguments) for name in _names(sig))
+    if not all(map(_WRITABLE.fullmatch, (name, *names))):
+        return advice
+    helper = "_".join(["Keep", *re.findall(r"[^\W_]+", subject)])
+    return replace(
+        advice,
+        attribute=f"[DynamicDependency(nameof({helper}))]",
+        helper=f"static object {helper}() => typeof({_csharp(call.owner)}).{use};",
+    )
 
 
 def _names(sig: TypeSig) -> Iterator[str]:

@@ -216,7 +216,8 @@ class _Run:
         optimised = not trace.decisions and any(step.is_optimised for step in own)
         gaps = {
             "the trace began after the program did, and lacks what ran before": not trace.from_start,
-            f"precompiled code raises no event, and {precompiled} ran from it": precompiled,
+            f"precompiled code raises no event, and {precompiled} ran from it;"
+            " set DOTNET_ReadyToRun=0": precompiled,
             f"the traced build of {gone} is not at hand, so a call that only it makes cannot be recognised;"
             " give its folder with --jit-reference": gone,
             f"the trace does not name the caller of {plural(unnamed, 'method')}, so a call by reflection may"

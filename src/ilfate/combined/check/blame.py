@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from itertools import takewhile
 from typing import TypeAlias
 
 from ilfate.combined.check.image import Image
@@ -196,12 +197,24 @@ class Judge:
         made = [self._inherited(step, constructor) for constructor in constructors]
         if made and all(way and way.blame is not Blame.FAULT for way in made):
             return made[0] or _FAULT
-        if caller and caller.il and self._switches:
-            guarded = guarded_calls(caller.il, self._switches)
-            off = [name for key, name in guarded.items() if _invokes(key)]
-            if off and all(key in guarded for key in self._keys(caller) if _invokes(key)):
-                return Verdict(Blame.EXCUSED, Excuse.SWITCH, off[0])
-        return _FAULT
+        return (self._skipped_reflection(step, caller) if caller else None) or _FAULT
+
+    def _skipped_reflection(self, step: Step, caller: Step) -> Verdict | None:
+        """Return why the image's code for `caller` does not reflect as the JIT's did, if it does not."""
+        if caller.il is None:
+            return None
+        keys = set(self._keys(caller))
+        # The framework may reflect on its behalf, where a source generator does the work for the image.
+        below = takewhile(
+            lambda frame: not frame or frame.module is not caller.compilation.module, step.stack
+        )
+        entries = {(frame.type, frame.name) for frame in below if frame and not is_reflection(frame.type)}
+        calls = {key for key in keys if (key.type, key.name) in entries} or set(filter(_invokes, keys))
+        guarded = guarded_calls(caller.il, self._switches)
+        if calls and calls <= guarded.keys():
+            return Verdict(Blame.EXCUSED, Excuse.SWITCH, min(guarded[key] for key in calls))
+        kept = {mention.key for mention in self._mentions.of(caller.counterpart)}
+        return _OTHER_IL if calls and caller.counterpart and not calls & kept else None
 
     def _keys(self, step: Step) -> Iterator[Key]:
         return (mention.key for mention in self._mentions.of(step.il))

@@ -75,6 +75,8 @@ class Advice:
     assembly: str
     element: str
     """The XML that goes inside the assembly's element."""
+    helper: str | None = None
+    """A method that `attribute` names, to be added beside `place`."""
 
     @property
     def descriptor(self) -> str:

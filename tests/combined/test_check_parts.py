@@ -1,0 +1,67 @@
+"""The parts of `check` that need no build."""
+
+from xml.etree.ElementTree import fromstring
+
+import pytest
+
+from ilfate.combined.check.advice import keep_instantiation, keep_method
+from ilfate.combined.check.results import Call
+from ilfate.combined.check.stacks import is_invoked_by_reflection
+from ilfate.combined.check.switches import differences
+from ilfate.formats.rsp import ResponseFile
+from ilfate.formats.signatures import CANON, NamedType
+from ilfate.jit.methods import TracedMethod
+from ilfate.managed.identity import MethodIdentity
+
+INVOKE = [
+    "System.Reflection.MethodBaseInvoker::InvokeWithNoArgs",
+    "System.Reflection.RuntimeMethodInfo::Invoke",
+]
+
+
+@pytest.mark.parametrize(
+    ("frames", "expected"),
+    [
+        ([*INVOKE, "App::Main"], True),
+        (["System.RuntimeMethodHandle::InvokeMethod", *INVOKE], True),
+        (["dynamicClass::InvokeStub_App.Run", *INVOKE], True),
+        (["System.RuntimeType::CreateInstanceDefaultCtor", "App::Main"], True),
+        (["App::Run", *INVOKE], False),
+        (["System.RuntimeType::CreateInstanceOfT", "System.Activator::CreateInstance"], False),
+        ([*INVOKE, "System.Delegate::DynamicInvokeImpl"], False),
+        (["System.Reflection.DispatchProxyGenerator::Invoke"], False),
+        ([None, *INVOKE], False),
+        ([], False),
+    ],
+)
+def test_only_the_nearest_frames_show_reflection(frames, expected):
+    stack = [frame and TracedMethod((*frame.split("::"), "void  ()")) for frame in frames]
+    assert is_invoked_by_reflection(stack) is expected
+
+
+def test_a_name_that_source_cannot_write_gets_only_a_descriptor():
+    advice = keep_method(MethodIdentity('A"&B', "Ns.Outer+<>c", "<Run>b__0_0"), None)
+    assert advice.attribute is None
+    (assembly,) = fromstring(advice.descriptor)
+    assert [element.attrib for element in assembly.iter()] == [
+        {"fullname": 'A"&B'},
+        {"fullname": "Ns.Outer/<>c"},
+        {"name": "<Run>b__0_0"},
+    ]
+
+
+def test_each_nested_type_takes_its_own_arguments():
+    call = Call(MethodIdentity("App", "Ns.Outer`1+Inner`1", ".ctor"), (CANON, NamedType("System.Int32")))
+    assert "typeof(Ns.Outer<object>.Inner<int>)" in keep_instantiation(call, None, {}.get).helper
+
+
+def test_switches_are_compared_with_their_defaults():
+    events, invariant = "System.Diagnostics.Tracing.EventSource.IsSupported", "System.Globalization.Invariant"
+    features = [f"{events}=False", f"{invariant}=false", "Own.Same=true", "Own.Unset=false"]
+    found = differences(
+        {"Own.Same": "true", "System.GC.Server": "true"}, ResponseFile((), {"--feature": features})
+    )
+    assert [(each.name, each.jit, each.image) for each in found] == [
+        (events, "true", "false"),
+        ("Own.Unset", None, "false"),
+    ]

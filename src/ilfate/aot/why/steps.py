@@ -156,7 +156,7 @@ class Narrator:
 
     def _parents_of(self, node: int) -> Ints:
         """For a few nodes, a pass over the links is cheaper than an index of them."""
-        return self._log.sources[self._log.targets == node]
+        return self._log.sources[np.flatnonzero(self._log.targets == node)]
 
     def _user_of(self, node: int) -> Thing | None:
         """Return the method that needs a node: one of the user's if it does so directly."""

@@ -13,7 +13,7 @@ from ilfate.base.graph import Graph
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
 from ilfate.formats.dgml.rewriter import rewritten
 from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, Scanner
-from ilfate.formats.dgml.words import WORD, Words, begin_with, every_word, fingerprints, text_at
+from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, text_at
 
 _T = TypeVar("_T")
 
@@ -111,7 +111,7 @@ class Dgml:
         if len(raw) > WORD:
             text = self._nodes[0]
             for batch in _batches(text, offsets):
-                matches[batch] = text_at(every_word(text.octets), offsets[batch], raw)
+                matches[batch] = text_at(text.octets, offsets[batch], raw)
         return matches
 
     def _raw_labels(self, rising: Ints) -> Iterator[bytes]:

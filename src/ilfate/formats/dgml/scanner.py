@@ -14,7 +14,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
 from ilfate.formats.dgml.layout import LinkKind
-from ilfate.formats.dgml.words import WORD, Words, every_word, fingerprints, numbers_at, text_at
+from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, leading_numbers, words_at
 
 _CHUNK_BYTES = 2 << 20
 _THREADS = 2
@@ -124,50 +124,63 @@ class Scanner:
                 advance(1)
         self.buffer.release()
 
-    def _lines(self, start: int, end: int) -> tuple[Words, Ints, Ints, int]:
-        """Return a chunk's words, each tag's start and last quote, and the number of quotes."""
-        size = end - start
-        data = self.buffer.octets[start : end + 3 * WORD]
-        flags: Bools = data[:size] == ord("<")
-        tags = np.flatnonzero(flags)
-        closing = self._bytes('" />\n')
-        ends = np.append(tags[1:] - 2, size)[: len(tags)] - len(closing)
-        words = every_word(data)
-        _require(np.count_nonzero(np.equal(data[:size], ord(">"), out=flags)) == len(tags))
-        _require(tags[0] == 2 if len(tags) else not size)
-        _require(text_at(words, ends, closing).all())
-        return words, tags, ends, int(np.count_nonzero(np.equal(data[:size], ord('"'), out=flags)))
+    def _lines(self, start: int, end: int) -> tuple[Ints, Ints, Words, int]:
+        """Return each tag's start, its last quote and the word before that, and the number of quotes."""
+        data = self.buffer.octets
+        chunk, closing = data[start:end], self._bytes('" />\n')
+        flags: Bools = chunk == ord("<")
+        tags = np.flatnonzero(flags) + start
+        ends = np.append(tags[1:] - 2, end)[: len(tags)] - len(closing)
+        tails = words_at(data, ends - WORD, 2)
+        _require(np.count_nonzero(np.equal(chunk, ord(">"), out=flags)) == len(tags))
+        _require(tags[0] == start + 2 if len(tags) else start == end)
+        _require(begin_with(tails[:, 1], closing).all())
+        return tags, ends, tails[:, 0], int(np.count_nonzero(np.equal(chunk, ord('"'), out=flags)))
+
+    def _after(self, offsets: Ints, text: bytes) -> tuple[Ints, Words]:
+        """Require a text of one to two words at each offset. Return where it ends, and the word there."""
+        ends = offsets + len(text)
+        rows = words_at(self.buffer.octets, ends - 2 * WORD, 3)
+        _require(begin_with(rows[:, 1], text[-WORD:]).all())
+        _require(
+            (
+                rows[:, 0] >> np.uint64(8 * (2 * WORD - len(text))) == int.from_bytes(text[:-WORD], "little")
+            ).all()
+        )
+        return ends, rows[:, 2]
+
+    def _number_after(self, offsets: Ints, text: bytes) -> tuple[Ints, Ints]:
+        starts, words = self._after(offsets, text)
+        numbers, digits = leading_numbers(words)
+        return numbers, starts + digits
 
     def _nodes_in(self, start: int, end: int) -> tuple[Ints, Nodes]:
-        words, tags, ends, quotes = self._lines(start, end)
-        ids, after = numbers_at(words, _after(words, tags, b'<Node Id="'))
-        starts = _after(words, after, b'" Label="')
+        tags, ends, _, quotes = self._lines(start, end)
+        ids, after = self._number_after(tags, b'<Node Id="')
+        starts, heads = self._after(after, b'" Label="')
         _require(quotes == 4 * len(tags) and (starts <= ends).all())
-        lengths = (ends - starts).astype(np.int32)
         # numpy would copy words that are not aligned.
-        skew = start % WORD
-        prints = fingerprints(self.buffer.octets[start - skew : end + WORD], starts + skew, ends + skew)
-        return ids, Nodes(starts + start, lengths, words[starts], prints)
+        base = start - start % WORD
+        prints = fingerprints(self.buffer.octets[base : end + WORD], starts - base, ends - base)
+        return ids, Nodes(starts, (ends - starts).astype(np.int32), heads.copy(), prints)
 
     def _links_in(self, start: int, end: int) -> Links:
-        words, tags, ends, quotes = self._lines(start, end)
-        sources, after = numbers_at(words, _after(words, tags, b'<Link Source="'))
-        targets, after = numbers_at(words, _after(words, after, b'" Target="'))
-        reasons = _after(words, after, b'" Reason="')
-        strokes = words[ends - WORD]
+        tags, ends, strokes, quotes = self._lines(start, end)
+        sources, after = self._number_after(tags, b'<Link Source="')
+        targets, after = self._number_after(after, b'" Target="')
+        reasons, heads = self._after(after, b'" Reason="')
         kinds = np.full(len(tags), -1, dtype=np.int8)
         for stroke, kind in (
             (layout.ORDINARY_STROKE, LinkKind.ORDINARY),
             (layout.CONDITION_STROKE, LinkKind.PRIMARY),
             (layout.CONDITIONAL_STROKE, LinkKind.CONDITIONAL),
         ):
-            kinds[strokes == int.from_bytes(f'"{stroke}'.encode(), "little")] = kind
-        conditions = np.flatnonzero(kinds == LinkKind.PRIMARY)
-        kinds[conditions[text_at(words, reasons[conditions], b"Secondar")]] = LinkKind.SECONDARY
+            kinds[begin_with(strokes, f'"{stroke}'.encode())] = kind
+        kinds[(kinds == LinkKind.PRIMARY) & begin_with(heads, b"Secondary")] = LinkKind.SECONDARY
         roots = reasons == ends
         kinds[roots] = LinkKind.ROOT
         _require(quotes == 8 * len(tags) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
-        return Links(sources, targets, kinds, reasons + start)
+        return Links(sources, targets, kinds, reasons)
 
 
 def _joined(chunks: Iterator[_Columns]) -> _Columns:
@@ -180,8 +193,3 @@ def _joined(chunks: Iterator[_Columns]) -> _Columns:
     return type(first)(
         *(np.frombuffer(column, like.dtype) for column, like in zip(columns, first, strict=True))
     )
-
-
-def _after(words: Words, offsets: Ints, text: bytes) -> Ints:
-    _require(text_at(words, offsets, text).all())
-    return offsets + len(text)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ilfate.base.arrays import Bools, Bytes, Ints
+from ilfate.base.arrays import Bools, Bytes, Ints, Records
 
 Words: TypeAlias = NDArray[np.uint64]
 
@@ -14,9 +14,11 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], dtype
 _EACH_BYTE = 0x0101010101010101
 
 
-def every_word(data: Bytes) -> Words:
-    """Return a view whose item `i` is the little-endian word that starts at byte `i`."""
-    return np.ndarray((max(len(data) - WORD + 1, 0),), "<u8", data.data, 0, (1,))
+def words_at(data: Bytes, offsets: Ints, count: int) -> Words:
+    """Return a row of `count` little-endian words from each offset. A row costs no more than a word."""
+    width = count * WORD
+    rows: Records = np.ndarray((max(len(data) - width + 1, 0),), f"V{width}", data.data, 0, (1,))
+    return rows[offsets].view("<u8").reshape(-1, count)
 
 
 def begin_with(words: Words, text: bytes) -> Bools:
@@ -25,24 +27,24 @@ def begin_with(words: Words, text: bytes) -> Bools:
     return matches
 
 
-def text_at(words: Words, offsets: Ints, text: bytes) -> Bools:
+def text_at(data: Bytes, offsets: Ints, text: bytes) -> Bools:
     """Return at which of the offsets `text` stands."""
-    matches = begin_with(words[offsets], text)
-    for skip in range(WORD, len(text), WORD):
-        matches &= begin_with(words[offsets + skip], text[skip:])
+    skips = range(0, len(text), WORD)
+    rows = words_at(data, offsets, len(skips))
+    matches: Bools = np.all([begin_with(rows[:, skip // WORD], text[skip:]) for skip in skips], axis=0)
     return matches
 
 
-def numbers_at(words: Words, offsets: Ints) -> tuple[Ints, Ints]:
-    """Return the decimal number of up to eight digits at each offset, and the offset that follows it."""
-    digits = words[offsets] ^ np.uint64(0x30 * _EACH_BYTE)
+def leading_numbers(words: Words) -> tuple[Ints, Ints]:
+    """Return the decimal number with which each word begins, and the count of its digits."""
+    digits = words ^ np.uint64(0x30 * _EACH_BYTE)
     others = (digits | digits + np.uint64(0x76 * _EACH_BYTE)) & np.uint64(0x80 * _EACH_BYTE)
     counts = np.bitwise_count(~others & others - np.uint64(1)) >> 3
     digits <<= (WORD - counts) << 3
     # Join neighbours into numbers of two digits, then four, then eight.
     for bits, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
         digits = (digits * np.uint64(10 ** (bits // 8)) + (digits >> np.uint64(bits))) & np.uint64(mask)
-    return digits.astype(np.int32), offsets + np.maximum(counts, 1)
+    return digits.astype(np.int32), np.maximum(counts, 1).astype(np.int64)
 
 
 def fingerprints(data: Bytes, starts: Ints, ends: Ints) -> Words:

@@ -1,0 +1,1 @@
+"""Everything that the HTML page shows, gathered as one value."""

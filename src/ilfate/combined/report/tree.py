@@ -1,0 +1,56 @@
+"""The whole size tree at once, with each body tied to its method."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ilfate.aot.join.sources import Catalog
+from ilfate.aot.sizes.items import Content, Items
+from ilfate.aot.sizes.levels import Classifier, Level, identity_of
+from ilfate.base.arrays import NONE, Ints
+from ilfate.base.progress import progress
+from ilfate.combined.report.methods import row_of
+from ilfate.combined.report.model import SizeTree
+
+LEVELS = (Level.ASSEMBLY, Level.NAMESPACE, Level.TYPE, Level.METHOD)
+
+
+def size_tree(name: str, items: Items, application: Collection[str], catalog: Catalog) -> SizeTree:
+    # With `kind` among its levels, the classifier names blobs and resources one by one.
+    table, rows = Classifier(items, str, (*LEVELS, Level.KIND)), np.flatnonzero(items.sizes > 0)
+    parents, names, sizes = [NONE], [name], [items.total]
+    samples, has_code = [NONE], [True]
+    nodes, is_code = np.zeros(len(rows), np.int64), items.contents[rows] == Content.CODE
+    with progress("Grouping sizes", len(LEVELS)) as advance:
+        for level in LEVELS:
+            codes = table.codes(level, rows, {})
+            keys = nodes * (codes.max(initial=0) + 1) + codes
+            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+            totals = np.bincount(groups, items.sizes[rows]).astype(np.int64).tolist()
+            with_code = (np.bincount(groups, is_code) > 0).tolist()
+            made = []
+            for parent, item, size, code in zip(
+                nodes[firsts].tolist(), rows[firsts].tolist(), totals, with_code, strict=True
+            ):
+                label = table.label(level, item).name
+                # What has no place at a level would only repeat its parent.
+                if parent and size == sizes[parent] and label == names[parent]:
+                    made.append(parent)
+                    continue
+                made.append(len(names))
+                parents.append(parent)
+                names.append(label)
+                sizes.append(size)
+                samples.append(item)
+                has_code.append(code)
+            nodes = np.array(made, np.int64)[groups]
+            advance(1)
+        methods = np.full(len(names), NONE)
+        methods[nodes[is_code]] = _methods(items, rows[is_code], catalog)
+    own = [item != NONE and items.home(item).assembly in application for item in samples]
+    return SizeTree(np.array(parents), names, np.array(sizes), np.array(has_code), np.array(own), methods)
+
+
+def _methods(items: Items, rows: Ints, catalog: Catalog) -> list[int]:
+    found = (row_of(catalog, identity_of(items.home(row), items.meaning(row))) for row in rows.tolist())
+    return [NONE if method is None else method for method in found]

@@ -1,0 +1,112 @@
+// The embedded data. Each section is unpacked when it is first needed.
+
+/**
+ * @template T
+ * @param {() => T} make
+ * @returns {() => T}
+ */
+export function once(make) {
+  /** @type {[T] | undefined} */
+  let made;
+  return () => {
+    made ??= [make()];
+    return made[0];
+  };
+}
+
+/**
+ * @template {keyof Sections} K
+ * @param {K} name
+ * @returns {Promise<Sections[K]>}
+ */
+export function unpack(name) {
+  const text = atob(document.getElementById(`data-${name}`)?.textContent ?? "");
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  const packed = new ReadableStream({
+    start(stream) {
+      stream.enqueue(bytes);
+      stream.close();
+    },
+  });
+  return new Response(packed.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+/** @param {Deltas} deltas */
+export function summed(deltas) {
+  const values = new Float64Array(deltas);
+  for (let at = 1; at < values.length; at++) values[at] += values[at - 1];
+  return values;
+}
+
+/**
+ * @template T
+ * @param {Coded<T>} column
+ * @param {number} row
+ */
+export function cell(column, row) {
+  return column.values[column.codes[row]];
+}
+
+/**
+ * Return the function that lists a node's children, the heaviest first.
+ * @param {Float64Array} parents
+ * @param {(node: number) => number} weight
+ */
+export function childLists(parents, weight) {
+  /** @type {(number[] | undefined)[]} */
+  const lists = new Array(parents.length);
+  for (let node = 1; node < parents.length; node++) {
+    const siblings = lists[parents[node]];
+    if (siblings) siblings.push(node);
+    else lists[parents[node]] = [node];
+  }
+  return (/** @type {number} */ node) => lists[node]?.sort((a, b) => weight(b) - weight(a)) ?? [];
+}
+
+/** The nodes from the top down to this one. @param {Float64Array} parents @param {number} node */
+export function lineage(parents, node) {
+  const nodes = [];
+  for (let above = node; above >= 0; above = parents[above]) nodes.push(above);
+  return nodes.reverse();
+}
+
+export const loadMethods = once(async () => {
+  const table = await unpack("methods");
+  return (
+    table && {
+      ...table,
+      tokens: summed(table.tokens),
+      assemblyOf: table.assemblies.flatMap(([name, rows]) => new Array(rows).fill(name).map(String)),
+      bodies: { ...table.bodies, rows: summed(table.bodies.rows), addresses: summed(table.bodies.addresses) },
+    }
+  );
+});
+
+/** @typedef {NonNullable<Awaited<ReturnType<typeof loadMethods>>>} MethodTable */
+
+export const loadTree = once(async () => {
+  const [tree, table] = await Promise.all([unpack("tree"), loadMethods()]);
+  const parents = summed(tree.parents);
+  const methods = summed(tree.methods);
+  return {
+    ...tree,
+    parents,
+    methods,
+    names: tree.names.map((name, node) => name ?? table?.names[methods[node]] ?? ""),
+    children: childLists(parents, (node) => tree.sizes[node]),
+  };
+});
+
+export const loadChains = once(async () => {
+  const chains = await unpack("chains");
+  return (
+    chains && {
+      ...chains,
+      rows: summed(chains.rows),
+      ends: summed(chains.ends),
+      parents: summed(chains.parents),
+      methods: summed(chains.methods),
+    }
+  );
+});

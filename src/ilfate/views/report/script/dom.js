@@ -1,0 +1,43 @@
+// Names reach the document only as text nodes and attribute values.
+
+/**
+ * Make an element. A string in place of the attributes is its class.
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {string | Record<string, string>} attributes
+ * @param {Child[]} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  const pairs = typeof attributes === "string" ? { class: attributes } : attributes;
+  for (const [name, value] of Object.entries(pairs)) element.setAttribute(name, value);
+  fill(element, ...children);
+  return element;
+}
+
+/** @param {Element} element @param {Child[]} children */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
+}
+
+/** @param {string | Record<string, string>} attributes @param {() => void} act @param {Child[]} children */
+export function button(attributes, act, ...children) {
+  const element = h("button", attributes, ...children);
+  element.addEventListener("click", act);
+  return element;
+}
+
+/**
+ * Handle some keys, unless they come with a modifier and so are the browser's.
+ * @param {HTMLElement} element
+ * @param {Record<string, (() => void) | undefined>} actions
+ */
+export function onKeys(element, actions) {
+  element.addEventListener("keydown", (event) => {
+    const act = actions[event.key];
+    const isTyping = event.target instanceof HTMLInputElement && event.key.length === 1;
+    if (!act || isTyping || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    act();
+  });
+}

@@ -1,0 +1,125 @@
+// Small pieces that several views share.
+
+import { button, fill, h, onKeys } from "./dom.js";
+import { sentence } from "./format.js";
+import { adjust, amended, linkTo } from "./route.js";
+
+/** On one line, a method's type gives way before its name does. @param {string} name */
+export function shortenedName(name) {
+  const split = name.indexOf("::");
+  return h(
+    "span",
+    { class: "name", title: name },
+    split > 0 && h("span", "scope", name.slice(0, split)),
+    h("span", "member", name.slice(Math.max(split, 0))),
+  );
+}
+
+/** A whole name, which breaks at its punctuation where it must. @param {string} name */
+export function wrappedName(name) {
+  return h("span", "code", ...name.split(/(?<=::|\w[.+(<])/).flatMap((part) => [part, h("wbr")]));
+}
+
+/** @param {Reference} method @param {(name: string) => HTMLElement} write */
+export function methodLink({ name, row }, write = wrappedName) {
+  return row === null || row < 0 ? write(name) : h("a", { href: linkTo("methods", { row }) }, write(name));
+}
+
+/** A fate has a shape and its name as well as a colour. @param {string} fate */
+export function fateBadge(fate) {
+  return h("span", { class: "fate", "data-fate": fate }, fate);
+}
+
+/** @param {number} share @param {string} tone */
+export function bar(share, tone = "") {
+  const filled = h("span", { "data-tone": tone });
+  filled.style.width = share ? `max(2px, ${100 * share}%)` : "0";
+  return h("span", { class: "bar", "aria-hidden": "true" }, filled);
+}
+
+/** @param {string} tone @param {string} meaning */
+export function legendKey(tone, meaning) {
+  return h("span", "key", h("span", { class: "swatch", "data-tone": tone }), meaning);
+}
+
+/** @param {string} title @param {string | null} note @param {Child[]} children */
+export function card(title, note, ...children) {
+  return h("section", "card", h("h2", {}, title), note && h("p", "note", note), ...children);
+}
+
+/** @param {string} label @param {string} value @param {string} note */
+export function figure(label, value, note) {
+  return h("div", "figure", h("span", "note", label), h("strong", {}, value), h("span", "note", note));
+}
+
+/** What is missing, and why. @param {string} text */
+export function gapNote(text) {
+  return h("p", "gap", sentence(text));
+}
+
+/** @param {string} title @param {Child} text @returns {View} */
+export function emptyView(title, text) {
+  return { element: h("div", "empty", h("h2", {}, title), h("p", {}, text)) };
+}
+
+/**
+ * A table for a few rows.
+ * @param {[title: string, kind?: string][]} columns
+ * @param {Child[][]} rows
+ */
+export function smallTable(columns, rows) {
+  const line = (/** @type {"th" | "td"} */ tag, /** @type {Child[]} */ cells) =>
+    h("tr", {}, ...cells.map((content, at) => h(tag, columns[at][1] ?? "", content)));
+  const titles = columns.map(([title]) => title);
+  return h(
+    "table",
+    {},
+    h("thead", {}, line("th", titles)),
+    h("tbody", {}, ...rows.map((row) => line("td", row))),
+  );
+}
+
+/** Terms and their values; one without a value is left out. @param {[string, Child][]} pairs */
+export function factList(pairs) {
+  return h(
+    "dl",
+    {},
+    ...pairs.flatMap(([term, value]) => (value ? [h("dt", {}, term), h("dd", {}, value)] : [])),
+  );
+}
+
+/** The way down to a node, each step a link. @param {number[]} nodes @param {(node: number) => string} nameOf */
+export function crumbs(nodes, nameOf) {
+  const steps = nodes.map((node, at) =>
+    at === nodes.length - 1
+      ? h("span", { "aria-current": "location" }, nameOf(node))
+      : h("a", { href: amended({ node: node || null, pick: nodes[at + 1] }) }, nameOf(node)),
+  );
+  return h("nav", { class: "crumbs", "aria-label": "Zoom" }, ...steps);
+}
+
+/** A field whose text is the link's `q`. @param {string} label @param {HTMLElement} results */
+export function searchField(label, results) {
+  const field = h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" });
+  field.addEventListener("input", () => adjust({ q: field.value }));
+  const enter = () => results.focus();
+  onKeys(field, { ArrowDown: enter, Enter: enter });
+  return field;
+}
+
+/** Buttons that stay in place, and so keep the focus, while their state changes. */
+export class Toggles {
+  /** @param {string} label @param {string} kind @param {string[]} values @param {(value: string) => void} press */
+  constructor(label, kind, values, press) {
+    this.buttons = new Map(values.map((value) => [value, button({}, () => press(value))]));
+    this.element = h("div", { class: kind, role: "group", "aria-label": label }, ...this.buttons.values());
+  }
+
+  /** @param {(value: string) => boolean} isOn @param {(value: string) => Child[]} content */
+  show(isOn, content) {
+    for (const [value, element] of this.buttons) {
+      element.setAttribute("aria-pressed", String(isOn(value)));
+      fill(element, ...content(value));
+    }
+  }
+}

@@ -1,0 +1,165 @@
+// Where the bytes are: a treemap, and the same rows as a list for the keyboard.
+
+import { cell, lineage, loadMethods, loadTree } from "./data.js";
+import { methodDetail, Pane } from "./detail.js";
+import { fill, h, onKeys } from "./dom.js";
+import { countText, plural, relativeName, shareText, sizeText } from "./format.js";
+import { Grid } from "./grid.js";
+import { crumbs, factList, legendKey, shortenedName, wrappedName } from "./parts.js";
+import { adjust, advance, indexIn, linkTo } from "./route.js";
+import { squarify } from "./squarify.js";
+
+/** @import { Box } from "./squarify.js" */
+/** @typedef {Awaited<ReturnType<typeof loadTree>>} SizeTree */
+
+const SMALLEST_AREA = 220;
+const TITLE_HEIGHT = 21;
+const INSET = 2;
+const DEEPEST = 1;
+
+/** @param {SizeTree} tree @param {number} node */
+function tileName(tree, node) {
+  const parent = tree.parents[node];
+  return parent > 0 && tree.parents[parent] > 0
+    ? relativeName(tree.names[node], tree.names[parent])
+    : tree.names[node];
+}
+
+/** A group zooms in, and anything else is selected. @param {SizeTree} tree @param {number} node */
+function tileTarget(tree, node) {
+  return tree.children(node).length ? { node, pick: null } : { node: tree.parents[node], pick: node };
+}
+
+/** @param {HTMLElement} tile @param {Box} box */
+function placed(tile, { x, y, width, height }) {
+  const [left, top] = [Math.round(x), Math.round(y)];
+  tile.style.left = `${left}px`;
+  tile.style.top = `${top}px`;
+  tile.style.width = `${Math.round(x + width) - left}px`;
+  tile.style.height = `${Math.round(y + height) - top}px`;
+  return tile;
+}
+
+/** @param {string} name @param {number} size @param {Box} box */
+function tileLabel(name, size, { width, height }) {
+  const kind = height > 38 ? "label" : "label brief";
+  return width > 44 && height > 18 && h("span", kind, h("span", {}, name), h("span", {}, sizeText(size)));
+}
+
+/**
+ * Return the tiles within a node. Those too small to see become one.
+ * @param {SizeTree} tree @param {number} parent @param {Box} bounds @param {number} depth
+ * @returns {HTMLElement[]}
+ */
+function tilesIn(tree, parent, bounds, depth) {
+  const children = tree.children(parent);
+  const least = (tree.sizes[parent] * SMALLEST_AREA) / (bounds.width * bounds.height);
+  const seen = children.filter((node) => tree.sizes[node] >= least);
+  const weights = seen.map((node) => tree.sizes[node]);
+  const rest = tree.sizes[parent] - weights.reduce((sum, size) => sum + size, 0);
+  const boxes = squarify(rest > 0 ? [...weights, rest] : weights, bounds);
+  const tiles = seen.flatMap((node, at) => {
+    const [box, size] = [boxes[at], tree.sizes[node]];
+    const nests = depth < DEEPEST && box.width > 70 && box.height > 56 && tree.children(node).length > 0;
+    const attributes = {
+      class: `tile ${nests ? "group" : "leaf"}`,
+      href: linkTo("treemap", tileTarget(tree, node)),
+      tabindex: "-1",
+      title: `${tree.names[node]}\n${sizeText(size)}, ${shareText(size, tree.sizes[0])} of the whole`,
+      "data-node": String(node),
+      "data-tone": cell(tree.tones, node),
+    };
+    const inner = {
+      x: box.x + INSET,
+      y: box.y + TITLE_HEIGHT,
+      width: box.width - 2 * INSET,
+      height: box.height - TITLE_HEIGHT - INSET,
+    };
+    const tile = placed(h("a", attributes, tileLabel(tileName(tree, node), size, box)), box);
+    return nests ? [tile, ...tilesIn(tree, node, inner, depth + 1)] : [tile];
+  });
+  if (rest > 0) {
+    const [box, name] = [boxes[seen.length], `${countText(children.length - seen.length)} smaller`];
+    const attributes = {
+      class: "tile leaf rest",
+      href: linkTo("treemap", { node: parent, pick: children[seen.length] }),
+      tabindex: "-1",
+      title: `${name}\n${sizeText(rest)}`,
+      "data-tone": cell(tree.tones, children[seen.length]),
+    };
+    tiles.push(placed(h("a", attributes, tileLabel(name, rest, box)), box));
+  }
+  return tiles;
+}
+
+/** @param {SizeTree} tree @param {number} node */
+function nodeDetail(tree, node) {
+  const [size, parts] = [tree.sizes[node], tree.children(node).length];
+  return [
+    h("h2", {}, wrappedName(tree.names[node])),
+    factList([
+      ["Size", `${plural(size, "byte")}, ${shareText(size, tree.sizes[0])} of the whole`],
+      ["Holds", parts > 0 && h("a", { href: linkTo("treemap", { node }) }, plural(parts, "part"))],
+    ]),
+  ];
+}
+
+/** @param {Summary} summary @returns {Promise<View>} */
+export async function treemapView(summary) {
+  const [tree, table] = await Promise.all([loadTree(), loadMethods()]);
+  let [zoom, pick] = [0, -1];
+  const grid = new Grid({
+    id: "tree-grid",
+    label: "Parts, largest first",
+    columns: [{ title: "Name" }, { title: "Size", kind: "number" }, { title: "Share", kind: "number note" }],
+    cells: (node) => [
+      shortenedName(tileName(tree, node)),
+      sizeText(tree.sizes[node]),
+      shareText(tree.sizes[node], tree.sizes[zoom]),
+    ],
+    select: (node) => adjust({ pick: node }),
+    open: (node) => advance(tileTarget(tree, node)),
+  });
+  const map = h("div", { class: "map", "aria-hidden": "true" });
+  const pane = new Pane(summary.basis);
+  const path = h("div", "grow");
+  const keys = [
+    legendKey("application", "application"),
+    legendKey("framework", "framework"),
+    legendKey("data", "data without code"),
+  ];
+  const status = h("p", "status", h("span", "keys", "↑ ↓ select · Enter zoom in · Esc zoom out"));
+  const side = h("div", "side", h("div", "panel", grid.element, status), pane.element);
+  const element = h("div", "workspace", h("div", "tools", path, ...keys), map, side);
+  const zoomOut = () => zoom > 0 && advance({ node: tree.parents[zoom] || null, pick: zoom });
+  onKeys(element, { Escape: zoomOut, Backspace: zoomOut });
+  map.addEventListener("click", () => grid.element.focus({ preventScroll: true }));
+
+  function markPick() {
+    map.querySelector(".picked")?.classList.remove("picked");
+    map.querySelector(`[data-node="${pick}"]`)?.classList.add("picked");
+  }
+
+  function drawMap() {
+    const bounds = { x: 0, y: 0, width: map.clientWidth, height: map.clientHeight };
+    if (bounds.width && bounds.height) fill(map, ...tilesIn(tree, zoom, bounds, 0));
+    markPick();
+  }
+  new ResizeObserver(drawMap).observe(map);
+
+  /** @param {URLSearchParams} state */
+  function update(state) {
+    const [before, asked] = [zoom, Math.max(indexIn(state, "node", tree.sizes.length), 0)];
+    zoom = asked > 0 && !tree.children(asked).length ? tree.parents[asked] : asked;
+    pick = zoom === asked ? indexIn(state, "pick", tree.sizes.length) : asked;
+    if (zoom === before) markPick();
+    else drawMap();
+    const trail = crumbs(lineage(tree.parents, zoom), (node) => tileName(tree, node));
+    trail.append(h("strong", {}, sizeText(tree.sizes[zoom])));
+    fill(path, trail);
+    grid.show(tree.children(zoom), pick);
+    const row = tree.methods[pick];
+    pane.show(pick, () => (table && row >= 0 ? methodDetail(summary, table, row) : nodeDetail(tree, pick)));
+  }
+  return { element, update };
+}

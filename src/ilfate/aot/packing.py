@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from ilfate.base.version import __version__
 from ilfate.aot.archive import FORMAT, INDEX_NAME, VERSION, Index, IndexedAssembly, IndexedSection
 from ilfate.aot.build import Build
 from ilfate.aot.manifest import AssemblyEntry, Origin, Role
@@ -18,6 +17,7 @@ from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
 from ilfate.base.output import atomic_output
 from ilfate.base.progress import progress
+from ilfate.base.version import __version__
 from ilfate.formats.ecma335.metadata import MAGIC
 
 Only: TypeAlias = Literal["sizes", "symbols"]

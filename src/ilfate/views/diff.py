@@ -161,19 +161,23 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
 
 
 def _causes_table(growth: Growth, limit: int | None) -> Table:
-    rows: list[tuple[Cell, int, Cell, Cell]] = [
-        (cause.name, cause.size, position_text(cause.position), cause.uses) for cause in growth.causes[:limit]
-    ]
-    if others := growth.causes[len(rows) :]:
-        name = f"[{plural(len(others), 'other')}]"
-        rows.append((Styled(name, "dim"), sum(cause.size for cause in others), None, None))
+    def row(name: Cell, size: int, where: str | None = None) -> Sequence[Cell]:
+        return size, size / growth.itemised, name, where
+
+    rows: list[Sequence[Cell]] = []
+    shown = growth.causes[:limit]
+    for cause in shown:
+        rows.append(row(cause.name, cause.size, position_text(cause.position)))
+        if cause.uses:
+            rows.append((None, None, Styled(f"  -> {cause.uses}", "dim"), None))
+    if others := growth.causes[len(shown) :]:
+        rows.append(
+            row(Styled(f"[{plural(len(others), 'other')}]", "dim"), sum(each.size for each in others))
+        )
     if growth.unexplained:
-        rows.append((Styled("[no cause in your code]", "dim"), growth.unexplained, None, None))
-    columns = [Column("Your method", Kind.NAME), Column("Added", Kind.DELTA), Column("Share", Kind.SHARE)]
-    return Table(
-        [*columns, Column("At"), Column("Through", Kind.NAME)],
-        [(name, size, size / growth.itemised, *where) for name, size, *where in rows],
-    )
+        rows.append(row(Styled("[no cause in your code]", "dim"), growth.unexplained))
+    columns = [Column("Added", Kind.DELTA), Column("Share", Kind.SHARE)]
+    return Table([*columns, Column("Your method, and what it uses", Kind.NAME), Column("At")], rows)
 
 
 def _rows_table(diff: SizeDiff, limit: int | None) -> Table:

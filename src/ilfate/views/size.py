@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Protocol, Self, TypeVar
 
 from ilfate.aot.build import Build
+from ilfate.aot.sizes.advice import Advice
 from ilfate.aot.sizes.budgets import SizeVerdict
 from ilfate.aot.sizes.items import Basis
 from ilfate.aot.sizes.report import SizeReport
@@ -131,11 +132,17 @@ def _blocks(build: Build, report: SizeReport, limit: int | None) -> Iterator[Blo
     yield Paragraph(" ".join((f"Basis: {BASES[report.basis]}", *report.caveats)), "dim")
     yield _rows_table(report, limit)
     if report.advice:
-        yield Heading("Publish properties that would shrink it (each saves a part of what it concerns)")
-        columns = [Column("Property", Kind.NAME), Column("Concerns", Kind.SIZE), Column("Of", Kind.PROSE)]
-        rows = [(each.property, each.size, each.concerns, each.gives_up) for each in report.advice]
-        yield Table([*columns, Column("You give up", Kind.PROSE)], rows)
+        yield Heading("Publish properties that would shrink it")
+        yield _advice_table(report.advice)
     yield from budget_blocks(report.budgets)
+
+
+def _advice_table(advice: Sequence[Advice]) -> Table:
+    rows: list[Sequence[Cell]] = []
+    for each in advice:
+        rows.append((each.size, Styled(each.property, "bold")))
+        rows.append((None, f"  Saves a part of {each.concerns}. You give up {each.gives_up}."))
+    return Table([Column("Concerns", Kind.SIZE), Column("Property", Kind.PROSE)], rows)
 
 
 def _rows_table(report: SizeReport, limit: int | None) -> Table:

@@ -82,13 +82,18 @@ def _compiler_options(evidence: _Evidence) -> Iterator[Advice]:
     elif response is not None and not any(option in response.options for option in _SIZE_OPTIONS):
         yield Advice("OptimizationPreference=Size", code, "all code", "some speed")
     if (traces := evidence.stack_trace_map) > _EMPTY_MAP:
-        gives_up = "method names in stack traces; 'ilfate symbolicate' restores them"
-        yield Advice("StackTraceSupport=false", traces, "the stack-trace map; its names go too", gives_up)
+        gives_up = "method names in stack traces, which 'ilfate symbolicate' restores"
+        yield Advice(
+            "StackTraceSupport=false",
+            traces,
+            "the stack-trace data, of which this is only the map",
+            gives_up,
+        )
     image = evidence.build.native.image
     if image is not None and image.has_symbols:
         size = sum(part.size for part in image.layout if part.name.startswith(_DEBUG_SECTIONS))
         yield Advice(
-            "StripSymbols=true", size, "symbols in the binary", "nothing: they move to their own file"
+            "StripSymbols=true", size, "the symbol sections", "nothing, as they move to their own file"
         )
 
 
@@ -128,7 +133,7 @@ def _library_features(evidence: _Evidence) -> Iterator[Advice]:
         size = evidence.size(in_assembly(items, *_NETWORKING))
         gives_up = "XML that fetches DTDs and schemas over the network"
         name = "XmlResolverIsNetworkingEnabledByDefault=false"
-        yield Advice(name, size, "the HTTP client stack, unless more uses it", gives_up)
+        yield Advice(name, size, "the HTTP client stack, if only XML uses it", gives_up)
     if known and evidence.switch("System.Diagnostics.Metrics.Meter.IsSupported") is not False:
         size = evidence.size(in_namespace(items, "System.Diagnostics.Metrics"))
         yield Advice("MetricsSupport=false", size, "System.Diagnostics.Metrics", "meters and their exporters")

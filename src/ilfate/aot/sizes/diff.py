@@ -9,7 +9,7 @@ import numpy as np
 from ilfate.aot.build import Build
 from ilfate.aot.manifest import Role
 from ilfate.aot.sizes.budgets import Baseline, Measured, SizeBudget, SizeVerdict, check_budget, parse_budgets
-from ilfate.aot.sizes.fates import FateChange, changed_fates
+from ilfate.aot.sizes.fates import FateChange, can_compare_fates, changed_fates, fates_of
 from ilfate.aot.sizes.items import Basis, Items
 from ilfate.aot.sizes.levels import Classifier, Level, packages_of, parse_levels
 from ilfate.aot.sizes.matching import match_items
@@ -106,6 +106,14 @@ def diff_builds(
     in_scope = (
         after if shown is whole else select_items([whole.old.items, whole.new.items], parsed, new.name)[1]
     )
+    growth = fates = None
+    if explain:
+        # A graph may take a gigabyte, so this order holds only two of the four at a time.
+        old_fates = fates_of(old) if can_compare_fates(old, new) else None
+        _forget(old, Role.CODEGEN_LOG)
+        growth = _growth(old, new, whole, in_scope)
+        _forget(old, Role.SCAN_LOG)
+        fates = None if old_fates is None else changed_fates(old_fates, fates_of(new), parsed)
     return SizeDiff(
         shown.new.items.basis,
         int(shown.old.items.sizes[before].sum()),
@@ -116,11 +124,16 @@ def diff_builds(
         DiffTree((shown.old, before), (shown.new, after), levels, shown.partners).rows(),
         tuple(_warnings(old, new, whole)),
         tuple(dict.fromkeys(shown.old.items.caveats + shown.new.items.caveats)),
-        _growth(old, new, whole, in_scope) if explain else None,
+        growth,
         changed_settings(old, new),
-        changed_fates(old, new, parsed) if explain else None,
+        fates,
         verdicts,
     )
+
+
+def _forget(build: Build, log: Role) -> None:
+    """Empty the cached property. Whoever asks for the log again has it read again."""
+    vars(build.native).pop(log.value, None)
 
 
 def _warnings(old: Build, new: Build, pair: _Pair) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,11 +29,18 @@ class FateChange:
     new: Fate
 
 
-def changed_fates(old: Build, new: Build, patterns: Sequence[Pattern]) -> tuple[FateChange, ...] | None:
-    """Return the changes among the methods of the builds' indexes; None if neither has its own IL."""
-    if not (_has_il(old) or _has_il(new)) or not (names_methods(old) and names_methods(new)):
-        return None
-    (_, before), (methods, after) = _side(old), _side(new)
+class Fates(NamedTuple):
+    methods: list[MethodIdentity]
+    side: Side
+
+
+def can_compare_fates(old: Build, new: Build) -> bool:
+    """Without any of the application's IL, no method is known but those that were compiled."""
+    return (_has_il(old) or _has_il(new)) and names_methods(old) and names_methods(new)
+
+
+def changed_fates(old: Fates, new: Fates, patterns: Sequence[Pattern]) -> tuple[FateChange, ...]:
+    (_, before), (methods, after) = old, new
     partners = pair(before, after)
     changes = (
         FateChange(methods[row], _FATES[before.values[partner]], _FATES[after.values[row]])
@@ -65,13 +73,14 @@ def _fates(build: Build) -> tuple[list[MethodIdentity], list[int]]:
     return list(methods), [_FATES.index(Fate.COMPILED)] * len(methods)
 
 
-def _side(build: Build) -> tuple[list[MethodIdentity], Side]:
+def fates_of(build: Build) -> Fates:
+    """Return the fates of the methods in the build's index."""
     (methods, fates), write = _fates(build), Keys().of
     keys = [
         f"{method.assembly}!{write(Meaning(NamedType(method.type), method.name, method.signature))}"
         for method in methods
     ]
-    return methods, Side(keys, lambda row: loosened(keys[row]), fates)
+    return Fates(methods, Side(keys, lambda row: loosened(keys[row]), fates))
 
 
 def _differ(old: Fate, new: Fate) -> bool:

@@ -16,6 +16,22 @@ ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("ILFATE_SHARED", ROOT.parent / "shared"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"shared", "tool"} & set(item.fixturenames):
+            item.add_marker("external")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI provides all that any test needs, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("ILFATE_FAIL_ON_SKIP"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
 @dataclass
 class Result:
     status: int

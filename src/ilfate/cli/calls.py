@@ -1,8 +1,6 @@
 """Find the live code of an application or library, and what each virtual call can reach, from its IL."""
 
 import argparse
-import atexit
-import gc
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -98,8 +96,6 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--max-depth and --max-size cannot be negative")
     if not (args.assembly or args.build):
         raise UsageError("give an ASSEMBLY, such as bin/Release/net10.0/App.dll, or --build BUILD")
-    # The process is about to end anyway; taking the graph apart first would cost a tenth of the run.
-    atexit.register(gc.freeze)
     subjects = parse_patterns(args.why)
     recorded = _read_trace(args) if args.trace else None
     graph, comparison = _analyse(args)

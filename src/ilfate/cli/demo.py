@@ -18,7 +18,7 @@ _OPENING = (
 )
 _TOUR = [
     ("What became of each method?", ["methods", _BUILD, "--sort", "fate", "-n", "0"]),
-    ("Which overload is this code, and where did that method go?", ["show", _BUILD, "Till.Money::Times"]),
+    ("Where did that inlined method go?", ["show", _BUILD, "Till.Money::Times"]),
     ("Where are the bytes?", ["size", _BUILD, "-n", "5"]),
     (
         "Why is a sorting algorithm in there?",

@@ -1,6 +1,7 @@
 """The entry point: picks the command, and is the one place that turns errors into a line and a status."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import io
@@ -137,6 +138,8 @@ def _prepare_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Analyses make millions of small values and few cycles; collecting often would only rescan them.
     gc.set_threshold(200_000, 50, 100)
+    # The process is about to end anyway, and taking its objects apart can cost a tenth of the run.
+    atexit.register(gc.freeze)
     # Unwind, so that partial output files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from ilfate.aot.finding.layout import COLLECTED
-from ilfate.aot.finding.sites import Site, build_id
+from ilfate.aot.finding.sites import Site, build_id, is_shared_framework
 from ilfate.aot.finding.tree import DiskTree
 from ilfate.aot.manifest import AssemblyEntry, Origin, Role
 from ilfate.base.errors import InputError
@@ -157,7 +157,8 @@ class References:
         for file in map(self._tree.open, (folder / name for name in self._dlls(folder))):
             name = file.name[:-4]
             if sniff(file.buffer) is not FileKind.IMAGE:
-                origin = Origin.FRAMEWORK if is_framework_name(name) else Origin.PROJECT
+                is_framework = is_framework_name(name) and not is_shared_framework(self._site.name)
+                origin = Origin.FRAMEWORK if is_framework else Origin.PROJECT
                 entry = self._with_file(AssemblyEntry(name, origin, None), file)
                 is_own = origin is Origin.FRAMEWORK or entry.pdbs or name == self._site.name
                 entries.append(entry if is_own else replace(entry, origin=Origin.PACKAGE))

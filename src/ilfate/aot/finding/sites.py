@@ -98,6 +98,10 @@ def _is_managed(file: InputFile) -> bool:
     return file.name.lower().endswith(".dll") and sniff(file.buffer) is FileKind.ASSEMBLY
 
 
+def is_shared_framework(name: str) -> bool:
+    return name.startswith("Microsoft.") and name.endswith(".App")
+
+
 def _may_be_binary(file_name: str) -> bool:
     return not (sidecar_role(file_name) or _NOT_BINARY.fullmatch(file_name))
 
@@ -128,7 +132,7 @@ class Search:
     def sites(self, root: PurePath) -> list[Site]:
         if not self._projects(root) and (found := list(self._sites_in(root))):
             return [self.at(root, site.name, ready_to_run=site.ready_to_run) for site in found]
-        found = self._below(root) or self._in_artifacts(root)
+        found = self._below(root) or self._in_artifacts(root) or self._precompiled_framework(root)
         laid_out = [site for site in found if site.layout]
         if own := [site for site in laid_out if site.layout and site.layout.root == root]:
             # What else lies in a project, such as an `-o` folder or a baseline, is not its build.
@@ -176,6 +180,11 @@ class Search:
             for site in self._below(folder)
             if kind == "obj" or not site.compiler_folders
         ]
+
+    def _precompiled_framework(self, folder: PurePath) -> list[Site]:
+        """A shared framework's folder has no application, so its own assemblies are the build."""
+        is_framework = is_shared_framework(self._host_name(folder))
+        return [Site(self.tree, self._host_name(folder), (folder,), ready_to_run=True)] * is_framework
 
     def _projects_above(self, folder: PurePath, name: str) -> Iterator[Site]:
         """Yield the builds of this name that `dotnet publish -o FOLDER` may have copied from."""

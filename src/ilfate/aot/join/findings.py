@@ -33,15 +33,15 @@ def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership) -> Fin
         return found
 
     with progress("Working out fates"):
-        prefixes, alone = _prefixes(catalog), owned.pool_sizes == 1
+        prefixes, alone = catalog_prefixes(catalog), owned.pool_sizes == 1
         logged = np.zeros(len(catalog), np.bool_)
         if codegen is not None:
-            logged |= _flags(owned, _logged(codegen, owned, prefixes)[1])
+            logged |= _flags(owned, logged_methods(codegen, owned, prefixes)[1])
             generated = logged & alone & (owned.statuses == NOT_IN_IMAGE)
             _check_nothing_extra(files, codegen, owned, generated, found)
             found = replace(found, generated=generated)
         if scan is not None:
-            nodes, methods = _logged(scan, owned, prefixes)
+            nodes, methods = logged_methods(scan, owned, prefixes)
             scanned = _flags(owned, methods)
             preinitialised = find_preinitialised(scan, owned, prefixes, scanned)
             found = replace(found, scanned=scanned, preinitialised=preinitialised)
@@ -55,7 +55,7 @@ def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership) -> Fin
         return replace(found, pool_is_logged=logged & ~alone)
 
 
-def _prefixes(catalog: Catalog) -> list[str]:
+def catalog_prefixes(catalog: Catalog) -> list[str]:
     """Return a few prefixes that cover the symbols of every source; a search costs a pass for each."""
     sources = [source for source in catalog.sources if len(source)]
     prefixes = {
@@ -68,7 +68,7 @@ def _prefixes(catalog: Catalog) -> list[str]:
     return sorted(prefixes)
 
 
-def _logged(log: Dgml, owned: Ownership, prefixes: Sequence[str]) -> tuple[Ints, Ints]:
+def logged_methods(log: Dgml, owned: Ownership, prefixes: Sequence[str]) -> tuple[Ints, Ints]:
     """Return the nodes that are bodies of the catalog's methods, and a member of each one's pool."""
     nodes = log.starting_with(prefixes)
     methods = owned.claims.find(log.labels(nodes))

@@ -1,0 +1,198 @@
+"""Time each command beside a peer, whole process, and print the ratios as Markdown.
+
+Usage: run.py [--runs N] [--large] [WORD...]. Words choose the cases whose title holds them.
+It needs Linux, xmllint, llvm-symbolizer and the corpus (../shared, or ILFATE_SHARED). It exits 1 on a miss.
+"""
+
+import argparse
+import compileall
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+TOOLS = Path(os.environ.get("ILFATE_SHARED", ROOT.parent / "shared")) / "tools"
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    arguments: Command
+    peer_title: str
+    peer: Sequence[Command]
+    ratio: float | None = None
+    megabytes: int | None = None
+    stdin: Path | None = None
+
+
+@cache
+def corpus(entry: str) -> Path:
+    return Path(subprocess.check_output([TOOLS / "corpus", entry], text=True).strip())
+
+
+def one(entry: str, pattern: str) -> Path:
+    return min(corpus(entry).glob(pattern))
+
+
+def oracle(name: str) -> Path:
+    return corpus("tools") / "bin" / name
+
+
+def llvm(name: str) -> str:
+    return shutil.which(f"{name}-19") or name
+
+
+def xmllint(entry: str) -> tuple[str, list[Command]]:
+    return "`xmllint --stream`, scan log", [
+        ["xmllint", "--stream", "--noout", "--huge", one(entry, "obj/**/*.scan.dgml.xml")]
+    ]
+
+
+def seeded_addresses(symbols: Path, target: Path) -> Path:
+    """Write 1,000 addresses that lie inside managed methods."""
+    listing = subprocess.check_output([llvm("llvm-objdump"), "--syms", symbols], text=True).splitlines()
+    rows = [line.split() for line in listing if " F __managedcode" in line]
+    generator = random.Random(1)
+    chosen = [int(row[0], 16) + generator.randrange(int(row[4], 16)) for row in generator.sample(rows, 1000)]
+    target.write_text("".join(f"{address:#x}\n" for address in chosen))
+    return target
+
+
+def usual_cases(scratch: Path) -> Iterator[Case]:
+    shop, grown = corpus("shop-net10"), corpus("shop-net10-v2")
+    yield Case("`methods` on shop", ["methods", shop], *xmllint("shop-net10"), 1.0)
+    yield Case(
+        "`methods --all --json` on shop",
+        ["methods", shop, "--all", "--json"],
+        *xmllint("shop-net10"),
+        3.0,
+        600,
+    )
+    yield Case(
+        "`why` on shop", ["why", shop, "System.Text.Json.JsonSerializer::*"], *xmllint("shop-net10"), 0.6, 300
+    )
+
+    mstats = [
+        shutil.copy(one(entry.name, "obj/**/*.mstat"), scratch / f"{entry.name}.mstat")
+        for entry in (shop, grown)
+    ]
+    dumps: list[Command] = [[oracle("mstatdump"), mstat] for mstat in mstats]
+    yield Case("`diff` of shop's two mstats", ["diff", *mstats], "`mstatdump` on both", dumps, 1.5)
+    stripped = shutil.copy(one("shop-net10", "bin/**/publish/Shop"), scratch)
+    yield Case(
+        "Naming the stripped shop", ["methods", stripped, "--all", "--json"], "`mstatdump`", dumps[:1], 4.0
+    )
+
+    symbols = one("shop-net10", "bin/**/publish/Shop.dbg")
+    addresses = seeded_addresses(symbols, scratch / "addresses.txt")
+    symbolizer: list[Command] = [[llvm("llvm-symbolizer"), "--obj", symbols]]
+    arguments: Command = ["symbolicate", shop, "--base", "0"]
+    yield Case(
+        "`symbolicate`, 1,000 addresses", arguments, "`llvm-symbolizer`", symbolizer, 4.0, stdin=addresses
+    )
+
+    for command, name in (("jit", "csc-net10"), ("inlining", "csc-opt-net10")):
+        trace = one("traces-large", f"**/{name}.nettrace")
+        dump: list[Command] = [[oracle("tracedump"), "dump", trace]]
+        yield Case(
+            f"`{command} --summary` of {name}",
+            [command, "--summary", trace],
+            "`tracedump dump`",
+            dump,
+            1.0,
+            300,
+        )
+
+    roslyn = min(Path(os.environ["DOTNET_ROOT"]).glob("sdk/*/Roslyn/bincore"))
+    assemblies = [
+        roslyn / f"{name}.dll" for name in ("csc", "Microsoft.CodeAnalysis", "Microsoft.CodeAnalysis.CSharp")
+    ]
+    yield Case(
+        "`calls` on csc.dll",
+        ["calls", assemblies[0]],
+        "`ildump`",
+        [[oracle("ildump"), *assemblies]],
+        30.0,
+        1024,
+    )
+
+
+def large_cases(scratch: Path) -> Iterator[Case]:
+    build, peer = corpus("compiler-net10"), xmllint("compiler-net10")
+    yield Case("`methods` on compiler", ["methods", build], *peer, 1.0, 1536)
+    yield Case("`why` on compiler", ["why", build, "System.Text.RegularExpressions!*"], *peer, 0.5, 1536)
+    yield Case("`size` on compiler", ["size", build], *peer)
+    yield Case("`diff` from shop to compiler", ["diff", corpus("shop-net10"), build], *peer)
+    addresses = seeded_addresses(one("compiler-net10", "bin/**/publish/*.dbg"), scratch / "large.txt")
+    yield Case("`symbolicate` on compiler", ["symbolicate", build, "--base", "0"], *peer, stdin=addresses)
+    yield Case("`pack` on compiler", ["pack", build, "-o", scratch / "compiler.zip"], *peer)
+    yield Case("`report` on compiler", ["report", build, "-o", scratch / "compiler.html"], *peer)
+
+
+def measure(command: Command, stdin: Path | None) -> tuple[float, int]:
+    """Return the wall time in seconds and the peak resident memory in MB."""
+    with (stdin or Path(os.devnull)).open("rb") as source, tempfile.TemporaryFile() as messages:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdin=source, stdout=subprocess.DEVNULL, stderr=messages)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, status
+        if status:
+            messages.seek(0)
+            sys.exit(f"{command} failed:\n{messages.read().decode()}")
+    return seconds, usage.ru_maxrss >> 10
+
+
+def report(case: Case, runs: int) -> bool:
+    """Print one row. The two sides take turns, so that both meet the same machine."""
+    ours, theirs, peak = [], [], 0
+    for _ in range(runs):
+        theirs.append(sum(measure(command, case.stdin)[0] for command in case.peer))
+        seconds, megabytes = measure([sys.executable, "-m", "ilfate", *case.arguments], case.stdin)
+        ours.append(seconds)
+        peak = max(peak, megabytes)
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    met = ratio <= (case.ratio or ratio) and peak <= (case.megabytes or peak)
+    goals = filter(None, (case.ratio and f"{case.ratio:g}x", case.megabytes and f"{case.megabytes:,} MB"))
+    cells = (
+        *(case.title, f"{statistics.median(ours):.2f} s", f"{peak:,} MB"),
+        *(case.peer_title, f"{statistics.median(theirs):.2f} s", f"**{ratio:.2f}x**"),
+        ", ".join(goals) + " (missed)" * (not met),
+    )
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument(
+        "--large", action="store_true", help="the 89 MB program instead, which takes minutes to build"
+    )
+    args = parser.parse_args()
+    settings = subprocess.check_output(["sh", "-c", 'eval "$("$0")" && env -0', TOOLS / "sdk"], text=True)
+    os.environ.update(pair.split("=", 1) for pair in settings.split("\0") if "=" in pair)
+    # An installed package is compiled once; a checkout may never have been.
+    compileall.compile_dir(ROOT / "src", quiet=1)
+    print("| Case | Time | Memory | Peer | Its time | Ratio | Goal |\n|---|---:|---:|---|---:|---:|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        cases = (large_cases if args.large else usual_cases)(Path(scratch))
+        results = [
+            report(case, args.runs) for case in cases if all(word in case.title for word in args.words)
+        ]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -66,6 +66,8 @@ def baseless_document(new: Build, report: SizeReport, missing: str) -> Document:
         "new_file_size": report.file_size,
         "rows": (),
         "causes": (),
+        **dict.fromkeys(("warnings", "caveats", "settings"), ()),
+        **dict.fromkeys(("itemised_growth", "unexplained_growth", "fates")),
         "budgets": budget_fields(report.budgets),
     }
     return Document("diff", blocks, lambda: fields, lambda: _csv_table(report.levels, ()))

@@ -12,7 +12,7 @@ from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE
 from ilfate.aot.join.sources import Catalog
 from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.model import Fate, MethodCorrelation
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.errors import InputError, UsageError
 from ilfate.managed.patterns import Pattern, no_match, parse_patterns
 
@@ -83,7 +83,7 @@ def select_methods(build: Build, patterns: Iterable[str | Pattern] | str = ()) -
     for pattern, methods in zip(parsed, found, strict=True):
         if not methods:
             raise no_match(pattern, _names(columns.catalog), build.name)
-    return Selection(columns, np.unique(np.concatenate(found)))
+    return Selection(columns, np.flatnonzero(flags(np.concatenate(found), len(columns.catalog))))
 
 
 def _names_framework(build: Build, pattern: Pattern) -> bool:
@@ -117,7 +117,7 @@ def listing_of(
     _note_what_is_missing(build, columns.fates(selection.methods))
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
     counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
-    slots = np.unique(np.searchsorted(columns.catalog.starts, methods, side="right") - 1)
+    slots = np.flatnonzero(np.bincount(np.searchsorted(columns.catalog.starts, methods, side="right") - 1))
     return MethodListing(
         columns.correlations(methods[_order(columns, methods, codes, sort)].tolist()),
         tuple(columns.catalog.sources[slot].assembly_name for slot in slots.tolist()),

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ilfate.aot.manifest import Manifest, Role
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
@@ -109,7 +109,7 @@ class NativeFiles:
             return {}
         code = self.symbols.code_symbols
         # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
-        rows = np.flatnonzero(np.isin(code.addresses, code.addresses[code.managed]))
+        rows = np.flatnonzero(_at_any_of(code.addresses, code.managed))
         return {code.names[row]: row for row in rows.tolist()}
 
     def _mismatch_with_symbols(self, mstat: Mstat) -> str | None:
@@ -123,7 +123,7 @@ class NativeFiles:
         known = code.sizes[rows]
         for row in np.flatnonzero((known != NONE) & (known != sizes) | (sizes > code.spans[rows]))[:1]:
             return f"{names[row]} has {sizes[row]} bytes in it, but {code.spans[rows[row]]} in {where}"
-        for row in np.flatnonzero(code.managed & ~np.isin(code.addresses, code.addresses[rows]))[:1]:
+        for row in np.flatnonzero(code.managed & ~_at_any_of(code.addresses, rows))[:1]:
             return f"it has no row for {code.names[row]} of {where}"
         return None
 
@@ -190,3 +190,9 @@ class NativeFiles:
         """Whether the compiler was told to fold more than the instantiations of one definition."""
         mode = self.response and self.response.value("--methodbodyfolding")
         return None if self.response is None else mode in ("", "all")
+
+
+def _at_any_of(rising_addresses: Ints, rows: Ints | Bools) -> Bools:
+    """Return which symbols share an address with one of these."""
+    firsts = np.searchsorted(rising_addresses, rising_addresses)
+    return flags(firsts[rows], len(firsts))[firsts]

@@ -1,5 +1,6 @@
 """Array types, and the few operations on columns that several layers need."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,13 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(total, dtype=np.int64) + shifts
 
 
+def flags(rows: Ints | Sequence[int], count: int) -> Bools:
+    """Return a flag for each of `count` rows, set for the given ones."""
+    marked = np.zeros(count, np.bool_)
+    marked[np.asarray(rows, np.int64)] = True
+    return marked
+
+
 class Groups:
     """Row numbers grouped by a key in `range(count)`. Rows whose key is `NONE` are in no group."""
 
@@ -37,7 +45,7 @@ class Groups:
         self.starts: Ints = np.concatenate(([0], np.cumsum(self.sizes)))
 
     def __getitem__(self, key: int) -> Ints:
-        return self.rows[self.starts[key] : self.starts[key + 1]]
+        return self.rows[self.starts.item(key) : self.starts.item(key + 1)]
 
     def gather(self, keys: Ints) -> Ints:
         """Return the rows of all the given groups, in that order."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +47,7 @@ class Graph:
 
     def mask(self, nodes: Ints) -> Bools:
         """Return a flag for each node of the graph, set for the given ones."""
-        flags = np.zeros(self.count, dtype=np.bool_)
-        flags[nodes] = True
-        return flags
+        return flags(nodes, self.count)
 
     def search(
         self,

@@ -31,7 +31,7 @@ REPEATED_BLOBS = {
 """From format 2.1, each of these blobs is the sum of a table that itemises it."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class MstatDefinition:
     """The definition behind a row's method token. Its signature is decoded when asked for."""
 
@@ -198,7 +198,7 @@ class Mstat:
                 metadata.column(Table.MemberRef, column)[tokens & RID_MASK]
                 for column in ("Class", "Name", "Signature")
             )
-        owners = {parent: self._owner(parent) for parent in np.unique(parents).tolist()}
+        owners = {parent: self._owner(parent) for parent in set(parents.tolist())}
         keys = list(
             zip(
                 map(owners.__getitem__, parents.tolist()),

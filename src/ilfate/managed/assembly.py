@@ -195,7 +195,7 @@ class Assembly:
         return TokenUses(rids[uses.bodies], uses.offsets, uses.codes, uses.tokens, rids[uses.invalid_bodies])
 
     def attribute_rows(self, attribute: str) -> Ints:
-        """Return the CustomAttribute rows whose attribute has this full type name."""
+        """Return the CustomAttribute rows of an attribute that is neither nested nor generic."""
         constructors = self.metadata.column(Table.CustomAttribute, "Type")
         wanted = [token for token in set(constructors.tolist()) if self._attribute_name(token) == attribute]
         return np.flatnonzero(np.isin(constructors, wanted))
@@ -205,8 +205,13 @@ class Assembly:
         if constructor >> 24 == Table.MethodDef:
             return self.type_names[self.method_owners[rid]]
         parent = int(self.metadata.column(Table.MemberRef, "Class")[rid])
-        named = self.decoder.definition(parent) if parent >> 24 in (Table.TypeRef, Table.TypeSpec) else None
-        return None if named is None else named.name
+        if parent >> 24 != Table.TypeRef:
+            return None
+        # An attribute's own row is enough, and spares decoding the name of every other type.
+        parts = (
+            self.metadata.column(Table.TypeRef, part)[parent & RID_MASK] for part in ("Namespace", "Name")
+        )
+        return ".".join(self.metadata.string(int(offset)) for offset in parts)
 
     def attributed(self, attribute: str) -> Ints:
         """Return the tokens of everything that bears this attribute."""

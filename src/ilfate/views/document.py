@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
+from ilfate.formats.signatures import Signature
 from ilfate.managed.identity import MethodIdentity
 
 SCHEMA = 1
@@ -107,13 +108,24 @@ def token_text(token: int | None) -> str | None:
 def method_fields(method: MethodIdentity | None) -> JsonObject:
     """Return the five fields by which every JSON document names a method."""
     if method is None:
-        return dict.fromkeys(("assembly", "token", "type", "name", "signature"))
+        return named_fields(None, None, None, None, None)
+    return named_fields(method.assembly, method.token, method.type, method.name, method.signature)
+
+
+def named_fields(
+    assembly: str | None,
+    token: int | None,
+    type_name: str | None,
+    name: str | None,
+    signature: Signature | None,
+) -> JsonObject:
+    text = None if signature is None else str(signature)
     return {
-        "assembly": method.assembly,
-        "token": token_text(method.token),
-        "type": method.type,
-        "name": method.name,
-        "signature": None if method.signature is None else str(method.signature),
+        "assembly": assembly,
+        "token": token_text(token),
+        "type": type_name,
+        "name": name,
+        "signature": text,
     }
 
 

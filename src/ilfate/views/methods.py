@@ -21,6 +21,7 @@ from ilfate.views.document import (
     Table,
     address_text,
     method_fields,
+    named_fields,
 )
 
 FATE_STYLES = {
@@ -143,22 +144,22 @@ def _summary_fields(listing: MethodListing) -> JsonObject:
 
 
 def correlation_fields(method: MethodCorrelation) -> JsonObject:
-    """Return one method as the JSON of `methods` has it."""
-    inliners = method.inlined_into
-    return method_fields(method.identity) | {
-        "status": method.status,
-        "fate": method.fate,
-        "evidence": method.evidence,
-        "reflectable": method.reflectable,
-        "folded_into": None if method.folded_into is None else method_fields(method.folded_into),
-        "inlined_into": None if inliners is None else [method_fields(inliner) for inliner in inliners],
-        "native_size": method.native_size,
-        "shared_candidate_size": method.shared_candidate_size,
-        "symbols": [
-            {"name": symbol.name, "address": address_text(symbol.virtual_address), "size": symbol.size}
-            for symbol in method.native_symbols
-        ],
-    }
+    """Return one method as the JSON of `methods` has it. This runs for every method of the framework."""
+    info, inliners = method.method, method.inlined_into
+    fields = named_fields(method.assembly_name, info.token, info.declaring_type, info.name, info.signature)
+    fields["status"] = method.status
+    fields["fate"] = method.fate
+    fields["evidence"] = [{"kind": each.kind, "detail": each.detail} for each in method.evidence]
+    fields["reflectable"] = method.reflectable
+    fields["folded_into"] = method.folded_into and method_fields(method.folded_into)
+    fields["inlined_into"] = None if inliners is None else [method_fields(inliner) for inliner in inliners]
+    fields["native_size"] = method.native_size
+    fields["shared_candidate_size"] = method.shared_candidate_size
+    fields["symbols"] = method.native_symbols and [
+        {"name": symbol.name, "address": address_text(symbol.virtual_address), "size": symbol.size}
+        for symbol in method.native_symbols
+    ]
+    return fields
 
 
 _CSV_TITLES = (

@@ -35,8 +35,13 @@ class Bodies:
     def __len__(self) -> int:
         return len(self.names)
 
-    def symbol(self, row: int) -> NativeSymbol:
-        return NativeSymbol(self.names[row], int(self.addresses[row]), optional(self.sizes[row]))
+    def symbol(self, row: int) -> NativeSymbol | None:
+        address = self.addresses.item(row)
+        return (
+            None
+            if address == NONE
+            else NativeSymbol(self.names[row], address, optional(self.sizes.item(row)))
+        )
 
     def row_at(self, address: int) -> int | None:
         """Return the row whose range holds an address."""

@@ -99,11 +99,11 @@ def _mstat_methods(files: NativeFiles, definitions: list[MstatDefinition]) -> Ca
             definition.assembly,
             definition.type,
             definition.name,
-            int(table.sizes[row]),
+            table.sizes.item(row),
             signature=definition.signature,
             symbol_name=None if table.names is None else table.names[row],
-            gc_info_size=int(table.gc_info_sizes[row]),
-            eh_info_size=int(table.eh_info_sizes[row]),
+            gc_info_size=table.gc_info_sizes.item(row),
+            eh_info_size=table.eh_info_sizes.item(row),
         )
 
     return method

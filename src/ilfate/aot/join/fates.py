@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ilfate.aot.model import Evidence, Fate
-from ilfate.base.arrays import Bools, Ints
+from ilfate.base.arrays import Bools, Ints, flags
 from ilfate.managed.identity import MethodIdentity
 
 
@@ -59,14 +59,16 @@ class Verdicts:
         codes: Ints = np.array([list(Fate).index(rule.fate) for rule in self._rules])
         return codes[self._chosen]
 
-    def explain(self, method: int) -> tuple[Fate, Evidence]:
+    def explain(self, method: int) -> tuple[Fate, tuple[Evidence], MethodIdentity | None]:
+        """Return a method's fate, the evidence, and the method that it was folded into."""
         rule = self._rules[self._chosen.item(method)]
-        return rule.fate, rule.evidence if isinstance(rule.evidence, Evidence) else rule.evidence[method]
+        evidence = rule.evidence if isinstance(rule.evidence, Evidence) else rule.evidence[method]
+        return rule.fate, (evidence,), self.findings.survivors.get(method)
 
 
 def _rules(found: Findings) -> list[_Rule]:
     def among(methods: Mapping[int, Evidence]) -> Bools:
-        return np.isin(np.arange(len(found.has_il)), list(methods))
+        return flags(list(methods), len(found.has_il))
 
     def rule(applies: Bools | bool | None, fate: Fate, kind: str, detail: str) -> _Rule:
         return _Rule(applies, fate, Evidence(kind, detail))

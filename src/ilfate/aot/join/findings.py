@@ -15,7 +15,7 @@ from ilfate.aot.join.sources import AssemblySource, Catalog
 from ilfate.aot.mangling import symbol_prefixes
 from ilfate.aot.model import Evidence
 from ilfate.aot.native import SAME_PUBLISH, NativeFiles
-from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import Dgml
@@ -36,14 +36,14 @@ def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership) -> Fin
         prefixes, alone = catalog_prefixes(catalog), owned.pool_sizes == 1
         logged = np.zeros(len(catalog), np.bool_)
         if codegen is not None:
-            logged |= _flags(owned, logged_methods(codegen, owned, prefixes)[1])
+            logged |= _pool_flags(owned, logged_methods(codegen, owned, prefixes)[1])
             generated = logged & alone & (owned.statuses == NOT_IN_IMAGE)
             _check_nothing_extra(files, codegen, owned, generated, found)
             found = replace(found, generated=generated)
         if scan is not None:
             nodes, methods = logged_methods(scan, owned, prefixes)
-            scanned = _flags(owned, methods)
-            preinitialised = find_preinitialised(scan, owned, prefixes, scanned)
+            scanned = _pool_flags(owned, methods)
+            preinitialised = find_preinitialised(scan, owned, scanned)
             found = replace(found, scanned=scanned, preinitialised=preinitialised)
             if codegen is not None:
                 vanished = (~logged & alone)[methods]
@@ -75,8 +75,8 @@ def logged_methods(log: Dgml, owned: Ownership, prefixes: Sequence[str]) -> tupl
     return nodes[methods != NONE], methods[methods != NONE]
 
 
-def _flags(owned: Ownership, members: Ints) -> Bools:
-    return np.isin(owned.pool_of, owned.pool_of[members])
+def _pool_flags(owned: Ownership, members: Ints) -> Bools:
+    return flags(owned.pool_of[members], len(owned.catalog))[owned.pool_of]
 
 
 def _check_nothing_extra(
@@ -119,15 +119,15 @@ def _compiled_without_inlining(files: NativeFiles, owned: Ownership) -> Bools | 
                 mstat.buffer.name, f"from another build: {names[row]} was not scanned", SAME_PUBLISH
             )
     members = owned.claims.find(names)
-    return _flags(owned, members[members != NONE])
+    return _pool_flags(owned, members[members != NONE])
 
 
 def _intrinsics(catalog: Catalog) -> Bools:
-    flags = np.zeros(len(catalog), np.bool_)
+    found = np.zeros(len(catalog), np.bool_)
     for source, start in catalog.placed():
         if isinstance(source, AssemblySource):
-            flags[start : start + len(source)] = source.intrinsics
-    return flags
+            found[start : start + len(source)] = source.intrinsics
+    return found
 
 
 def find_reflectable(files: NativeFiles, owned: Ownership) -> dict[int, bool | None] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import overload
 
 import numpy as np
@@ -149,6 +149,11 @@ class ManagedNativeIndex:
         return counts
 
     @cached_property
+    def _statuses(self) -> list[int]:
+        statuses: list[int] = self._ownership.statuses.tolist()
+        return statuses
+
+    @cached_property
     def _total_size(self) -> int:
         return self._ownership.total_size(np.arange(len(self._ownership.catalog)))
 
@@ -165,20 +170,17 @@ class ManagedNativeIndex:
         return self._inquiry.inliners(self._ownership)
 
     def _correlate(self, method: int) -> MethodCorrelation:
-        owned, bodies = self._ownership, self._ownership.bodies
-        source, position = owned.catalog.locate(method)
-        status = owned.statuses.item(method)
-        symbols: list[NativeSymbol] = []
-        mstat_methods: list[MstatMethod] = []
+        source, position = self._ownership.catalog.locate(method)
+        status = self._statuses[method]
+        reflectable, inliners = self._reflectable, self._inliners
+        symbols: Sequence[NativeSymbol] = ()
+        mstat_methods: Sequence[MstatMethod] = ()
+        evidence: Sequence[Evidence]
         fate = survivor = None
         if status == NOT_IN_IMAGE:
-            fate, reason = self._verdicts.explain(method)
-            evidence, survivor = [reason], self._verdicts.findings.survivors.get(method)
+            fate, evidence, survivor = self._verdicts.explain(method)
         else:
-            rows = owned.rows(method)
-            symbols = [bodies.symbol(row) for row in rows if bodies.addresses[row] != NONE]
-            mstat_methods = [bodies.mstat_method(n) for n in bodies.mstat_rows[rows].tolist() if n != NONE]
-            evidence = self._evidence(method, rows, len(symbols), len(mstat_methods))
+            symbols, mstat_methods, evidence = self._code(method)
         return MethodCorrelation(
             source.assembly_name,
             source.info(position),
@@ -187,27 +189,48 @@ class ManagedNativeIndex:
             mstat_methods,
             fate=fate,
             evidence=evidence,
-            reflectable=None if self._reflectable is None else self._reflectable.get(method, False),
+            reflectable=None if reflectable is None else reflectable.get(method, False),
             folded_into=survivor,
-            inlined_into=None if self._inliners is None else self._inliners.get(method, ()),
+            inlined_into=None if inliners is None else inliners.get(method, ()),
         )
 
-    def _evidence(self, method: int, rows: list[int], symbols: int, mstat_rows: int) -> list[Evidence]:
-        owned, bodies, found = self._ownership, self._ownership.bodies, []
-        if symbols:
-            padding = "; sizes may include padding" * (bodies.padded and not mstat_rows)
-            detail = f"{plural(symbols, 'body', 'bodies')} {_PLACED_BY[bodies.provenance]}{padding}"
-            found.append(Evidence(bodies.provenance, detail))
-        if mstat_rows:
-            found.append(Evidence("mstat", f"{plural(mstat_rows, 'row')} in the mstat"))
-        if owned.shares[method]:
-            detail = f"one of {owned.pool_sizes[method]} methods that could bear these names; none is guessed"
-            found.append(Evidence("pool", detail))
-        elif not owned.by_signature[rows].all():
-            found.append(Evidence("naming", "no other method could bear its symbol"))
-        elif bodies.provenance != "ready_to_run":
-            found.append(Evidence("signature", "each body is recorded with this method's signature"))
-        return found
+    def _code(self, method: int) -> tuple[list[NativeSymbol], list[MstatMethod], tuple[Evidence, ...]]:
+        owned, bodies = self._ownership, self._ownership.bodies
+        rows = owned.rows(method)
+        symbols = [symbol for symbol in map(bodies.symbol, rows) if symbol is not None]
+        mstat_methods = [bodies.mstat_method(n) for n in map(bodies.mstat_rows.item, rows) if n != NONE]
+        evidence = _evidence(
+            bodies.provenance,
+            len(symbols),
+            len(mstat_methods),
+            bodies.padded,
+            owned.pool_sizes.item(method) if owned.shares.item(method) else None,
+            all(map(owned.by_signature.item, rows)),
+        )
+        return symbols, mstat_methods, evidence
+
+
+@cache
+def _evidence(
+    provenance: str, symbols: int, mstat_rows: int, padded: bool, pool_size: int | None, by_signature: bool
+) -> tuple[Evidence, ...]:
+    found = []
+    if symbols:
+        padding = "; sizes may include padding" * (padded and not mstat_rows)
+        found.append(
+            Evidence(provenance, f"{plural(symbols, 'body', 'bodies')} {_PLACED_BY[provenance]}{padding}")
+        )
+    if mstat_rows:
+        found.append(Evidence("mstat", f"{plural(mstat_rows, 'row')} in the mstat"))
+    if pool_size is not None:
+        found.append(
+            Evidence("pool", f"one of {pool_size} methods that could bear these names; none is guessed")
+        )
+    elif not by_signature:
+        found.append(Evidence("naming", "no other method could bear its symbol"))
+    elif provenance != "ready_to_run":
+        found.append(Evidence("signature", "each body is recorded with this method's signature"))
+    return tuple(found)
 
 
 class IndexColumns:

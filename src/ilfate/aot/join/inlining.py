@@ -32,7 +32,7 @@ def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
     graph, labels, grounded = _ways_up(scan, codegen, nodes)
     blockers, unknown = _classify(labels, inputs)
     blocked = graph.mask(np.array(list(blockers), np.int64))
-    starts = np.union1d(grounded, np.setdiff1d(graph.sources, graph.targets))
+    starts = np.flatnonzero(graph.mask(grounded) | graph.mask(graph.sources) & ~graph.mask(graph.targets))
     unsure = blocked | graph.mask(np.array(unknown, np.int64))
     absorbed = graph.search(starts, removed=unsure, needs_all=scan.conditional).reached
     possible = graph.search(starts, removed=blocked, needs_all=scan.conditional).reached

@@ -8,7 +8,7 @@ from ilfate.aot.join.bodies import Bodies
 from ilfate.aot.join.claims import Claims
 from ilfate.aot.join.sources import Catalog, Declared
 from ilfate.aot.model import MethodCorrelationStatus, Overloads
-from ilfate.base.arrays import NONE, Bools, Groups, Ints
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 from ilfate.base.errors import UsageError
 from ilfate.managed.identity import MethodIdentity
 
@@ -32,7 +32,7 @@ class Ownership:
         self.pool_sizes: Ints = np.bincount(self.pool_of, minlength=len(catalog))[self.pool_of]
         # One body that could be any member's puts all the pool's evidence in doubt.
         doubtful = self.pool_of[members[(members != NONE) & ~self.by_signature]]
-        self.shares: Bools = np.isin(self.pool_of, doubtful) & (self.pool_sizes > 1)
+        self.shares: Bools = flags(doubtful, len(catalog))[self.pool_of] & (self.pool_sizes > 1)
         self.holder_of: Ints = np.where(self.shares, self.pool_of, np.arange(len(catalog)))
         self.holders: Ints = np.append(self.holder_of, NONE)[members]
         self._rows = Groups(self.holders, len(catalog))
@@ -73,7 +73,7 @@ class Ownership:
 
     def rows(self, method: int) -> list[int]:
         """Return the bodies that a method owns or shares."""
-        rows: list[int] = self._rows[self.holder_of[method]].tolist()
+        rows: list[int] = self._rows[self.holder_of.item(method)].tolist()
         return rows
 
     def _total(self, values: Ints | Bools) -> Ints:
@@ -98,4 +98,4 @@ class Ownership:
 
     def total_size(self, methods: Ints) -> int:
         """Return the code bytes of some methods, in which each pool counts once."""
-        return int(self.code_sizes[np.unique(self.holder_of[methods])].sum())
+        return int(self.code_sizes[flags(self.holder_of[methods], len(self.catalog))].sum())

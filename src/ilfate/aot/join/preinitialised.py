@@ -1,6 +1,6 @@
 """Static constructors that the compiler ran itself, and the methods that only they call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ilfate.aot.join.ownership import Ownership
 from ilfate.aot.join.sources import AssemblySource
@@ -9,18 +9,15 @@ from ilfate.base.arrays import NONE, Bools
 from ilfate.formats.dgml import Dgml
 from ilfate.managed.resolution import Definition, Resolver
 
-_UNIX_STATICS = ("__GCSTATICS", "__NONGCSTATICS")
-_WINDOWS_STATICS = ("?__GCSTATICS@", "?__NONGCSTATICS@")
+# As Unix and Windows spell them.
+_STATICS = ("__GCSTATICS", "__NONGCSTATICS", "?__GCSTATICS@", "?__NONGCSTATICS@")
 _CALLS = ("call", "callvirt", "newobj")
 _STATIC_READS = ("ldsfld", "ldsflda")
 
 
-def find_preinitialised(
-    scan: Dgml, owned: Ownership, prefixes: Sequence[str], scanned: Bools
-) -> dict[int, Evidence]:
+def find_preinitialised(scan: Dgml, owned: Ownership, scanned: Bools) -> dict[int, Evidence]:
     """A type whose statics were scanned needs its constructor, unless the compiler has run it already."""
-    heads = _UNIX_STATICS + _WINDOWS_STATICS
-    labels = scan.labels(scan.starting_with([head + prefix for head in heads for prefix in prefixes]))
+    labels = scan.labels(scan.starting_with(_STATICS))
     types = [label.partition("STATICS")[2].strip("@") for label in labels]
     constructors = set(owned.claims.find([f"{symbol}___cctor" for symbol in types]).tolist()) - {NONE}
     roots = [

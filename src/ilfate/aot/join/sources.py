@@ -11,7 +11,7 @@ import numpy as np
 
 from ilfate.aot.mangling import is_compiler_made, make_unique, sanitise, type_stems
 from ilfate.aot.model import MethodDefInfo
-from ilfate.base.arrays import NONE, Bools
+from ilfate.base.arrays import NONE, Bools, flags
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.signatures import Signature
 from ilfate.managed.assembly import Assembly
@@ -183,7 +183,7 @@ class AssemblySource(Source):
     def intrinsics(self) -> Bools:
         """Whether the compiler may expand each method by itself."""
         tokens = self.assembly.attributed("System.Runtime.CompilerServices.IntrinsicAttribute")
-        return np.isin(np.arange(len(self)), (tokens[tokens >> 24 == Table.MethodDef] & RID_MASK) - 1)
+        return flags((tokens[tokens >> 24 == Table.MethodDef] & RID_MASK) - 1, len(self))
 
 
 class Catalog:

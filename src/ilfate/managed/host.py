@@ -6,12 +6,21 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
-
-import msgspec
 
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile, StrPath
+from ilfate.formats.host_config import (
+    DEPENDENCIES,
+    RUNTIME_CONFIG,
+    Asset,
+    Dependencies,
+    Framework,
+    HostFile,
+    Library,
+    RuntimeConfig,
+    RuntimeOptions,
+    read_host_file,
+)
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.frameworks import (
     CORE_FRAMEWORK,
@@ -23,52 +32,8 @@ from ilfate.managed.frameworks import (
     parse_version,
 )
 
-T = TypeVar("T")
-
 _SUFFIXES = (".dll", ".exe")
 _CORE_LIBRARIES = {"system.private.corelib", "system.runtime", "mscorlib"}
-
-
-class _Framework(msgspec.Struct, rename="camel"):
-    name: str
-    version: str = ""
-    roll_forward: str | None = None
-
-
-class _Options(msgspec.Struct, rename="camel"):
-    framework: _Framework | None = None
-    frameworks: list[_Framework] = []
-    roll_forward: str = "Minor"
-    additional_probing_paths: list[str] = []
-
-
-class _RuntimeConfig(msgspec.Struct, rename="camel"):
-    runtime_options: _Options = msgspec.field(default_factory=_Options)
-
-
-class _Asset(msgspec.Struct, rename="camel"):
-    rid: str = ""
-    asset_type: str = "runtime"
-
-
-class _Assets(msgspec.Struct, rename="camel"):
-    runtime: dict[str, _Asset] = {}
-    runtime_targets: dict[str, _Asset] = {}
-
-
-class _Library(msgspec.Struct):
-    type: str = ""
-    path: str = ""
-
-
-class _Target(msgspec.Struct):
-    name: str = ""
-
-
-class _Dependencies(msgspec.Struct, rename="camel"):
-    runtime_target: _Target = msgspec.field(default_factory=_Target)
-    targets: dict[str, dict[str, _Assets]] = {}
-    libraries: dict[str, _Library] = {}
 
 
 class Host:
@@ -89,8 +54,8 @@ class Host:
 
         for reference in map(Path, references):
             self._add_reference(reference)
-        options = self._read(self._path.with_suffix(".runtimeconfig.json"), _RuntimeConfig)
-        dependencies = self._read(self._path.with_suffix(".deps.json"), _Dependencies) or _Dependencies()
+        options = self._read(RUNTIME_CONFIG, RuntimeConfig)
+        dependencies = self._read(DEPENDENCIES, Dependencies) or Dependencies()
         self._add_dependencies(
             dependencies, options.runtime_options.additional_probing_paths if options else []
         )
@@ -126,15 +91,14 @@ class Host:
     def _belongs_to_framework(self, name: str) -> bool:
         return self._is_framework.get(name.casefold(), is_framework_name(name))
 
-    def _read(self, path: Path, layout: type[T]) -> T | None:
+    def _read(self, suffix: str, layout: type[HostFile]) -> HostFile | None:
+        path = self._path.with_suffix(suffix)
         if not path.exists():
             return None
         try:
-            return msgspec.json.decode(DiskFile(path).text(), type=layout)
+            return read_host_file(DiskFile(path).text(), str(path), layout)
         except InputError as error:
             self.warnings.append(f"ignored {error}")
-        except (msgspec.DecodeError, RecursionError) as error:
-            self.warnings.append(f"ignored {path}: {error}; build it again")
         return None
 
     def _add_reference(self, path: Path) -> None:
@@ -153,11 +117,11 @@ class Host:
                 if is_framework:
                     self._is_framework.setdefault(key, True)
 
-    def _add_dependencies(self, dependencies: _Dependencies, probing_paths: list[str]) -> None:
+    def _add_dependencies(self, dependencies: Dependencies, probing_paths: list[str]) -> None:
         # A library's build leaves its packages in NuGet's cache.
         stores = [*map(Path, probing_paths), package_folder()]
         for library, assets in dependencies.targets.get(dependencies.runtime_target.name, {}).items():
-            about = dependencies.libraries.get(library, _Library())
+            about = dependencies.libraries.get(library, Library())
             specific = _for_this_platform(assets.runtime_targets)
             for asset in (PurePosixPath(name.replace("\\", "/")) for name in specific or assets.runtime):
                 if asset.suffix.lower() not in _SUFFIXES:
@@ -170,17 +134,17 @@ class Host:
                 with suppress(OSError, StopIteration):
                     self._places.setdefault(key, next(place for place in places if place.is_file()))
 
-    def _frameworks(self, options: _Options | None, dependencies: _Dependencies) -> Iterator[Path]:
+    def _frameworks(self, options: RuntimeOptions | None, dependencies: Dependencies) -> Iterator[Path]:
         if options is None:
             if self._places.keys() & _CORE_LIBRARIES:
                 return
             # A library names no frameworks, and may be loaded into an application with any of them.
             version = dependencies.runtime_target.name.partition(".NETCoreApp,Version=v")[2]
-            wanted = [_Framework(name, version, "Major") for name in installed_names()]
-            options = _Options(frameworks=wanted)
+            wanted = [Framework(name, version, "Major") for name in installed_names()]
+            options = RuntimeOptions(frameworks=wanted)
         wanted = [*filter(None, [options.framework]), *options.frameworks]
         if wanted and all(framework.name != CORE_FRAMEWORK for framework in wanted):
-            wanted.append(_Framework(CORE_FRAMEWORK, wanted[0].version))
+            wanted.append(Framework(CORE_FRAMEWORK, wanted[0].version))
         # The core goes last: other frameworks replace some of its facades.
         for framework in sorted(wanted, key=lambda framework: framework.name == CORE_FRAMEWORK):
             policy = os.environ.get("DOTNET_ROLL_FORWARD") or framework.roll_forward or options.roll_forward
@@ -214,7 +178,7 @@ def _open_main(path: Path) -> Assembly:
     return assembly
 
 
-def _for_this_platform(assets: dict[str, _Asset]) -> list[str]:
+def _for_this_platform(assets: dict[str, Asset]) -> list[str]:
     """Return the assets for the most specific runtime identifier that fits this machine."""
     system = {"win32": "win", "darwin": "osx"}.get(sys.platform, sys.platform)
     processor = "arm64" if platform.machine().lower() in ("arm64", "aarch64") else "x64"

@@ -4,20 +4,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-import msgspec
-
-from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
 from ilfate.combined.check.results import SwitchDifference
 from ilfate.combined.mentions import read_mention
 from ilfate.combined.runs import Key
 from ilfate.formats.ecma335.il import Instruction
 from ilfate.formats.ecma335.opcodes import Operand
+from ilfate.formats.host_config import RUNTIME_CONFIG, RuntimeConfig, read_host_file
 from ilfate.formats.rsp import ResponseFile
 from ilfate.jit.trace import Trace
 from ilfate.managed.resolution import Definition
 
-_SUFFIX = ".runtimeconfig.json"
 _GIVEN_CONFIGURATION = re.compile(r'--runtimeconfig "?(.+?\.json)')
 # It is always off for the compiler, and the JIT's runtime has no such setting.
 _COMPILER_ONLY = "System.Diagnostics.Debugger.IsSupported"
@@ -43,30 +40,19 @@ _DEFAULTS = dict.fromkeys(
 _BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
 
 
-class _Options(msgspec.Struct, rename="camel"):
-    config_properties: dict[str, object] = {}
-
-
-class _RuntimeConfig(msgspec.Struct, rename="camel"):
-    runtime_options: _Options = msgspec.field(default_factory=_Options)
-
-
 def jit_switches(trace: Trace) -> dict[str, str] | None:
     """Return what the traced program's runtimeconfig.json sets, if that file is at hand."""
     files = [
         Path(module.file.file.path) for module in trace.modules if not module.is_framework and module.file
     ]
-    places = [file.with_suffix(_SUFFIX) for file in files]
+    places = [file.with_suffix(RUNTIME_CONFIG) for file in files]
     # A test host is told to use the configuration of the tests.
     if given := _GIVEN_CONFIGURATION.search(trace.command_line or ""):
         places.sort(key=lambda place: not given[1].endswith(place.name))
     file = next((DiskFile(place) for place in places if place.is_file()), None)
     if file is None:
         return None
-    try:
-        settings = msgspec.json.decode(file.text(), type=_RuntimeConfig).runtime_options.config_properties
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(file.label, f"not a runtime configuration ({error})", "build it again") from error
+    settings = read_host_file(file.text(), file.label, RuntimeConfig).runtime_options.config_properties
     return {name: str(value).lower() for name, value in settings.items()}
 
 

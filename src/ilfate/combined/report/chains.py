@@ -9,22 +9,23 @@ from ilfate.aot.join.ownership import Ownership
 from ilfate.aot.sizes.items import Items
 from ilfate.aot.why.dependencies import Dependencies
 from ilfate.aot.why.fates import fates_of
-from ilfate.aot.why.model import Condition, Share, Step
+from ilfate.aot.why.model import Condition, Step
 from ilfate.aot.why.steps import Narrator, Thing
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.progress import progress
-from ilfate.combined.report.model import ChainForest
+from ilfate.combined.report.model import Causes, ChainForest
 
-_CAUSES = 50
+_CAUSES = 8
 
 
-def largest_causes(dependencies: Dependencies, items: Items) -> tuple[Share, ...]:
+def largest_causes(dependencies: Dependencies, items: Items) -> Causes:
     """Return the user's methods by the bytes whose chain passes them last."""
     labelled = {row: label for row, label in enumerate(items.labels()) if label}
     nodes = dependencies.item_nodes(list(labelled.values()))
     sizes = items.sizes[np.array(list(labelled), np.int64)]
-    narrator = Narrator(dependencies, dependencies.walks.whole)
-    return narrator.shares(nodes[nodes != NONE], sizes[nodes != NONE], _CAUSES)
+    nodes, sizes, forest = nodes[nodes != NONE], sizes[nodes != NONE], dependencies.walks.whole
+    largest = Narrator(dependencies, forest).shares(nodes, sizes, _CAUSES)
+    return Causes(largest, int(sizes[forest.keepers[nodes] == NONE].sum()))
 
 
 def chain_forest(dependencies: Dependencies, owned: Ownership) -> ChainForest:
@@ -73,12 +74,16 @@ class _Teller(Narrator):
         self._step_of_node: dict[int, int] = {}
         self._shows = cache(super()._is_shown)
         self._users = cache(super()._user_of)
+        self._conditions = cache(super()._condition)
 
     def _is_shown(self, node: int) -> bool:
         return self._shows(node)
 
     def _user_of(self, node: int) -> Thing | None:
         return self._users(node)
+
+    def _condition(self, link: int) -> Condition | None:
+        return self._conditions(link)
 
     def _parents_of(self, node: int) -> Ints:
         return self._log.sources[self._log.graph.incoming[node]]

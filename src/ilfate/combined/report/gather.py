@@ -1,6 +1,7 @@
 """Asking each analysis for its part of the report, as far as the build's files allow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
@@ -11,13 +12,12 @@ from ilfate.aot.sizes.from_code import names_methods
 from ilfate.aot.sizes.report import measure_size
 from ilfate.aot.sizes.tables import items_of
 from ilfate.aot.why.dependencies import Dependencies, has_graph
-from ilfate.aot.why.model import Share
 from ilfate.aot.why.names import Names
 from ilfate.base.errors import InputError
 from ilfate.combined.calls_compiled import call_graph_of
 from ilfate.combined.report.chains import chain_forest, largest_causes
 from ilfate.combined.report.methods import method_table, row_of
-from ilfate.combined.report.model import Morphicity, Report, Timeline
+from ilfate.combined.report.model import Causes, Morphicity, Report, Timeline
 from ilfate.combined.report.tree import LEVELS, size_tree
 from ilfate.jit.summary import JitSummary
 from ilfate.jit.trace import Trace
@@ -44,13 +44,11 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
     else:
         methods = method_table(build, columns)
         if build.manifest.ready_to_run:
-            gaps["chains"] = "ReadyToRun records no reasons, since it trims nothing"
+            gaps["chains"] = "ReadyToRun records no reasons; only a Native AOT build does"
         elif has_graph(build):
             dependencies = Dependencies(Names(build))
-            chains, causes = (
-                chain_forest(dependencies, columns.ownership),
-                largest_causes(dependencies, items),
-            )
+            chains = chain_forest(dependencies, columns.ownership)
+            causes = largest_causes(dependencies, items)
         else:
             gaps["chains"] = _gap(build.lacks(Role.SCAN_LOG, "holds the compiler's reasons"))
         if build.inputs.assembly(build.name) is None:
@@ -58,10 +56,8 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
         else:
             calls = _morphicity(build)
 
-    timelines = tuple(_timeline(trace, catalog) for trace in traces)
-    mentioned = (
-        (method, row_of(catalog, method)) for method in _mentioned(causes or (), diff, calls) if method
-    )
+    timelines = tuple(_timeline(build, trace, catalog) for trace in traces)
+    rows = {method: row_of(catalog, method) for method in _mentioned(causes, diff, calls) if method}
     return Report(
         measure_size(build, by="kind"),
         size_tree(build.name, items, set(build.inputs.application if is_named else ()), catalog),
@@ -71,7 +67,7 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
         diff,
         timelines,
         calls,
-        {method: row for method, row in mentioned if row is not None},
+        rows,
         gaps,
         (*build.warnings, *(f"baseline: {text}" for text in (baseline.warnings if baseline else ()))),
     )
@@ -96,15 +92,19 @@ def _morphicity(build: Build) -> Morphicity:
     return found
 
 
-def _timeline(trace: Trace, catalog: Catalog) -> Timeline:
+def _timeline(build: Build, trace: Trace, catalog: Catalog) -> Timeline:
+    if all(module.assembly != build.name for module in trace.modules):
+        build.warn(
+            f"the trace {PurePath(trace.name).name} never loads {build.name}; it may be another program's"
+        )
     methods = [row_of(catalog, compilation.method) for compilation in trace.compilations]
     return Timeline(trace, JitSummary.of(trace.compilations), methods)
 
 
 def _mentioned(
-    causes: Sequence[Share], diff: SizeDiff | None, calls: Morphicity | None
+    causes: Causes | None, diff: SizeDiff | None, calls: Morphicity | None
 ) -> Iterator[MethodIdentity | None]:
-    yield from (cause.method for cause in causes)
+    yield from (cause.method for cause in (causes.largest if causes else ()))
     if diff is not None:
         yield from (cause.method for cause in (diff.growth.causes if diff.growth else ()))
         yield from (change.method for change in diff.fates or ())

@@ -46,7 +46,7 @@ class MethodTable:
 
 @dataclass(frozen=True, eq=False)
 class SizeTree:
-    """Assemblies, namespaces, types and methods. Node 0 is the whole, and children add up to a parent."""
+    """Assemblies, namespaces, types, instantiations and methods. Node 0 is the whole; children add up."""
 
     parents: Ints
     names: Sequence[str]
@@ -76,6 +76,14 @@ class ChainForest:
     """For each row, the last step of its chain, or `NONE`."""
 
 
+@dataclass(frozen=True)
+class Causes:
+    largest: tuple[Share, ...]
+    """The user's methods under which most bytes hang."""
+    uncaused: int
+    """The bytes whose chain passes none of the user's methods."""
+
+
 @dataclass(frozen=True, eq=False)
 class Timeline:
     trace: Trace
@@ -102,12 +110,11 @@ class Report:
     tree: SizeTree
     methods: MethodTable | None
     chains: ChainForest | None
-    causes: tuple[Share, ...] | None
-    """The user's methods under which most bytes hang."""
+    causes: Causes | None
     diff: SizeDiff | None
     timelines: tuple[Timeline, ...]
     calls: Morphicity | None
-    rows: Mapping[MethodIdentity, int]
+    rows: Mapping[MethodIdentity, int | None]
     """The row of each method that the causes, the diff and the call sites mention."""
     gaps: Mapping[str, str]
     """Why `methods`, `chains` or `calls` is None, and the remedy."""

@@ -1,6 +1,7 @@
 """The whole size tree at once, with each body tied to its method."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,19 +12,19 @@ from ilfate.base.arrays import NONE, Ints
 from ilfate.base.progress import progress
 from ilfate.combined.report.methods import row_of
 from ilfate.combined.report.model import SizeTree
+from ilfate.formats.signatures import NamedType
+from ilfate.managed.display import full_type_name
 
 LEVELS = (Level.ASSEMBLY, Level.NAMESPACE, Level.TYPE, Level.METHOD)
 
 
 def size_tree(name: str, items: Items, application: Collection[str], catalog: Catalog) -> SizeTree:
-    # With `kind` among its levels, the classifier names blobs and resources one by one.
-    table, rows = Classifier(items, str, (*LEVELS, Level.KIND)), np.flatnonzero(items.sizes > 0)
+    rows = np.flatnonzero(items.sizes > 0)
     parents, names, sizes = [NONE], [name], [items.total]
     samples, has_code = [NONE], [True]
     nodes, is_code = np.zeros(len(rows), np.int64), items.contents[rows] == Content.CODE
-    with progress("Grouping sizes", len(LEVELS)) as advance:
-        for level in LEVELS:
-            codes = table.codes(level, rows, {})
+    with progress("Grouping sizes", len(LEVELS) + 1) as advance:
+        for codes, name_of in _groupings(items, rows):
             keys = nodes * (codes.max(initial=0) + 1) + codes
             _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
             totals = np.bincount(groups, items.sizes[rows]).astype(np.int64).tolist()
@@ -32,7 +33,7 @@ def size_tree(name: str, items: Items, application: Collection[str], catalog: Ca
             for parent, item, size, code in zip(
                 nodes[firsts].tolist(), rows[firsts].tolist(), totals, with_code, strict=True
             ):
-                label = table.label(level, item).name
+                label = name_of(item)
                 # What has no place at a level would only repeat its parent.
                 if parent and size == sizes[parent] and label == names[parent]:
                     made.append(parent)
@@ -49,6 +50,33 @@ def size_tree(name: str, items: Items, application: Collection[str], catalog: Ca
         methods[nodes[is_code]] = _methods(items, rows[is_code], catalog)
     own = [item != NONE and items.home(item).assembly in application for item in samples]
     return SizeTree(np.array(parents), names, np.array(sizes), np.array(has_code), np.array(own), methods)
+
+
+def _groupings(items: Items, rows: Ints) -> Iterator[tuple[Ints, Callable[[int], str]]]:
+    """Yield, from the outermost level in, each row's group and the function that names an item's group."""
+    # With `kind` among its levels, the classifier names blobs and resources one by one.
+    table = Classifier(items, str, (*LEVELS, Level.KIND))
+
+    def name(level: Level, item: int) -> str:
+        return table.label(level, item).name
+
+    def definition(item: int) -> str:
+        owner = items.home(item).type or ""
+        return full_type_name(NamedType(owner)) if "`" in owner else name(Level.TYPE, item)
+
+    for level in LEVELS:
+        codes = table.codes(level, rows, {})
+        if level is Level.TYPE:
+            # Thousands of small instantiations show up only when their definition gathers them.
+            numbers: dict[str | None, int] = {}
+            owners = [numbers.setdefault(home.type, len(numbers)) for home in items.homes]
+            is_generic = np.array(["`" in (home.type or "") for home in items.homes], np.bool_)
+            homes = items.home_rows[rows]
+            yield (
+                np.where(is_generic[homes], np.array(owners, np.int64)[homes], len(numbers) + codes),
+                definition,
+            )
+        yield codes, partial(name, level)
 
 
 def _methods(items: Items, rows: Ints, catalog: Catalog) -> list[int]:

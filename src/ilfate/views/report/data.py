@@ -11,6 +11,7 @@ from ilfate import __version__
 from ilfate.aot.build import Build
 from ilfate.aot.model import Fate
 from ilfate.aot.sizes.diff import SizeDiff
+from ilfate.aot.sizes.report import SizeReport
 from ilfate.aot.sizes.tree import DiffRow
 from ilfate.aot.why.model import Share
 from ilfate.base.arrays import NONE, Ints
@@ -25,7 +26,7 @@ from ilfate.views.size import BASES
 from ilfate.views.why import STEP_MARKS, condition_text, position_text, step_verb
 
 T = TypeVar("T", bound=Hashable)
-Rows = Mapping[MethodIdentity, int]
+Rows = Mapping[MethodIdentity, int | None]
 
 _LARGEST = 12
 _TARGETS = 100
@@ -52,7 +53,9 @@ def _coded(values: Iterable[T]) -> JsonObject:
 
 def _deltas(values: Sequence[int] | Ints) -> Ints:
     """Return each number less the one before: rising columns pack far better so."""
-    return np.diff(np.asarray(values, np.int64), prepend=0)
+    deltas = np.array(values, np.int64)
+    deltas[1:] -= deltas[:-1]
+    return deltas
 
 
 def _names_unless_listed(
@@ -79,6 +82,11 @@ def _causes(causes: Iterable[Share], rows: Rows) -> list[JsonObject]:
     ]
 
 
+def _basis(sizes: SizeReport | SizeDiff) -> str:
+    basis = BASES[sizes.basis].replace("'--", "'ilfate size --")
+    return " ".join((f"Sizes are from {basis}", *sizes.caveats))
+
+
 def _summary(build: Build, baseline: Build | None, report: Report) -> JsonObject:
     size, tree, table, diff = report.size, report.tree, report.methods, report.diff
     tops = np.flatnonzero(tree.parents == 0)
@@ -89,14 +97,16 @@ def _summary(build: Build, baseline: Build | None, report: Report) -> JsonObject
         "name": build.name,
         "facts": build_title(build).removeprefix(build.name).strip(" ()"),
         "framework": build.framework or not own,
-        "files": [(role.value.replace("_", " "), file.name) for role, file in build.native.used.items()],
+        "files": [
+            (role.value.replace("_", " "), file.name) for role, file in sorted(build.native.used.items())
+        ],
         "assembliesRead": len(build.inputs.used),
         "gaps": dict(report.gaps),
         "warnings": report.warnings,
         "fileSize": size.file_size,
         "total": size.total,
         "applicationSize": int(tree.sizes[tops[tree.in_application[tops]]].sum()),
-        "basis": " ".join((f"Sizes are from {BASES[size.basis]}", *size.caveats)),
+        "basis": _basis(size),
         "kinds": [{"name": row.name, "size": row.size} for row in size.rows],
         "largest": [
             {"node": node, "name": tree.names[node], "size": int(tree.sizes[node]), "tone": _tone(tree, node)}
@@ -112,7 +122,8 @@ def _summary(build: Build, baseline: Build | None, report: Report) -> JsonObject
             }
             for code, fate in enumerate(Fate)
         ],
-        "causes": None if report.causes is None else _causes(report.causes, report.rows),
+        "causes": report.causes and _causes(report.causes.largest, report.rows),
+        "uncaused": report.causes and report.causes.uncaused,
         "growth": baseline and diff and _growth(baseline, diff, report.rows),
         "jit": [(each.summary.compilations, each.summary.time_ms) for each in report.timelines],
     }
@@ -125,7 +136,7 @@ def _growth(baseline: Build, diff: SizeDiff, rows: Rows) -> JsonObject:
         "file": None
         if diff.old_file_size is None or diff.new_file_size is None
         else (diff.old_file_size, diff.new_file_size),
-        "basis": " ".join((f"Sizes are from {BASES[diff.basis]}", *diff.caveats)),
+        "basis": _basis(diff),
         "warnings": diff.warnings,
         "causes": diff.growth and _causes(diff.growth.causes, rows),
         "unexplained": diff.growth and diff.growth.unexplained,

@@ -57,7 +57,7 @@ export async function callsView(summary) {
   );
   const notes = [
     "The virtual and interface calls in the application's live IL, by the number of methods that each can reach.",
-    `It leaves out ${plural(calls.noPreexist, "site")} whose receiver does not preexist.`,
+    calls.noPreexist && `It leaves out ${plural(calls.noPreexist, "site")} whose receiver does not preexist.`,
     calls.openSites &&
       `For ${plural(calls.openSites, "site")} the count is a lower bound: outside code can add targets.`,
   ];

@@ -43,3 +43,9 @@ export function relativeName(name, parent) {
   const separator = ["::", "."].find((mark) => name.startsWith(parent + mark));
   return separator ? name.slice(parent.length + separator.length) : name;
 }
+
+/** The leading dotted words of a name, with their last dot, and the rest. @param {string} name */
+export function splitNamespace(name) {
+  const namespace = /^(?:\w+\.)*/.exec(name)?.[0] ?? "";
+  return [namespace, name.slice(namespace.length)];
+}

@@ -41,7 +41,7 @@ export class Grid {
       this.scroller,
     );
     this.scroller.addEventListener("scroll", () => this.draw());
-    this.scroller.addEventListener("focus", () => this.element.focus());
+    this.scroller.addEventListener("focus", () => this.element.focus({ preventScroll: true }));
     this.rows.addEventListener("click", ({ target }) => {
       const row = target instanceof Element && target.closest("[aria-rowindex]");
       if (row) this.open(Number(row.getAttribute("aria-rowindex")) - 2);

@@ -6,7 +6,7 @@ import { countText, millisecondsText } from "./format.js";
 
 const LANE_HEIGHT = 20;
 const MOST_THREADS = 24;
-const TICK_PIXELS = 110;
+const TICK_PIXELS = 80;
 const LEAST_DRAG = 4;
 
 /** @param {string | null} tier */

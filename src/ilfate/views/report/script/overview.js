@@ -1,7 +1,7 @@
 // The first page: size, fates, the largest causes, and what the report rests on.
 
 import { h } from "./dom.js";
-import { countText, deltaText, millisecondsText, plural, shareText, sizeText } from "./format.js";
+import { countText, deltaText, plural, sentence, shareText, sizeText } from "./format.js";
 import {
   bar,
   card,
@@ -14,8 +14,6 @@ import {
   smallTable,
 } from "./parts.js";
 import { linkTo } from "./route.js";
-
-const CAUSES_SHOWN = 8;
 
 /** @param {Cause[]} causes @param {(size: number) => string} write */
 export function causeTable(causes, write) {
@@ -67,7 +65,7 @@ function headlines({ fileSize, total, applicationSize, fates, gaps, growth, jit 
     !gaps.methods && figure("Methods compiled", countText(compiled), `of ${countText(count(fates))} listed`),
     growth && changeFigure("Since the baseline", growth.file ?? growth.total),
     jit.length > 0 &&
-      figure("In the JIT", `${millisecondsText(time * 1000)} ms`, plural(compilations, "compilation")),
+      figure("In the JIT", `${countText(Math.round(time))} ms`, plural(compilations, "compilation")),
   );
 }
 
@@ -132,13 +130,18 @@ function largestCard({ largest, total }) {
 }
 
 /** @param {Summary} summary */
-function causesCard({ causes, gaps }) {
+function causesCard({ causes, uncaused, gaps }) {
   if (!causes) return card("Largest causes", null, gapNote(gaps.chains ?? ""));
-  if (!causes.length) return card("Largest causes", "No sized item goes back to a method of yours.");
   const note =
     "Each byte counts under the last of your methods on its chain of reasons. " +
     "Other code may need it too, so this is not what removing the method would save.";
-  return card("Largest causes", note, causeTable(causes.slice(0, CAUSES_SHOWN), sizeText));
+  const roots = "comes from other roots, such as the runtime's start-up or an assembly that is kept whole.";
+  return card(
+    "Largest causes",
+    note,
+    causes.length > 0 && causeTable(causes, sizeText),
+    !!uncaused && h("p", "note", `${sizeText(uncaused)} ${roots}`),
+  );
 }
 
 /** @param {Summary} summary */
@@ -170,7 +173,7 @@ function adviceCard({ advice }) {
 }
 
 /** @param {Summary} summary */
-function sourcesCard({ files, assembliesRead, warnings, version }) {
+function sourcesCard({ files, assembliesRead, version }) {
   const rows = files.map(([role, name]) => [role, h("span", "code", name)]);
   if (assembliesRead) rows.push(["IL", plural(assembliesRead, "assembly", "assemblies")]);
   const table = smallTable(
@@ -180,7 +183,7 @@ function sourcesCard({ files, assembliesRead, warnings, version }) {
     ],
     rows,
   );
-  return card("Files read", `By ilfate ${version}.`, table, ...warnings.map(gapNote));
+  return card("Files read", `By ilfate ${version}.`, table);
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
@@ -192,5 +195,8 @@ export async function overviewView(summary) {
     h("div", {}, largestCard(summary), kinds, sourcesCard(summary)),
     h("div", {}, fatesCard(summary), causesCard(summary), adviceCard(summary)),
   );
-  return { element: h("div", "sheet", headlines(summary), columns) };
+  const missing =
+    summary.warnings.length > 0 &&
+    h("div", "gap", ...summary.warnings.map((text) => h("p", {}, sentence(text))));
+  return { element: h("div", "sheet", headlines(summary), missing, columns) };
 }

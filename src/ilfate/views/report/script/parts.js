@@ -1,18 +1,16 @@
 // Small pieces that several views share.
 
 import { button, fill, h, onKeys } from "./dom.js";
-import { sentence } from "./format.js";
+import { sentence, splitNamespace } from "./format.js";
 import { adjust, amended, linkTo } from "./route.js";
 
-/** On one line, a method's type gives way before its name does. @param {string} name */
+/** On one line, the namespace and the parameters give way first. @param {string} name */
 export function shortenedName(name) {
-  const split = name.indexOf("::");
-  return h(
-    "span",
-    { class: "name", title: name },
-    split > 0 && h("span", "scope", name.slice(0, split)),
-    h("span", "member", name.slice(Math.max(split, 0))),
-  );
+  const [namespace, rest] = splitNamespace(name);
+  const [, type, member, parameters] = /^(.*?)(::[^(]*)(.*)$/s.exec(rest) ?? [];
+  const parts = member ? { namespace, type, member, parameters } : { namespace, type: rest };
+  const spans = Object.entries(parts).map(([kind, text]) => text && h("span", kind, text));
+  return h("span", { class: "name", title: name }, ...spans);
 }
 
 /** A whole name, which breaks at its punctuation where it must. @param {string} name */
@@ -101,7 +99,7 @@ export function crumbs(nodes, nameOf) {
 /** A field whose text is the link's `q`. @param {string} label @param {HTMLElement} results */
 export function searchField(label, results) {
   const field = h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" });
-  field.addEventListener("input", () => adjust({ q: field.value }));
+  field.addEventListener("input", () => adjust({ q: field.value, row: null, pick: null }));
   const enter = () => results.focus();
   onKeys(field, { ArrowDown: enter, Enter: enter });
   return field;

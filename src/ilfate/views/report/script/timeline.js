@@ -42,7 +42,7 @@ function compilationDetail(trace, start, item) {
       [
         "In the build",
         row === null
-          ? "no one method matches"
+          ? "not found, or not told from an overload"
           : h("a", { href: linkTo("methods", { row }) }, "show its fate"),
       ],
     ]),
@@ -127,7 +127,7 @@ function traceView(trace, chooser) {
   const shares = trace.tierShares.map(([tier, count, time]) =>
     legendKey(
       tier ?? "data",
-      `${tierName(tier)}: ${countText(count)} in ${millisecondsText(time * 1000)} ms`,
+      `${tierName(tier)}: ${countText(count)}${time ? ` in ${millisecondsText(time * 1000)} ms` : ""}`,
     ),
   );
   const chart = h(

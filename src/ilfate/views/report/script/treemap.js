@@ -3,7 +3,7 @@
 import { cell, lineage, loadMethods, loadTree } from "./data.js";
 import { methodDetail, Pane } from "./detail.js";
 import { fill, h, onKeys } from "./dom.js";
-import { countText, plural, relativeName, shareText, sizeText } from "./format.js";
+import { countText, plural, relativeName, shareText, sizeText, splitNamespace } from "./format.js";
 import { Grid } from "./grid.js";
 import { crumbs, factList, legendKey, shortenedName, wrappedName } from "./parts.js";
 import { adjust, advance, indexIn, linkTo } from "./route.js";
@@ -12,10 +12,15 @@ import { squarify } from "./squarify.js";
 /** @import { Box } from "./squarify.js" */
 /** @typedef {Awaited<ReturnType<typeof loadTree>>} SizeTree */
 
-const SMALLEST_AREA = 220;
+const SMALLEST_AREA = 300;
 const TITLE_HEIGHT = 21;
 const INSET = 2;
-const DEEPEST = 1;
+const LETTER_WIDTH = 7.5;
+/** For each depth, the least width and height at which a tile shows what it holds. */
+const NESTING = [
+  [70, 56],
+  [150, 110],
+];
 
 /** @param {SizeTree} tree @param {number} node */
 function tileName(tree, node) {
@@ -42,8 +47,22 @@ function placed(tile, { x, y, width, height }) {
 
 /** @param {string} name @param {number} size @param {Box} box */
 function tileLabel(name, size, { width, height }) {
-  const kind = height > 38 ? "label" : "label brief";
-  return width > 44 && height > 18 && h("span", kind, h("span", {}, name), h("span", {}, sizeText(size)));
+  if (width < 46 || height < 19) return null;
+  const kind = height > 38 && width > 66 ? "label" : "label brief";
+  return h(
+    "span",
+    kind,
+    h("span", {}, tailOf(name, width / LETTER_WIDTH - 1)),
+    h("span", {}, sizeText(size)),
+  );
+}
+
+/** A dotted name that is too long loses its first words. @param {string} name @param {number} letters */
+function tailOf(name, letters) {
+  const [namespace, rest] = splitNamespace(name);
+  if (!namespace || name.length <= letters) return name;
+  const dot = namespace.indexOf(".", name.length - letters);
+  return `…${dot < 0 ? rest : name.slice(dot + 1)}`;
 }
 
 /**
@@ -60,9 +79,10 @@ function tilesIn(tree, parent, bounds, depth) {
   const boxes = squarify(rest > 0 ? [...weights, rest] : weights, bounds);
   const tiles = seen.flatMap((node, at) => {
     const [box, size] = [boxes[at], tree.sizes[node]];
-    const nests = depth < DEEPEST && box.width > 70 && box.height > 56 && tree.children(node).length > 0;
+    const room = NESTING.at(depth);
+    const nests = room && box.width > room[0] && box.height > room[1] && tree.children(node).length > 0;
     const attributes = {
-      class: `tile ${nests ? "group" : "leaf"}`,
+      class: nests ? `tile group ${depth ? "inner" : ""}` : "tile leaf",
       href: linkTo("treemap", tileTarget(tree, node)),
       tabindex: "-1",
       title: `${tree.names[node]}\n${sizeText(size)}, ${shareText(size, tree.sizes[0])} of the whole`,
@@ -126,7 +146,7 @@ export async function treemapView(summary) {
   const keys = [
     legendKey("application", "application"),
     legendKey("framework", "framework"),
-    legendKey("data", "data without code"),
+    legendKey("data", "other data"),
   ];
   const status = h("p", "status", h("span", "keys", "↑ ↓ select · Enter zoom in · Esc zoom out"));
   const side = h("div", "side", h("div", "panel", grid.element, status), pane.element);

@@ -53,6 +53,7 @@ interface Summary {
   advice: { property: string; size: number; concerns: string; gives_up: string }[];
   fates: { name: string; meaning: string; application: number; framework: number }[];
   causes: Cause[] | null;
+  uncaused: number | null;
   growth: Growth | null;
   jit: [compilations: number, milliseconds: number][];
 }

@@ -1,12 +1,13 @@
 """All the IL of an assembly as columns, reduced to what the analysis tells apart."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Bools, Ints, spans
-from ilfate.formats.ecma335.il import ExceptionClause, TokenUses, code_ranges
+from ilfate.base.arrays import Bools, Ints, flags, spans
+from ilfate.formats.ecma335.il import ExceptionClause, TokenUses, code_ranges, uint32_at
 from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode, Operand
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.managed.assembly import Assembly
@@ -60,7 +61,7 @@ _TABLES = {
     Operand.TOKEN: (*_TYPES, *_METHODS, Table.Field),
     Operand.SIGNATURE: (Table.StandAloneSig,),
 }
-_FAT_WITH_SECTIONS = 0x0B
+_FAT, _FAT_WITH_SECTIONS, _LOCALS_TOKEN = 0x03, 0x0B, 8
 _BODY_SHIFT = 33
 _BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
 
@@ -126,24 +127,34 @@ class Code:
         self._note_variables(bodies, actions, operands)
         headers = assembly.file.buffer.octets.take(assembly.body_offsets, mode="clip")
         self._guarded = set(np.flatnonzero(headers & _FAT_WITH_SECTIONS == _FAT_WITH_SECTIONS).tolist())
+        tokens = uint32_at(assembly.file.buffer.octets, np.maximum(assembly.body_offsets, 0) + _LOCALS_TOKEN)
+        self.locals_tokens = np.where(headers & _FAT == _FAT, tokens, 0).data
 
     def _note_jumps(self, bodies: Ints, codes: Ints, sources: Ints, targets: Ints) -> None:
-        joins = np.unique(targets)
-        self.targets: list[int] = joins.tolist()
-        """The rows that something jumps to, in order."""
+        is_target = flags(targets, len(codes))
+        joins = np.flatnonzero(is_target)
+        self.is_target, self.targets = is_target.data, joins.data
+        """Whether something jumps to each row, and those rows in order."""
         fallen_into = joins[
             (_FALLS_THROUGH[codes[joins - 1]]) & (bodies[joins - 1] == bodies[joins]) & (joins > 0)
         ]
-        self.predecessors = _grouped(
+        self._predecessors = _Lists(
             np.concatenate((targets, fallen_into)), np.concatenate((sources, fallen_into - 1))
         )
-        """For each of those rows, the rows that can run just before it."""
 
     def _note_variables(self, bodies: Ints, actions: Ints, operands: Ints) -> None:
         stores, addresses = (np.flatnonzero(actions == action) for action in (STORE, ADDRESS))
-        self.stores = _grouped(variable_key(bodies[stores], operands[stores]), stores)
-        """The rows that assign each variable, by `variable_key`."""
-        self.addressed: set[int] = set(variable_key(bodies[addresses], operands[addresses]).tolist())
+        self._stores = _Lists(_variable_key(bodies[stores], operands[stores]), stores)
+        self._addressed: set[int] = set(_variable_key(bodies[addresses], operands[addresses]).tolist())
+
+    def predecessors(self, target: int) -> list[int]:
+        """Return the rows that can run just before one that something jumps to."""
+        return self._predecessors[target]
+
+    def stores(self, rid: int, number: int) -> list[int] | None:
+        """Return the rows that assign a method's variable, or None if its address is taken."""
+        key = _variable_key(rid, number)
+        return None if key in self._addressed else self._stores[key]
 
     def size(self, rid: int) -> int:
         """Return how many instructions a method has: 0 without valid IL."""
@@ -161,15 +172,19 @@ class Code:
         return () if body is None else body.clauses
 
 
-def variable_key(rid: IntsT, number: IntsT) -> IntsT:
+def _variable_key(rid: IntsT, number: IntsT) -> IntsT:
     return rid * (2 * FIRST_LOCAL) + number
 
 
-def _grouped(keys: Ints, rows: Ints) -> dict[int, list[int]]:
-    groups: dict[int, list[int]] = {}
-    for key, row in zip(keys.tolist(), rows.tolist(), strict=True):
-        groups.setdefault(key, []).append(row)
-    return groups
+class _Lists:
+    """Rows by a sparse key. Few keys are ever asked for, so a dictionary would not repay its making."""
+
+    def __init__(self, keys: Ints, rows: Ints) -> None:
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._rows = keys[order].data, rows[order].data
+
+    def __getitem__(self, key: int) -> list[int]:
+        return self._rows[bisect_left(self._keys, key) : bisect_right(self._keys, key)].tolist()
 
 
 def _jumps(assembly: Assembly, found: TokenUses, actions: Ints, operands: Ints) -> tuple[Ints, Ints]:

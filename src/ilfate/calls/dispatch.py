@@ -20,7 +20,7 @@ class Dispatch:
         self._program = program
         self.shapes = program.shapes
         self.hierarchy = hierarchy
-        self._slots: dict[MethodNode, MethodNode] = {}
+        self._virtuals: dict[TypeNode, dict[str, list[MethodNode]]] = {}
         self._tables: dict[TypeNode, dict[MethodNode, MethodNode]] = {}
         self._overrides: dict[TypeNode, _Overrides] = {}
         self._mappings: dict[tuple[TypeNode, MethodNode], dict[Shape, MethodNode]] = {}
@@ -94,22 +94,19 @@ class Dispatch:
         bases = self.hierarchy[node].classes[1:]
         for method in () if node.module is None else node.module.methods(node, VIRTUAL):
             hidden = None if method.flags & NEW_SLOT else next(self._matches(node, bases, method), None)
-            slot = self._slots[method] = method if hidden is None else self._slots[hidden]
-            table[slot] = method
+            method.slot = (hidden and hidden.slot) or method
+            table[method.slot] = method
         for declared, bodies in self.overrides(node).items():
-            if not declared.owner.is_interface and declared in self._slots:
-                table[self._slots[declared]] = next(iter(bodies.values()))
+            if not declared.owner.is_interface and declared.slot is not None:
+                table[declared.slot] = next(iter(bodies.values()))
         return table
 
     def _final(self, node: TypeNode, method: MethodNode) -> MethodNode:
         """Return what overrides a class's method. A MethodImpl's body may be overridden in its own slot."""
         table = self._tables.get(node) or self._table(node)
-        slots, steps = self._slots, len(table)
-        slot = slots.get(method, method)
-        while (
-            steps and (method := table.get(slot, method)) is not slot and slots.get(method, slot) is not slot
-        ):
-            slot, steps = slots[method], steps - 1
+        slot, steps = method.slot or method, len(table)
+        while steps and (own := (method := table.get(slot, method)).slot) is not slot and own is not None:
+            slot, steps = own, steps - 1
         return method
 
     def _matches(
@@ -121,11 +118,9 @@ class Dispatch:
     ) -> Iterator[MethodNode]:
         """Yield the virtual methods of some of `node`'s classes that have `wanted`'s name and signature."""
         for ancestor in classes:
-            for method in (
-                () if ancestor.module is None else ancestor.module.methods_named(ancestor, wanted.name)
-            ):
-                if method.flags & (VIRTUAL | STATIC) != VIRTUAL:
-                    continue
+            if ancestor not in self._virtuals:
+                self._virtuals[ancestor] = _virtuals_by_name(ancestor)
+            for method in self._virtuals[ancestor].get(wanted.name, ()):
                 own = self.hierarchy[node].supertypes[ancestor][0].arguments
                 if self._same_signature(method, own or None, wanted, arguments):
                     yield method
@@ -234,7 +229,7 @@ class Dispatch:
             for method in (
                 () if ancestor.module is None else ancestor.module.methods_named(ancestor, callee.name)
             ):
-                starts_slot = self._slots.get(method, method).flags & NEW_SLOT
+                starts_slot = (method.slot or method).flags & NEW_SLOT
                 if method.flags & VIRTUAL and not (overriding and starts_slot):
                     found += [method] * (len(method.signature.parameters) == count)
         return list(dict.fromkeys([self._final(node, method) for method in found]))
@@ -253,3 +248,11 @@ class Dispatch:
             for declared, bodies in self.overrides(above).items():
                 if not declared.rid and not declared.flags & STATIC:
                     yield from (self._final(node, body) for body in bodies.values())
+
+
+def _virtuals_by_name(node: TypeNode) -> dict[str, list[MethodNode]]:
+    named: dict[str, list[MethodNode]] = {}
+    for method in () if node.module is None else node.module.methods(node, VIRTUAL):
+        if not method.flags & STATIC:
+            named.setdefault(method.name, []).append(method)
+    return named

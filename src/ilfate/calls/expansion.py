@@ -1,8 +1,8 @@
 """How many calls BLOAT's inliner would expand. This is its rule, and no forecast of the JIT's."""
 
+import sys
 from contextlib import suppress
-from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from ilfate.base.errors import InputError
 from ilfate.calls.code import (
@@ -10,24 +10,33 @@ from ilfate.calls.code import (
     CALL_VIRTUAL,
 )
 from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Site
-from ilfate.calls.nodes import MethodNode, Shape
+from ilfate.calls.nodes import MethodNode, Node, Shape
 from ilfate.calls.program import Module
 from ilfate.formats.ecma335.il import ExceptionClause
 
 DEFAULT_DEPTH, DEFAULT_SIZE = 2, 1000
 _MAX_TYPE_TESTS = 5
 _CALLS = (CALL, CALL_VIRTUAL)
+_HANDLERS, _SIZE = attrgetter("handlers"), attrgetter("size")
 _NONE = frozenset[Shape | int]()
 
 
-@dataclass(eq=False, slots=True)
-class _Callee:
+class _Callee(Node):
     method: MethodNode
     size: int
     handlers: frozenset[Shape | int]
     """The type that each of its handlers catches, or for other handlers their kind."""
     calls: "list[tuple[int, _Callee]] | None" = None
     """The calls in it that may be expanded, each with its row in the code."""
+    bulk: "tuple[int, frozenset[_Callee]] | None" = None
+
+    def measure_calls(self) -> "tuple[int, frozenset[_Callee]]":
+        """Return the room that all its calls need, endless if any needs a closer look, and their callees."""
+        callees = [callee for _, callee in self.calls or ()]
+        distinct = frozenset(callees)
+        is_plain = self not in distinct and not any(map(_HANDLERS, distinct))
+        self.bulk = sum(map(_SIZE, callees)) if is_plain else sys.maxsize, distinct
+        return self.bulk
 
 
 class Expansion(dict[MethodNode, _Callee | None]):
@@ -56,11 +65,12 @@ class Expansion(dict[MethodNode, _Callee | None]):
         root = self[method]
         if root is None or not self._max_depth or not (calls := self._calls_of(root)):
             return 0
-        room, count = self._max_size - root.size, 0
+        room, count = min(self._max_size, sys.maxsize) - root.size, 0
         # The methods being expanded, the row of the site in each, and the calls that each has left.
-        active, rows, remaining = [root], list[int](), [iter(calls)]
+        active, remaining = [root], [iter(calls)]
+        rows: list[int] = []
         while remaining:
-            may_nest = len(active) < self._max_depth
+            levels = self._max_depth - len(active)
             for row, callee in remaining[-1]:
                 if callee.size > room or callee in active:
                     continue
@@ -68,11 +78,20 @@ class Expansion(dict[MethodNode, _Callee | None]):
                     continue
                 room -= callee.size
                 count += 1
-                if may_nest and (calls := self._calls_of(callee) if callee.calls is None else callee.calls):
-                    active.append(callee)
-                    rows.append(row)
-                    remaining.append(iter(calls))
-                    break
+                if not levels or not (
+                    calls := self._calls_of(callee) if callee.calls is None else callee.calls
+                ):
+                    continue
+                # At the last level, all of a method's calls can usually be counted at once.
+                if levels == 1:
+                    size, callees = callee.bulk or callee.measure_calls()
+                    if size <= room and callees.isdisjoint(active):
+                        room, count = room - size, count + len(calls)
+                        continue
+                active.append(callee)
+                rows.append(row)
+                remaining.append(iter(calls))
+                break
             else:
                 del active[-1], rows[-1:], remaining[-1]
         return count

@@ -1,8 +1,8 @@
 """What each type derives from and implements, and whether one instantiation can stand for another."""
 
-from dataclasses import dataclass, field
+from msgspec import field
 
-from ilfate.calls.nodes import OBJECT, Shape, Shapes, TypeNode
+from ilfate.calls.nodes import OBJECT, Node, Shape, Shapes, TypeNode
 from ilfate.calls.program import Program
 from ilfate.formats.ecma335.decoder import CORELIB, PRIMITIVES
 from ilfate.formats.ecma335.schema import Table
@@ -22,8 +22,7 @@ _MAX_INSTANTIATIONS = 1000
 _MAX_VARIANCE_DEPTH = 6
 
 
-@dataclass(eq=False, slots=True)
-class Ancestry:
+class Ancestry(Node):
     """A type's supertypes, written with its own variables."""
 
     base: Shape | None = None

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import field
 
 from ilfate.base.errors import InputError
 from ilfate.calls.code import (
@@ -16,14 +17,14 @@ from ilfate.calls.code import (
 )
 from ilfate.calls.dispatch import Dispatch
 from ilfate.calls.hierarchy import Hierarchy
-from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode, Shape, TypeNode
+from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode, Node, Shape, TypeNode
 from ilfate.calls.program import Callee, Module, Program
 from ilfate.calls.receivers import Declarations, Flow, Receiver
 from ilfate.calls.type_arguments import Demand, Parameter, TypeArguments
 from ilfate.calls.uses import Use, read_use
 from ilfate.managed.display import NULLABLE
 
-CONSTRUCTOR, INITIALIZER = ".ctor", ".cctor"
+CONSTRUCTOR = ".ctor"
 _HOW = {
     NEW: "constructed",
     POINTER: "made into a delegate or pointer",
@@ -32,8 +33,7 @@ _HOW = {
 }
 
 
-@dataclass(eq=False, slots=True)
-class Reason:
+class Reason(Node):
     """Why a method is live. A root has no caller; `receiver` is the class that a dispatch went to."""
 
     how: str
@@ -42,8 +42,7 @@ class Reason:
     receiver: TypeNode | None = None
 
 
-@dataclass(eq=False, slots=True)
-class Call:
+class Call(Node):
     """A dispatch, shared by all sites with the same callee and the same knowledge of the receiver."""
 
     callee: MethodNode
@@ -58,8 +57,7 @@ class Call:
     """Whether the callee may have type parameters of its own."""
 
 
-@dataclass(eq=False, slots=True)
-class Site:
+class Site(Node):
     row: int
     offset: int
     use: Use
@@ -187,8 +185,8 @@ class Liveness:
     def _initialize(self, node: TypeNode, user: MethodNode) -> None:
         if node.module is not None and node.analysed and node not in self._initialized:
             self._initialized.add(node)
-            for method in node.module.methods_named(node, INITIALIZER):
-                self.reach(method, Reason("static constructor", user))
+            if rid := node.module.initializers.get(node.rid):
+                self.reach(node.module.method(rid), Reason("static constructor", user))
 
     def _meet(self, demand: Demand | Call, shape: Shape, user: MethodNode | None) -> None:
         """Apply what is done to a generic parameter to one type that it stands for."""
@@ -251,7 +249,10 @@ class Liveness:
     def _deliver(self, call: Call, shape: Shape) -> None:
         callee, node = call.callee, shape.head
         assert isinstance(node, TypeNode)
-        targets = self.dispatch.targets(shape, callee, call.through)
+        if call.through.arguments:
+            targets = self.dispatch.targets(shape, callee, call.through)
+        else:
+            targets = self.dispatch.targets_of_any(node, callee)
         if not targets and not (callee.rid and self.hierarchy[node].is_complete):
             call.is_open = True
         for target in targets:
@@ -291,11 +292,12 @@ class Liveness:
 
     def _scan(self, method: MethodNode, module: Module) -> None:
         code, uses = module.code, self.uses[module]
-        rows, numbers, dispatching = code.use_rows, code.use_numbers, []
-        for index in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
-            use = uses[numbers[index]]
+        rows, dispatching = code.use_rows, []
+        start, end = code.use_starts[method.rid], code.use_starts[method.rid + 1]
+        for index, number in enumerate(code.use_numbers[start:end], start):
+            use = uses[number]
             if use is None:
-                use = uses[numbers[index]] = read_use(module, code.uses[numbers[index]], self.dispatch)
+                use = uses[number] = read_use(module, code.uses[number], self.dispatch)
                 self._apply(use, method, code.offsets[rows[index]])
             elif use.has_variables:
                 self._apply(use, method, code.offsets[rows[index]])

@@ -1,7 +1,8 @@
 """Types, methods and instantiations as objects that compare by identity, which keeps the analysis fast."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
+
+from msgspec import Struct, field
 
 from ilfate.formats.signatures import Signature
 from ilfate.managed.assembly import MethodFlags
@@ -21,8 +22,11 @@ _ACCESS, _PUBLIC, _PROTECTED = int(MethodFlags.ACCESS_MASK), 6, (4, 5)
 _INTERFACE, _ABSTRACT_TYPE, _SEALED = 0x20, 0x80, 0x100
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class TypeNode:
+class Node(Struct, eq=False):
+    """The analysis makes a million records, and these cost a fraction of what a dataclass does."""
+
+
+class TypeNode(Node):
     """A type definition. One whose assembly is missing has no module, and only its name is known."""
 
     name: str
@@ -31,7 +35,7 @@ class TypeNode:
     flags: int = 0
     analysed: bool = False
     home: str | None = None
-    is_interface: bool = field(init=False)
+    is_interface: bool = False
 
     def __post_init__(self) -> None:
         self.is_interface = bool(self.flags & _INTERFACE)
@@ -45,8 +49,7 @@ class TypeNode:
         return bool(self.flags & _SEALED)
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class MethodNode:
+class MethodNode(Node):
     """A method definition. One that cannot be found has no row, and the signature that its caller gave."""
 
     owner: TypeNode
@@ -56,6 +59,8 @@ class MethodNode:
     analysed: bool = False
     is_synchronized: bool = False
     presumed: Signature | None = None
+    slot: "MethodNode | None" = None
+    """The method that introduced its slot, once dispatch has laid out its class."""
 
     @property
     def is_public(self) -> bool:
@@ -82,8 +87,7 @@ class MethodNode:
         return MethodIdentity(self.owner.home, self.owner.name, self.name, self.presumed)
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Shape:
+class Shape(Node):
     """A type as it is used: a definition with its arguments, or a constructor such as `[]` with its element.
 
     Equal shapes are one object. `variable` is set for `!n` and `!!n`: whether it is a method's, and n.

@@ -1,12 +1,11 @@
 """The assemblies of one program, and what their tokens mean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 from ilfate.base.arrays import Groups
 from ilfate.calls.code import Code
-from ilfate.calls.nodes import STATIC, VIRTUAL, MethodNode, Shape, Shapes, TypeNode
+from ilfate.calls.nodes import STATIC, VIRTUAL, MethodNode, Node, Shape, Shapes, TypeNode
 from ilfate.calls.shapes import VECTOR, ShapeTable
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
@@ -24,11 +23,13 @@ from ilfate.managed.assembly import Assembly, ImplFlags
 from ilfate.managed.resolution import Resolver
 
 _VISIBILITY, _PUBLIC_TYPE, _VISIBLE_NESTED = 0x07, 1, (2, 4, 7)
-_METHOD_DEF, _METHOD_SPEC = int(Table.MethodDef), int(Table.MethodSpec)
+_TYPE_DEF, _FIELD, _METHOD_DEF, _METHOD_SPEC = map(
+    int, (Table.TypeDef, Table.Field, Table.MethodDef, Table.MethodSpec)
+)
+_INITIALIZER = ".cctor"
 
 
-@dataclass(eq=False, slots=True)
-class Callee:
+class Callee(Node):
     """What a method token names. `method` is None for what the runtime gives to arrays."""
 
     method: MethodNode | None
@@ -131,6 +132,18 @@ class Module:
     def method_signatures(self) -> list[int]:
         return self.cells(Table.MethodDef, "Signature")
 
+    @cached_property
+    def initializers(self) -> dict[int, int]:
+        """The row of the static constructor of each type that has one."""
+        owners, names = self.assembly.method_owners, self.assembly.method_names
+        return {owners[rid]: rid for rid, name in enumerate(names) if name == _INITIALIZER}
+
+    @cached_property
+    def _references(self) -> list[tuple[int, int, int]]:
+        """The parent, name and signature of each MemberRef."""
+        columns = (self.cells(Table.MemberRef, column) for column in ("Class", "Name", "Signature"))
+        return list(zip(*columns, strict=True))
+
     def type(self, rid: int) -> TypeNode:
         found = self._types.get(rid)
         if found is None:
@@ -161,7 +174,7 @@ class Module:
     def shape(self, token: int) -> Shape:
         found = self._shapes.get(token)
         if found is None:
-            if token >> 24 == Table.TypeDef:
+            if token >> 24 == _TYPE_DEF:
                 found = self.program.shapes.make(self.type(self.assembly.metadata.rid(token, Table.TypeDef)))
             else:
                 found = self.program.shape(self.assembly.decoder.type(token))
@@ -186,26 +199,18 @@ class Module:
                 self._arguments[blob] = tuple(map(self.program.shape, self.assembly.decoder.types(blob)))
             generic = self.callee(self.cells(Table.MethodSpec, "Method")[rid])
             return Callee(generic.method, generic.owner, self._arguments[blob])
-        rid = metadata.rid(token, Table.MemberRef)
+        _, name, blob = self._references[metadata.rid(token, Table.MemberRef)]
         owner = self.member_owner(token)
         if isinstance(owner.head, str):
             return Callee(None, owner)
         # Every instantiation of a type has references of its own to the same few members.
-        key = (
-            owner.head,
-            self.cells(Table.MemberRef, "Name")[rid],
-            self.cells(Table.MemberRef, "Signature")[rid],
-        )
-        if key not in self._members:
-            self._members[key] = self._find_member(token, owner.head)
-        return Callee(self._members[key], owner)
+        key = owner.head, name, blob
+        found = self._members.get(key) or self._members.setdefault(key, self._find_member(token, *key))
+        return Callee(found, owner)
 
-    def _find_member(self, token: int, owner: TypeNode) -> MethodNode:
+    def _find_member(self, token: int, owner: TypeNode, name: int, blob: int) -> MethodNode:
         if owner.module is self:
             # Within a module, equal signatures are nearly always one blob, which saves decoding them.
-            name, blob = (
-                self.cells(Table.MemberRef, column)[token & RID_MASK] for column in ("Name", "Signature")
-            )
             for method in self.methods_named(owner, self.assembly.metadata.string(name)):
                 if self.method_signatures[method.rid] == blob:
                     return method
@@ -217,9 +222,9 @@ class Module:
     def member_owner(self, token: int) -> Shape:
         """Return the type through which a Field or MemberRef token names its member."""
         decoder = self.assembly.decoder
-        if token >> 24 == Table.Field:
+        if token >> 24 == _FIELD:
             return self.program.shapes.make(self.type(decoder.field_owners[token & RID_MASK]))
-        parent = self.cells(Table.MemberRef, "Class")[token & RID_MASK]
+        parent = self._references[token & RID_MASK][0]
         if parent >> 24 == _METHOD_DEF:
             return self.callee(parent).owner
         return self.shape(make_token(Table.TypeDef, 1) if parent >> 24 == Table.ModuleRef else parent)
@@ -260,8 +265,8 @@ class Module:
 
     def parameter_rows(self, owner: TypeNode | MethodNode) -> list[int]:
         """Return the GenericParam rows of a type or a method."""
-        table = Table.TypeDef if isinstance(owner, TypeNode) else Table.MethodDef
-        return self._parameter_rows.get(make_token(table, owner.rid), [])
+        table = _TYPE_DEF if isinstance(owner, TypeNode) else _METHOD_DEF
+        return self._parameter_rows.get(table << 24 | owner.rid, [])
 
     def is_visible(self, owner: TypeNode) -> bool:
         """Return whether other assemblies can name a type."""

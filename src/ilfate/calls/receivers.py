@@ -5,7 +5,6 @@ no new place turns up. That is the fixed point of the forward analysis, at a cos
 """
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import TypeAlias
@@ -26,9 +25,8 @@ from ilfate.calls.code import (
     NEW,
     STORE,
     TOKEN_MASK,
-    variable_key,
 )
-from ilfate.calls.nodes import STATIC, MethodNode, Shape
+from ilfate.calls.nodes import STATIC, MethodNode, Node, Shape
 from ilfate.calls.program import Module
 from ilfate.calls.shapes import VECTOR
 from ilfate.formats.ecma335.call_shape import call_shape
@@ -45,11 +43,12 @@ _MAX_STORES = 256
 """A variable that more assignments reach is unknown, which keeps the work linear."""
 _CATCH, _FILTER = 0, 1
 _SIGNED = {int(table): table for table in (Table.MemberRef, Table.StandAloneSig)}
+_TRACEABLE = (LOAD, NEW, BOX)
+_UNSTRAIGHT = (DUPLICATE, LEAVE)
 _EFFECTS = {code: (opcode.pops or 0, opcode.pushes or 0) for code, opcode in BY_CODE.items()}
 
 
-@dataclass(eq=False, slots=True)
-class Receiver:
+class Receiver(Node):
     """`fresh` holds the exact types of one that was allocated here; another may have a `declared` type."""
 
     preexists: bool
@@ -64,6 +63,7 @@ class Declarations:
         self._module = module
         self._effects: dict[int, tuple[int, int]] = {}
         self._results: dict[int, Shape | None] = {}
+        self._locals: dict[int, tuple[TypeSig, ...]] = {}
 
     def effect(self, use: int) -> tuple[int, int]:
         """Return how many values a call pops, and how many it pushes."""
@@ -82,6 +82,15 @@ class Declarations:
         if use not in self._results:
             self._results[use] = self._read_result(use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK)
         return self._results[use]
+
+    def locals(self, rid: int) -> tuple[TypeSig, ...]:
+        module, token = self._module, self._module.code.locals_tokens[rid]
+        if token not in self._locals:
+            row = module.assembly.metadata.rid(token, Table.StandAloneSig)
+            self._locals[token] = module.assembly.decoder.types(
+                module.cells(Table.StandAloneSig, "Signature")[row]
+            )
+        return self._locals[token]
 
     def _read_result(self, token: int, action: int) -> Shape | None:
         module, program = self._module, self._module.program
@@ -115,6 +124,7 @@ class Flow:
         self._reached: dict[tuple[int, int], set[int]] = {}
         self._duplicated: dict[int, list[int]] = {}
         self._handlers: dict[int, list[ExceptionClause]] = {}
+        self._stores: dict[int, list[int] | None] = {}
         self._variable_types: dict[int, Shape] = {}
         self.clauses = code.clauses(method.rid)
         for clause in self.clauses:
@@ -130,6 +140,9 @@ class Flow:
     def receiver(self, row: int) -> Receiver:
         """Return what is known of the first operand of a call, or of an `ldvirtftn`."""
         producers = self._producers(row, self._effect(row)[0] - 1)
+        first = producers[0]
+        if len(producers) == 1 and first >= 0 and self._code.actions[first] not in _TRACEABLE:
+            return Receiver(False, declared=self._type_of(first))
         origins = self._origins(producers)
         if origins and _ARGUMENT not in origins:
             made = (self._declarations.result(self._code.operands[origin]) for origin in origins)
@@ -148,15 +161,33 @@ class Flow:
 
     def _producers(self, row: int, depth: int) -> list[int]:
         """Return the rows that can have pushed the value at a depth of the stack, looking through `dup`."""
-        code, found = self._code, list[int]()
-        work, seen, copies = [(row, depth)], set[int](), []
+        actions, is_target, first, handlers = (
+            self._code.actions,
+            self._code.is_target,
+            self._first,
+            self._handlers,
+        )
+        # Most values come from the straight run of code just before.
+        while not (row == first or is_target[row] or row in handlers or actions[row - 1] in _UNSTRAIGHT):
+            row -= 1
+            pops, pushes = self._effect(row)
+            if depth < pushes:
+                return [row]
+            depth += pops - pushes
+        return self._search(row, depth)
+
+    def _search(self, row: int, depth: int) -> list[int]:
+        code = self._code
+        found: list[int] = []
+        seen: set[int] = set()
+        work, copies = [(row, depth)], []
         while work:
             row, depth = work.pop()
             if row == self._first or row in self._handlers:
                 return [_ELSEWHERE]
             before = [row - 1]
-            if row in code.predecessors:
-                before = [] if row in seen else code.predecessors[row]
+            if code.is_target[row]:
+                before = [] if row in seen else code.predecessors(row)
                 seen.add(row)
             for previous in before:
                 action = code.actions[previous]
@@ -180,8 +211,9 @@ class Flow:
 
     def _origins(self, producers: list[int]) -> _Origins:
         """Follow values back through variables, and give up at the first that is unknown."""
-        code, origins = self._code, set[int]()
-        work, seen = producers.copy(), set[int]()
+        code, work = self._code, producers.copy()
+        origins: set[int] = set()
+        seen: set[int] = set()
         for row in work:
             action = code.actions[row] if row >= 0 else None
             if row == _ARGUMENT or action == NEW:
@@ -200,12 +232,13 @@ class Flow:
 
     def _assignments(self, row: int, number: int, seen: set[int]) -> list[int]:
         """Return the producers of every value that a variable can hold just before a row."""
-        code, key = self._code, variable_key(self._method.rid, number)
         initial = _ARGUMENT if number < FIRST_LOCAL else _ELSEWHERE
-        stores = code.stores.get(key)
-        if key in code.addressed:
-            return [_ELSEWHERE]
+        if number not in self._stores:
+            self._stores[number] = self._code.stores(self._method.rid, number)
+        stores = self._stores[number]
         if stores is None:
+            return [_ELSEWHERE]
+        if not stores:
             return [initial]
         # A local holds null before its one assignment, and no call goes through null.
         reaching = (
@@ -241,7 +274,7 @@ class Flow:
                     ):
                         found.add(_ELSEWHERE)
                     work.append(self._row(clause.try_offset))
-                for previous in code.predecessors.get(leader, ()):
+                for previous in code.predecessors(leader):
                     if code.actions[previous] == LEAVE and self._is_unsteady(stores):
                         found.add(_ELSEWHERE)
                     elif code.actions[previous] == STORE and code.operands[previous] == number:
@@ -275,7 +308,7 @@ class Flow:
 
     def _declared(self, producers: list[int]) -> Shape | None:
         """Return the type that all the producers of a value give it."""
-        types = {self._type_of(row) for row in producers}
+        types = set(map(self._type_of, producers))
         return types.pop() if len(types) == 1 else None
 
     def _type_of(self, row: int, *, indexed: bool = False) -> Shape | None:
@@ -298,16 +331,9 @@ class Flow:
         if number == 0 and has_this:
             return program.shapes.make(method.owner)
         if number >= FIRST_LOCAL:
-            types, index = self._locals, number - FIRST_LOCAL
+            types, index = self._declarations.locals(method.rid), number - FIRST_LOCAL
         else:
             types, index = method.signature.parameters, number - has_this
         if index >= len(types):
             raise self._module.assembly.file.buffer.damaged("a variable that was not declared")
         return program.shape(types[index])
-
-    @cached_property
-    def _locals(self) -> tuple[TypeSig, ...]:
-        assembly = self._module.assembly
-        body = assembly.body(self._method.rid)
-        rid = assembly.metadata.rid((body and body.locals_token) or 0, Table.StandAloneSig)
-        return assembly.decoder.types(self._module.cells(Table.StandAloneSig, "Signature")[rid])

@@ -73,14 +73,16 @@ export function lineage(parents, node) {
 
 export const loadMethods = once(async () => {
   const table = await unpack("methods");
-  return (
-    table && {
-      ...table,
-      tokens: summed(table.tokens),
-      assemblyOf: table.assemblies.flatMap(([name, rows]) => new Array(rows).fill(name).map(String)),
-      bodies: { ...table.bodies, rows: summed(table.bodies.rows), addresses: summed(table.bodies.addresses) },
-    }
-  );
+  if (!table) return null;
+  /** @type {string[]} */
+  const assemblyOf = [];
+  for (const [name, rows] of table.assemblies) for (let row = 0; row < rows; row++) assemblyOf.push(name);
+  return {
+    ...table,
+    tokens: summed(table.tokens),
+    assemblyOf,
+    bodies: { ...table.bodies, rows: summed(table.bodies.rows), addresses: summed(table.bodies.addresses) },
+  };
 });
 
 /** @typedef {NonNullable<Awaited<ReturnType<typeof loadMethods>>>} MethodTable */

@@ -24,7 +24,10 @@ function toggleFate(fate) {
   });
 }
 
-/** Return the function that finds the rows which a link asks for. @param {Summary} summary @param {MethodTable} table @param {Orders} orders @param {() => string[]} lowerNames */
+/**
+ * Return the function that finds the rows which a link asks for.
+ * @param {Summary} summary @param {MethodTable} table @param {Orders} orders @param {() => string[]} lowerNames
+ */
 function methodFinder(summary, table, orders, lowerNames) {
   const isOwn = (/** @type {number} */ row) => row < table.applicationRows;
   const found = dependingOn(["q", "sort"], (state) => {

@@ -124,9 +124,7 @@ function largestCard({ largest, total }) {
     tone,
   }));
   const keys = [...new Set(largest.map(({ tone }) => tone))].map((tone) => legendKey(tone, tone));
-  const element = card("Largest parts", null, shareTable("Assembly or data", rows, total));
-  element.firstChild?.after(h("p", "note legend", ...keys));
-  return element;
+  return card("Largest parts", null, h("p", "legend", ...keys), shareTable("Assembly or data", rows, total));
 }
 
 /** @param {Summary} summary */

@@ -62,7 +62,7 @@ function tailOf(name, letters) {
   const [namespace, rest] = splitNamespace(name);
   if (!namespace || name.length <= letters) return name;
   const dot = namespace.indexOf(".", name.length - letters);
-  return `…${dot < 0 ? rest : name.slice(dot + 1)}`;
+  return rest.length >= letters - 1 ? rest : `…${dot < 0 ? rest : name.slice(dot + 1)}`;
 }
 
 /**

@@ -234,6 +234,22 @@ def test_bad_usage(run, arguments):
     run("jit", *arguments).refusal()
 
 
+def test_the_inlining_summary_is_the_histogram_in_every_format(run, recorded):
+    path = recorded("shapes-net10")
+    kinds = [line.partition("\t")[0] for line in path.with_suffix(".tsv").read_text().splitlines()]
+    refused = sum(kind.endswith("inlined") and kind != "inlined" for kind in kinds)
+    document = run("inlining", path, "--summary", "--json").json
+    assert document["summary"] == {"inlined": kinds.count("inlined"), "refused": refused}
+    assert document["decisions"] == document["roots"] == []
+    rows = csv.DictReader(run("inlining", path, "--summary", "--format", "csv").out.splitlines())
+    assert sum(int(row["count"]) for row in rows) == refused > 0
+
+
+def test_a_reference_must_be_a_folder_for_a_saved_trace(run, trace_file, tmp_path):
+    assert "not a folder" in run("jit", trace_file(ROWS), "--reference", tmp_path / "gone").refusal()
+    assert "saved trace" in run("jit", "--reference", tmp_path, "--", "dotnet").refusal()
+
+
 def test_inlining_of_a_real_trace(run, recorded):
     path = recorded("shapes-net10")
     decisions = run("inlining", path, "--match", "Hot", "--json").json["decisions"]

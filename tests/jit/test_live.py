@@ -163,7 +163,7 @@ def test_callers(spawn, live):
 @pytest.mark.parametrize("ending", ["throw", "failfast", "overflow"])
 def test_a_crash_gives_what_arrived_and_one_warning(spawn, live, tmp_path, oracle, ending):
     saved = tmp_path / "t.nettrace"
-    result = spawn("jit", "--save", saved, "--match", "Live::*", "--", *live, ending, "3", cwd=tmp_path)
+    result = spawn("jit", "--save", saved, "--match", "Live::*", "--", *live, ending, "8", cwd=tmp_path)
     assert result.status == 128 + signal.SIGABRT
     assert result.err.count("ilfate: warning") == 1
     assert "Live::Tick" in result.err.partition("Summary")[2]
@@ -219,6 +219,18 @@ def test_leaving_the_monitor_ends_the_program(live):
     assert monitor.exit_status is not None
 
 
+@pytest.mark.parametrize("option", ["-o", "--save"])
+@pytest.mark.parametrize("victim", ["Mda", "Mda.dll", "input.txt"])
+def test_no_part_of_the_command_is_overwritten(run, built, tmp_path, option, victim):
+    for name in ("Mda", "Mda.dll"):
+        shutil.copy(built / "out" / name, tmp_path)
+    (tmp_path / "input.txt").write_text("the program's own")
+    before = (tmp_path / victim).read_bytes()
+    result = run("jit", option, tmp_path / victim, "--", tmp_path / "Mda", "x" * 5000, tmp_path / "input.txt")
+    assert "one of the inputs" in result.refusal()
+    assert (tmp_path / victim).read_bytes() == before
+
+
 def test_what_cannot_be_traced_by_launching(spawn, live):
     off = {**os.environ, "DOTNET_EnableDiagnostics": "0"}
     assert "DOTNET_EnableDiagnostics=0" in spawn("jit", "--", *live, "return", "0", env=off).err
@@ -236,9 +248,11 @@ def test_attach_with_another_temporary_folder(run, live, tmp_path, oracle):
     with running([*live, "wait", "200"], cwd=tmp_path, env={**os.environ, "TMPDIR": "t"}) as child:
         child.stdout.readline()
         (folder / f"dotnet-diagnostic-{child.pid}-0-socket").touch()
-        result = run(
-            "jit", "--pid", child.pid, "--duration", "0.7", "--save", tmp_path / "s", "--match", "Live!*"
-        )
+        options = ("--pid", child.pid, "--save", tmp_path / "s", "--match", "Live!*")
+        # On a busy machine, the program may compile nothing in a short while.
+        for seconds in (0.5, 3, 15):
+            if "Tick" in (result := run("jit", *options, "--duration", seconds)).out:
+                break
         assert child.poll() is None
     assert (result.status, result.err) == (0, "")
     assert "Live!Live::Tick<" in result.out

@@ -32,7 +32,8 @@ def test_a_state_machine_and_its_kickoff_method():
     lines = SourceLines(assembly)
     (kickoff,) = assembly.select(Pattern("Unseen::Later"))
     move_next = lines.move_next(kickoff)
-    assert (assembly.method_names[move_next], lines.kickoff(move_next)) == ("MoveNext", kickoff)
+    assert assembly.method_names[move_next] == "MoveNext"
+    assert "<Later>" in assembly.identity(move_next).type
     points = lines.sequence_points(move_next)
     assert points[0].line is None
     text = source_of(points[0].file).splitlines()

@@ -126,7 +126,8 @@ def run(args: argparse.Namespace) -> int:
 def _read_trace(args: argparse.Namespace) -> "Trace":
     from ilfate.jit.trace import read_trace
 
-    return read_trace(args.trace, references=[Path(args.assembly).parent] if args.assembly else [])
+    assembly = Path(args.assembly or "")
+    return read_trace(args.trace, references=[assembly.parent] if assembly.is_file() else [])
 
 
 def _analyse(args: argparse.Namespace) -> tuple["CallGraph", "BuildComparison | None"]:

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 def _record(build: "Build", args: argparse.Namespace) -> tuple[tuple["Trace", ...], int]:
     from ilfate.combined.runs import monitor_for
 
-    trace_source.check_source(argparse.Namespace(**vars(args) | {"pid": None, "trace": None}))
+    trace_source.check_outputs(args)
     with _stdout_to_stderr(), trace_source.watching(monitor_for(build, args.command_line)) as monitor:
         traces = monitor.traces()
         status = trace_source.finish(monitor, args, any(each.compilations for each in traces), strict=True)

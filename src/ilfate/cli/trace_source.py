@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import os
+import shutil
 import signal
 import sys
 import threading
@@ -10,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from ilfate.base.errors import IlfateError, InputError, NoMatchError, UsageError
+from ilfate.base.errors import IlfateError, NoMatchError, UsageError
 from ilfate.base.output import atomic_output, protect
 from ilfate.cli.console import note, warn
 
@@ -48,23 +50,30 @@ def check_source(args: argparse.Namespace) -> None:
     """Refuse what cannot work, before any program runs."""
     if [bool(args.command_line), args.pid is not None, args.trace is not None].count(True) != 1:
         raise UsageError("give one of: '-- COMMAND' to launch, '--pid N' to attach, or a .nettrace file")
-    if args.trace is not None:
-        if args.save or args.duration or args.sdk:
-            raise UsageError("--save, --duration and --sdk are for a running program, not a saved trace")
-        for folder in args.reference:
-            if not Path(folder).is_dir():
-                raise InputError(folder, "not a folder", "give --reference the folder of the assemblies")
-        return
-    for argument in args.command_line or ():
-        if argument.lower().endswith((".dll", ".exe")):
-            protect(Path(argument))
+    if args.trace is None:
+        if args.reference:
+            raise UsageError("--reference is for a saved trace; a running program's assemblies are found")
+        check_outputs(args)
+    elif args.save or args.duration or args.sdk:
+        raise UsageError("--save, --duration and --sdk are for a running program, not a saved trace")
+
+
+def check_outputs(args: argparse.Namespace) -> None:
+    """Refuse a `--save` or `-o` that could not be written, or that would replace a part of the command."""
+    if args.command_line:
+        program = shutil.which(args.command_line[0]) or args.command_line[0]
+        # An apphost runs the assembly of its own name.
+        for name in (program, f"{program.removesuffix('.exe')}.dll", *args.command_line[1:]):
+            # Unlike `Path.is_file`, this takes an argument that is too long to be a path.
+            if os.path.isfile(name):  # noqa: PTH113
+                protect(Path(name))
     if args.save and args.output and Path(args.save).resolve() == Path(args.output).resolve():
         raise UsageError("--save and -o name the same file; give each its own")
     for path in filter(None, (args.save, args.output)):
-        try_output(path)
+        _try_output(path)
 
 
-def try_output(path: str) -> None:
+def _try_output(path: str) -> None:
     """Raise now if the file could not be written later."""
 
     class RehearsalError(Exception):

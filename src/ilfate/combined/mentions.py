@@ -11,10 +11,11 @@ from ilfate.combined.runs import Key
 from ilfate.formats.ecma335.decoder import Decoder
 from ilfate.formats.ecma335.il import TokenUses
 from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode, Operand
-from ilfate.formats.ecma335.schema import RID_MASK, Table
+from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.signatures import TypeSig, definition_of
 from ilfate.jit.methods import TracedMethod
-from ilfate.managed.assembly import Assembly, MethodFlags
+from ilfate.managed.assembly import Assembly
+from ilfate.managed.callers import is_virtual
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.resolution import Definition
 
@@ -40,14 +41,10 @@ def simple_name(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def is_virtual(method: Definition) -> bool:
-    """Return whether a call that names another method can arrive here."""
-    metadata = method.assembly.metadata
-    flags = metadata.cells(Table.MethodDef, "Flags")[method.rid]
-    if not flags & MethodFlags.STATIC:
-        return bool(flags & MethodFlags.VIRTUAL)
-    bodies = metadata.column(Table.MethodImpl, "MethodBody")
-    return bool(flags & MethodFlags.VIRTUAL or (bodies == Table.MethodDef << 24 | method.rid).any())
+def is_dispatch_target(method: Definition) -> bool:
+    """Return whether a call that names another method can arrive here. A static one need not be virtual."""
+    bodies = method.assembly.metadata.column(Table.MethodImpl, "MethodBody")
+    return is_virtual(method) or bool((bodies == make_token(Table.MethodDef, method.rid)).any())
 
 
 def traced_definition(method: TracedMethod) -> Definition | None:

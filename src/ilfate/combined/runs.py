@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ilfate.aot.build import Build
@@ -79,9 +78,6 @@ def monitor_for(
 
 
 def load_traces(traces: Traces, references: Sequence[StrPath] = ()) -> list[Trace]:
-    for folder in references:
-        if not Path(folder).is_dir():
-            raise InputError(folder, "not a folder", "give the folder of the traced assemblies")
     listed = traces if isinstance(traces, Iterable) and not isinstance(traces, str) else [traces]
     return [each if isinstance(each, Trace) else read_trace(each, references=references) for each in listed]
 

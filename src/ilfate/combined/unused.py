@@ -11,7 +11,7 @@ from ilfate.aot.model import Fate
 from ilfate.base.arrays import Bools
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
-from ilfate.combined.mentions import Mentions, is_virtual, traced_definition
+from ilfate.combined.mentions import Mentions, is_dispatch_target, traced_definition
 from ilfate.combined.runs import Counterparts, Key, Side, Traces, load_traces
 from ilfate.formats.ecma335.schema import Table
 from ilfate.jit.compilations import Compilation
@@ -119,7 +119,9 @@ class _Usage:
             return inlinable
         # Any optimised code, the framework's too, may have seen through a virtual call.
         found = {
-            n for n in inlinable if (method := self._counterparts.definition(n)) is None or is_virtual(method)
+            n
+            for n in inlinable
+            if (method := self._counterparts.definition(n)) is None or is_dispatch_target(method)
         }
         roots += map(self._counterparts.definition, found)
         for root in roots:

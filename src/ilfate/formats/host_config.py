@@ -10,7 +10,7 @@ from ilfate.base.errors import InputError
 RUNTIME_CONFIG, DEPENDENCIES = ".runtimeconfig.json", ".deps.json"
 
 # An unclosed string or comment runs to the end, so that the search never starts over.
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]+|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 class Framework(msgspec.Struct, rename="camel"):

@@ -51,10 +51,10 @@ class PortablePdb:
         return None
 
     @cached_property
-    def kickoffs(self) -> dict[int, int]:
-        """For each state machine's `MoveNext`, the async or iterator method that it was made from."""
+    def move_nexts(self) -> dict[int, int]:
+        """For each async or iterator method, the `MoveNext` of the state machine that was made from it."""
         table, cells = Table.StateMachineMethod, self._metadata.cells
-        return dict(zip(cells(table, "MoveNextMethod")[1:], cells(table, "KickoffMethod")[1:], strict=True))
+        return dict(zip(cells(table, "KickoffMethod")[1:], cells(table, "MoveNextMethod")[1:], strict=True))
 
     def sequence_points(self, rid: int) -> list[SequencePoint]:
         """Return a method's points, in order of IL offset."""

@@ -99,7 +99,11 @@ def read_trace(
     """
     file, name = Path(path), str(path)
     protect(file)
-    decoder = TraceDecoder(name, stacks=True, inlining=inlining, folders=[*map(Path, references)])
+    folders = [*map(Path, references)]
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(folder, "not a folder", "give the folder of the traced assemblies")
+    decoder = TraceDecoder(name, stacks=True, inlining=inlining, folders=folders)
     try:
         status = file.stat()
         # Opening a pipe would wait for its writer.

@@ -89,17 +89,9 @@ class SourceLines:
         """Return a `hashlib` name, and the digest of the file that a position names, as it was compiled."""
         return None if self._pdb is None else self._pdb.checksum(file)
 
-    def kickoff(self, rid: int) -> int | None:
-        """Return the async or iterator method from which this `MoveNext` was made."""
-        return None if self._pdb is None else self._pdb.kickoffs.get(rid)
-
     def move_next(self, rid: int) -> int | None:
         """Return the `MoveNext` that holds the code of this async or iterator method."""
-        return self._move_nexts.get(rid)
-
-    @cached_property
-    def _move_nexts(self) -> dict[int, int]:
-        return {} if self._pdb is None else {start: move for move, start in self._pdb.kickoffs.items()}
+        return None if self._pdb is None else self._pdb.move_nexts.get(rid)
 
     def start(self, rid: int) -> SourcePosition | None:
         """Return a method's first statement; for an async or iterator method, that of its `MoveNext`."""

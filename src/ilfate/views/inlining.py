@@ -7,6 +7,7 @@ from ilfate.base.text import plural
 from ilfate.jit.compilations import Tier
 from ilfate.jit.inline_tree import InlineNode
 from ilfate.jit.inlining import InliningReport, InliningRoot, advice_for
+from ilfate.jit.methods import TracedMethod
 from ilfate.jit.trace import Completeness
 from ilfate.views.document import (
     Block,
@@ -45,7 +46,12 @@ def inlining_document(report: InliningReport, completeness: Completeness, *, tre
         yield from _unoptimized_methods(report.roots, rows if trees else 0)
         yield from _histogram(report)
 
-    return Document("inlining", blocks, lambda: _fields(report, completeness), lambda: _csv(report))
+    return Document(
+        "inlining",
+        blocks,
+        lambda: _fields(report, completeness, trees),
+        lambda: _csv(report) if trees else _reasons(report),
+    )
 
 
 def _unoptimized(root: InliningRoot) -> tuple[str, str] | None:
@@ -112,16 +118,27 @@ def _histogram(report: InliningReport) -> Iterator[Block]:
         )
 
 
-def _fields(report: InliningReport, completeness: Completeness) -> JsonObject:
-    method = cache(traced_fields)
+def _fields(report: InliningReport, completeness: Completeness, trees: bool) -> JsonObject:
+    import msgspec
+
+    # A few thousand methods recur in a hundred thousand decisions.
+    @cache
+    def method(traced: TracedMethod | None) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(traced_fields(traced)))
+
     return {
+        "summary": {"inlined": len(report.decisions) - report.refused, "refused": report.refused},
         "reasons": [
             {"reason": reason, "count": count, "advice": advice_for(reason)}
             for reason, count in report.reasons.items()
         ],
         "roots": (
-            {**method(root.method), "tier": root.tier, "optimized": root.tier and root.tier.is_optimized}
-            for root in report.roots
+            {
+                **traced_fields(root.method),
+                "tier": root.tier,
+                "optimized": root.tier and root.tier.is_optimized,
+            }
+            for root in (report.roots if trees else ())
         ),
         "decisions": (
             {
@@ -133,10 +150,15 @@ def _fields(report: InliningReport, completeness: Completeness) -> JsonObject:
                 "always_fails": decision.always_fails,
                 "tier": decision.compilation and decision.compilation.tier,
             }
-            for decision in report.decisions
+            for decision in (report.decisions if trees else ())
         ),
         **completeness_fields(completeness),
     }
+
+
+def _reasons(report: InliningReport) -> Table:
+    rows = [(reason, count, advice_for(reason)) for reason, count in report.reasons.items()]
+    return Table([*map(Column, ("reason", "count", "advice"))], rows)
 
 
 def _csv(report: InliningReport) -> Table:

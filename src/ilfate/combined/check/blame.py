@@ -16,7 +16,7 @@ from ilfate.combined.check.results import Call, Excuse, SwitchDifference
 from ilfate.combined.check.stacks import caller_of_reflection, is_reflection
 from ilfate.combined.check.steps import Code, Step
 from ilfate.combined.check.switches import guarded_calls
-from ilfate.combined.mentions import Mentions, is_virtual, simple_name, type_key
+from ilfate.combined.mentions import Mentions, is_dispatch_target, simple_name, type_key
 from ilfate.combined.runs import Counterparts, Key, Side
 from ilfate.formats.signatures import (
     CANON,
@@ -143,7 +143,7 @@ class Judge:
     def _users(self, step: Step) -> list[Step]:
         """Return the steps whose IL names a method, or its type where that is enough to get it called."""
         keys = [step.key]
-        if step.key.name == ".cctor" or (step.il and is_virtual(step.il)):
+        if step.key.name == ".cctor" or (step.il and is_dispatch_target(step.il)):
             keys.append(type_key(step.key))
         arguments = step.call.type_arguments + step.call.method_arguments
         pairs = (pair for key in keys for pair in self._mentioned.get(key, ()))
@@ -181,7 +181,9 @@ class Judge:
             return None
         if parent.code in (Code.SOME_ARGUMENTS, Code.UNKNOWN) and parent.lack is None:
             # If the parent is missing too, that is why. The image may well have it, so it excuses nothing.
-            lends = step.is_generic or (step.il and is_virtual(step.il)) or parent.code is Code.UNKNOWN
+            lends = (
+                step.is_generic or (step.il and is_dispatch_target(step.il)) or parent.code is Code.UNKNOWN
+            )
             return verdict if lends and verdict.blame >= Blame.TESTS else None
         if parent.code is Code.UNMATCHED and parent.key.is_generated and verdict.blame < Blame.TESTS:
             return None
@@ -234,7 +236,7 @@ class Judge:
             return Verdict(Blame.NONE)
         if step.lack is None or step.key.is_generated:
             return _OTHER_IL if step.code is Code.UNMATCHED else _NOT_CALLED
-        if step.il and is_virtual(step.il) and self._is_dispatched(step, caller):
+        if step.il and is_dispatch_target(step.il) and self._is_dispatched(step, caller):
             return _NOT_CALLED
         return _FAULT if self._has_all_il else Verdict(Blame.UNDECIDED)
 

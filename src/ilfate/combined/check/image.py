@@ -11,7 +11,7 @@ from ilfate.aot.model import Fate
 from ilfate.aot.why.labels import type_symbol
 from ilfate.base.limits import MAX_NESTING
 from ilfate.combined.check.results import Call
-from ilfate.combined.mentions import Mentions, is_virtual, simple_name
+from ilfate.combined.mentions import Mentions, is_dispatch_target, simple_name
 from ilfate.combined.runs import Counterparts, Key
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import Table
@@ -53,7 +53,7 @@ class Image:
         keys, _ = self._reflectable(key.assembly)
         if key in keys or (key.signature is None and key[:3] in {other[:3] for other in keys}):
             return True
-        if key.name == ".ctor" or (method is not None and not is_virtual(method)):
+        if key.name == ".ctor" or (method is not None and not is_dispatch_target(method)):
             return False
         _, owners = self._reflectable(None)
         others = owners.get(simple_name(key.name), set()) - {key.type}
@@ -232,7 +232,7 @@ class Image:
         if method is None or self.fates[number] is not Fate.ABSENT or key.name == ".cctor":
             return True
         reflectable = self._native.maps is None or key in self._reflectable(key.assembly)[0]
-        return reflectable or is_virtual(method) or method.rid == method.assembly.entry_point
+        return reflectable or is_dispatch_target(method) or method.rid == method.assembly.entry_point
 
     def _callers(self, key: Key) -> Iterator[int]:
         for source, start in self._columns.catalog.placed():

@@ -49,12 +49,13 @@ _TYPE_START = re.compile(
     r"|(!!?)([0-9]{1,3})"
 )
 _SUFFIX = re.compile(r"[&*]|\[(?:\*|[-0-9.,]*)\]")
-_CLASS_NAME = re.compile(r"(?:[^<>,()\[\]&* ]| (?![ (]))*")
+_CLASS_NAME = re.compile(r"(?:[^<>,()\[\]&* ]+| (?![ (]))*")
 _MODIFIER_NAME = re.compile(r"([^ ]+) ")
-_REFLECTION_NAME = re.compile(r"(?:[^\\\[\],&*]|\\.)+", re.DOTALL)
+_REFLECTION_NAME = re.compile(r"(?:[^\\\[\],&*]+|\\.)+", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _OPEN_PARAMETERS = re.compile(r" *\(")
 _ANGLE = re.compile("[<>]")
+_named = lru_cache(maxsize=1 << 13)(NamedType)
 
 
 class _Parser:
@@ -71,8 +72,8 @@ class _Parser:
         return found
 
     def skip(self, literal: str) -> bool:
-        present = self.text.startswith(literal, self.position)
-        self.position += present * len(literal)
+        if present := self.text.startswith(literal, self.position):
+            self.position += len(literal)
         return present
 
     def signature(self, depth: int) -> Signature:
@@ -99,9 +100,9 @@ class _Parser:
             name = NamedType(self.take(_MODIFIER_NAME)[1])
             return ModifiedType(self.signature_type(depth + 1), name, modifier == "required")
         if primitive:
-            sig = NamedType(f"System.{_PRIMITIVES[primitive]}")
+            sig = _named(f"System.{_PRIMITIVES[primitive]}")
         elif named:
-            sig = NamedType(self.class_name())
+            sig = _named(self.class_name())
             if self.skip("<"):
                 sig = GenericInstance(sig, self.types(">", depth))
         elif pointer:
@@ -126,7 +127,8 @@ class _Parser:
 
     def reflection_type(self, depth: int) -> TypeSig:
         _check_depth(depth)
-        sig = NamedType(_ESCAPE.sub(r"\1", self.take(_REFLECTION_NAME)[0]))
+        name = self.take(_REFLECTION_NAME)[0]
+        sig = _named(_ESCAPE.sub(r"\1", name) if "\\" in name else name)
         if not _SUFFIX.match(self.text, self.position) and self.skip("["):
             return self.suffixes(GenericInstance(sig, self.types("]", depth)), depth)
         return self.suffixes(sig, depth)
@@ -179,6 +181,7 @@ def parse_type_argument(text: str) -> TypeSig | None:
     return sig
 
 
+@lru_cache(maxsize=1 << 13)
 def parse_type(text: str) -> tuple[str, tuple[TypeSig, ...]]:
     """Return a method's type as its metadata name and its generic arguments, if those can be read."""
     sig = parse_type_argument(text)
@@ -189,6 +192,7 @@ def parse_type(text: str) -> tuple[str, tuple[TypeSig, ...]]:
     return (sig.name if isinstance(sig, NamedType) else text), ()
 
 
+@lru_cache(maxsize=1 << 13)
 def is_exact(text: str) -> bool:
     """Return whether a signature's text surely says all that its metadata does."""
     if "generic " in text or "fnptr " in text:

@@ -167,6 +167,9 @@ class Code:
         rows = np.asarray(self.use_rows)[found]
         return rows.tolist(), numbers[found].tolist(), np.searchsorted(found, self.use_starts).tolist()
 
+    def is_guarded(self, rid: int) -> bool:
+        return rid in self._guarded
+
     def clauses(self, rid: int) -> tuple[ExceptionClause, ...]:
         body = self._assembly.body(rid) if rid in self._guarded else None
         return () if body is None else body.clauses

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from itertools import repeat
 from operator import attrgetter, itemgetter
 
 from ilfate.base.errors import InputError
@@ -53,17 +54,20 @@ class Expansion(dict[MethodNode, _Callee | None]):
         callee = None
         is_read = method in self._liveness.live and method not in self._liveness.skipped
         if is_read and (size := (code := method.module.code).size(method.rid)):
-            with suppress(InputError):
-                clauses = code.clauses(method.rid)
-                handlers = frozenset([_caught(method, clause) for clause in clauses]) if clauses else _NONE
-                callee = _Callee(method, size, handlers)
+            handlers = _handlers_of(method) if code.is_guarded(method.rid) else _NONE
+            callee = None if handlers is None else _Callee(method, size, handlers)
         self[method] = callee
         return callee
 
     def count(self, method: MethodNode) -> int:
         """Return the number of expansions in one method, nested ones too."""
         root = self[method]
-        if root is None or not self._max_depth or not (calls := self._calls_of(root)):
+        if (
+            root is None
+            or not self._max_depth
+            or root.size >= self._max_size
+            or not (calls := self._calls_of(root))
+        ):
             return 0
         room, count = min(self._max_size, sys.maxsize) - root.size, 0
         # The methods being expanded, the row of the site in each, and the calls that each has left.
@@ -101,12 +105,10 @@ class Expansion(dict[MethodNode, _Callee | None]):
             method = caller.method
             direct, starts = self._direct[method.module]
             calls = direct[starts[method.rid] : starts[method.rid + 1]]
-            others = [
-                (site.row, target)
-                for site in self._liveness.sites.get(method, ())
-                if self._is_specialized(site)
-                for target in site.call.targets
-            ]
+            others: list[tuple[int, MethodNode]] = []
+            for site in self._liveness.sites.get(method, ()):
+                if self._is_specialized(site):
+                    others += zip(repeat(site.row), site.call.targets)
             if method.name == CONSTRUCTOR:
                 others += self._chained_constructor(method)
             if others:
@@ -160,6 +162,13 @@ class Expansion(dict[MethodNode, _Callee | None]):
                 )
                 return {_caught(method, clause) for clause in around}
         return None
+
+
+def _handlers_of(method: MethodNode) -> frozenset[Shape | int] | None:
+    """Return None if they cannot be read, so that the method is left alone."""
+    with suppress(InputError):
+        return frozenset([_caught(method, clause) for clause in method.module.code.clauses(method.rid)])
+    return None
 
 
 def _caught(method: MethodNode, clause: ExceptionClause) -> Shape | int:

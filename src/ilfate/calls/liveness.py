@@ -86,6 +86,8 @@ class Liveness:
         self._arguments = TypeArguments[Call](program, self.hierarchy)
         self._queue: deque[MethodNode] = deque()
         self._declarations: dict[Module, Declarations] = {}
+        self._spent: dict[Module, bytearray] = {}
+        """Set for each use that can add nothing more, in whatever method."""
         self._initialized: set[TypeNode] = set()
         self._exposed: dict[TypeNode, list[MethodNode]] = {}
         self._allocated: set[Shape] = set()
@@ -275,6 +277,7 @@ class Liveness:
         module = method.module
         if module not in self.uses:
             self.uses[module] = [None] * len(module.code.uses)
+            self._spent[module] = bytearray(len(module.code.uses))
             self._declarations[module] = Declarations(module)
             self._initialize(module.type(1), method)
             self.on_module(module)
@@ -291,13 +294,16 @@ class Liveness:
             self.skipped.add(method)
 
     def _scan(self, method: MethodNode, module: Module) -> None:
-        code, uses = module.code, self.uses[module]
+        code, uses, spent = module.code, self.uses[module], self._spent[module]
         rows, dispatching = code.use_rows, []
         start, end = code.use_starts[method.rid], code.use_starts[method.rid + 1]
         for index, number in enumerate(code.use_numbers[start:end], start):
+            if spent[number]:
+                continue
             use = uses[number]
             if use is None:
                 use = uses[number] = read_use(module, code.uses[number], self.dispatch)
+                spent[number] = not (use.has_variables or use.dispatches)
                 self._apply(use, method, code.offsets[rows[index]])
             elif use.has_variables:
                 self._apply(use, method, code.offsets[rows[index]])

@@ -151,7 +151,18 @@ class Flow:
 
     def has_more_on_stack(self, row: int) -> bool:
         """Return whether anything lies under the arguments of a call."""
-        return self._producers(row, self._effect(row)[0]) != [_ELSEWHERE]
+        code, depth = self._code, self._effect(row)[0]
+        # The stack is as deep on every path, so take the one that goes back fastest.
+        while row != self._first and row not in self._handlers:
+            previous = min(code.predecessors(row)) if code.is_target[row] else row - 1
+            # ECMA-335 III.1.7.5: where only a backward jump leads, the stack is empty.
+            if previous >= row or code.actions[previous] == LEAVE:
+                break
+            pops, pushes = self._effect(previous)
+            if depth < pushes:
+                return True
+            row, depth = previous, depth - pushes + pops
+        return False
 
     def _effect(self, row: int) -> tuple[int, int]:
         action = self._code.actions[row]

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from ilfate.managed.il_listing import IlListing
     from ilfate.managed.patterns import Pattern
     from ilfate.managed.source_lines import SourcePosition
+    from ilfate.views.report.page import write_report
 
 
 __all__ = [
@@ -135,6 +136,7 @@ __all__ = [
     "show_methods",
     "symbolicate",
     "unused_methods",
+    "write_report",
 ]
 
 _HOMES = {
@@ -187,6 +189,7 @@ _HOMES = {
     "managed.il_listing": ("IlListing",),
     "managed.patterns": ("Pattern",),
     "managed.source_lines": ("SourcePosition",),
+    "views.report.page": ("write_report",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -290,3 +290,28 @@ def test_a_shared_frameworks_folder_is_a_ready_to_run_build(sdk):
     build = ilfate.open_build(folder)
     assert build.manifest.ready_to_run
     assert {"System.Linq", "System.Private.CoreLib"} <= set(build.inputs.application)
+
+
+def test_without_il_a_method_is_never_given_the_symbol_of_an_overload_that_nothing_names(sdk, tmp_path):
+    """Only `F(int)` is reflectable, so it is all that the image names. Its symbol ends in `F_0`."""
+    (tmp_path / "A.csproj").write_text(
+        """<Project Sdk="Microsoft.NET.Sdk"><PropertyGroup><TargetFramework>net10.0</TargetFramework>
+        <OutputType>Exe</OutputType><PublishAot>true</PublishAot><NuGetAudit>false</NuGetAudit>
+        <StackTraceSupport>false</StackTraceSupport></PropertyGroup></Project>"""
+    )
+    (tmp_path / "A.cs").write_text(
+        """using System.Runtime.CompilerServices; using System.Diagnostics.CodeAnalysis;
+        static class P {
+            [MethodImpl(MethodImplOptions.NoInlining)] static int F(string a) => a.Length + 77;
+            [MethodImpl(MethodImplOptions.NoInlining)] static int F(int a) => a * 99;
+            [DynamicDependency("F(System.Int32)")] static int Main() => F(F("x"));
+        }"""
+    )
+    dotnet("publish", tmp_path, "-r", "linux-x64")
+    (expected,) = ilfate.open_build(tmp_path).index.select("F(int)")
+    shutil.rmtree(tmp_path / "obj")
+    (found,) = ilfate.open_build(
+        shutil.move(next(tmp_path.glob("bin/**/publish")), tmp_path / "alone")
+    ).index.select("F")
+    assert [symbol.name for symbol in found.native_symbols] == ["A_P__F_0"]
+    assert found.native_symbols == expected.native_symbols

@@ -2,7 +2,11 @@
 
 import csv
 import io
+import os
 import re
+import shutil
+
+import pytest
 
 from tests.truth import addresses, copy_build, read_tsv
 
@@ -113,3 +117,14 @@ def test_csv_markdown_and_files_hold_all_rows(fates, tmp_path, run):
 def test_a_pattern_alone_means_the_current_folder(fates, run, monkeypatch):
     monkeypatch.chdir(fates / "App")
     assert len(run("methods", "Fates.Folded::*", "--json").json["methods"]) == 3
+
+
+def test_a_folder_whose_name_is_not_utf_8(fates, tmp_path, run):
+    build = copy_build(fates, tmp_path / os.fsdecode(b"gr\xf6\xdfe"))
+    assert run("methods", build, "--json").json["build"]["location"].startswith(str(build))
+
+
+@pytest.mark.parametrize("patterns", [[], ["Main"]])
+def test_symbols_alone_name_no_method(fates, tmp_path, run, patterns):
+    symbols = shutil.copy(next(fates.glob("**/Fates.dbg")), tmp_path / "Fates")
+    assert "--reference" in run("methods", symbols, *patterns).refusal()

@@ -29,8 +29,8 @@ def find_difference(
     """Return how an assembly differs from the one that was compiled. An equal MVID is noted on `source`."""
     maps, name = files.maps, source.assembly_name
     mvid = None if maps is None else maps.mvids.get(name)
-    source.has_compiled_mvid = mvid is not None and mvid == source.assembly.mvid
-    if source.has_compiled_mvid:
+    source.is_vouched_for = mvid is not None and mvid == source.assembly.mvid
+    if source.is_vouched_for:
         return None
     check_is_input(source.assembly)
     if mvid is not None:

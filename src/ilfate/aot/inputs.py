@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ilfate.aot.il_checks import Compiled, find_difference, is_made, unexplained_symbol
 from ilfate.aot.join.bodies import Bodies
 from ilfate.aot.join.claims import Claims
-from ilfate.aot.join.sources import AssemblySource, Catalog, Declared, ListedSource, Source
+from ilfate.aot.join.sources import AssemblySource, Catalog, CompiledSource, Declared, Source
 from ilfate.aot.mangling import (
     GENERATED_ASSEMBLY,
     symbol_prefixes,
@@ -88,13 +88,15 @@ class Inputs:
         assembly = self.assembly(name)
         if assembly is not None and name not in self._lines:
             self._lines[name] = SourceLines(assembly, self.entry(name).pdbs)
+            for warning in self._lines[name].warnings:
+                self._warn(warning)
         return self._lines.get(name)
 
     def source(self, name: str) -> Source:
         """Return an assembly's methods: all of them from its IL, or else those that were compiled."""
         if name not in self._sources:
             source = self._il(name)
-            self._sources[name] = self._listed_source(name) if source is None else source
+            self._sources[name] = self._compiled_source(name) if source is None else source
         return self._sources[name]
 
     def identity(self, declared: Declared) -> MethodIdentity:
@@ -166,7 +168,7 @@ class Inputs:
                     found.setdefault(name, []).append(symbol)
         return found
 
-    def _listed_source(self, name: str) -> ListedSource:
+    def _compiled_source(self, name: str) -> CompiledSource:
         declared = dict.fromkeys(method for method, _ in self._declared.get(name, ()))
         # The mstat keeps custom modifiers, so it tells more overloads apart than the image does.
         exact = [method for method in declared if not isinstance(method, ImageMethod)]
@@ -178,7 +180,7 @@ class Inputs:
         for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
             distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
             methods += distinct.values() or group
-        return ListedSource(name, list(map(_info, methods)), self._native.dotnet_version)
+        return CompiledSource(name, list(map(_info, methods)), self._native.dotnet_version)
 
     def _open(self, name: str) -> AssemblySource | None:
         if name not in self._opened:
@@ -212,7 +214,7 @@ class Inputs:
 
     def _is_naming_proven(self, source: AssemblySource) -> bool:
         name = source.assembly_name
-        if not (source.has_compiled_mvid or self.entry(name).in_response):
+        if not (source.is_vouched_for or self.entry(name).in_response):
             return False
         symbols = [symbol for _, symbol in self._compiled(name) if symbol] + self._undeclared.get(name, [])
         if symbol := unexplained_symbol(source, symbols, self._rivals):

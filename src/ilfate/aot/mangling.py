@@ -39,6 +39,9 @@ def assembly_prefix(assembly: str, dotnet: int | None = None) -> str:
     return sanitise(re.sub(r"^System\.Private\.", "S.P.", assembly), dotnet) + "_"
 
 
+CORELIB_PREFIX = assembly_prefix(CORELIB)
+
+
 def symbol_prefixes(assembly: str, dotnet: int | None = None) -> tuple[str, ...]:
     """Return what the symbols of an assembly's methods can start with."""
     short = (f"{name}__" for name in _SHORT_NAMES.values() if assembly == CORELIB)

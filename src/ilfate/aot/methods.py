@@ -69,10 +69,10 @@ def select_methods(build: Build, patterns: Iterable[str | Pattern] | str = ()) -
     parsed = parse_patterns(patterns)
     wide = build.framework or any(_names_framework(build, pattern) for pattern in parsed)
     columns = IndexColumns(build.whole_index if wide else build.application_index)
+    if not len(columns.catalog) and not (parsed and build.inputs.entries):
+        remedy = "give the project's folder, or pass the assemblies with --reference"
+        raise InputError(build.location, "nothing here names the application's methods", remedy)
     if not parsed:
-        if not len(columns.catalog):
-            remedy = "give the project's folder, or pass the assemblies with --reference"
-            raise InputError(build.location, "nothing here names the application's methods", remedy)
         return Selection(columns, np.arange(len(columns.catalog)))
 
     found = [columns.catalog.select(pattern) for pattern in parsed]

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ilfate.aot.mangling import CORELIB_PREFIX
 from ilfate.aot.manifest import Manifest, Role
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.buffer import Buffer
@@ -77,7 +78,10 @@ class NativeFiles:
     def symbols(self) -> SymbolFile | None:
         image, buffer = self.image, self._buffer(Role.SYMBOLS)
         if image is None:
-            return None if buffer is None else open_symbols(buffer, self._architecture)
+            alone = None if buffer is None else open_symbols(buffer, self._architecture)
+            if alone is not None and alone.operating_system == "win":
+                self._warn("no binary, and a PDB does not hold its base address, so addresses are relative")
+            return alone
         own = open_symbols(image.buffer, image.architecture, base=image.base) if image.has_symbols else None
         symbols = own if buffer is None else open_symbols(buffer, image.architecture, base=image.base)
         # Where the linker wrote no id, the place of the code has to do.
@@ -154,13 +158,17 @@ class NativeFiles:
     def codegen_log(self) -> Dgml | None:
         return self._log(Role.CODEGEN_LOG, tolerated=0)
 
+    def forget_log(self, role: Role) -> None:
+        """Free a log's columns. Whoever asks for it again has it read again."""
+        vars(self).pop(role.value, None)
+
     def _log(self, role: Role, tolerated: int) -> Dgml | None:
         buffer = self._buffer(role)
         if buffer is None:
             return None
         log, names = Dgml(buffer), self._body_names
         missing = [names[row] for row in log.lacking(names).tolist()]
-        unexcused = [name for name in missing if not name.startswith("S_P_CoreLib_")]
+        unexcused = [name for name in missing if not name.startswith(CORELIB_PREFIX)]
         if unexcused or len(missing) > tolerated + tolerated * len(names) // 1000:
             cause = f"from another build: it lacks the compiled method {(unexcused or missing)[0]}"
             raise InputError(buffer.name, cause, SAME_PUBLISH)

@@ -15,7 +15,7 @@ from ilfate.aot.explain.results import CompiledCaller, NativeBody
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.sources import AssemblySource
 from ilfate.aot.manifest import Role
-from ilfate.aot.methods import listing_of, select_methods
+from ilfate.aot.methods import Selection, listing_of, select_methods
 from ilfate.aot.model import MethodCorrelation
 from ilfate.calls.results import CallSite
 from ilfate.combined.show_calls import CallSites
@@ -68,23 +68,20 @@ def show_methods(
 
     `il`, `code` and `calls` each leave a part out. Finding nothing raises `NoMatchError`.
     """
-    given = (
-        Address(subject)
-        if isinstance(subject, int)
-        else parse_address(subject)
-        if isinstance(subject, str)
-        else None
-    )
-    if given is not None:
-        selection, address = select_address(build, given)
-    else:
-        assert not isinstance(subject, int)
-        selection, address = select_methods(build, [subject]), None
+    selection, address = _select(build, subject)
     matches = listing_of(build, selection, sort="token").methods
     if limit is not None and len(matches) > limit:
         return ShownMethods(matches, (), address)
     details = _Details(build, selection.columns, il=il, code=code, calls=calls)
     return ShownMethods(matches, tuple(map(details.of, selection.methods.tolist())), address)
+
+
+def _select(build: Build, subject: str | int | Pattern) -> tuple[Selection, int | None]:
+    if isinstance(subject, int):
+        return select_address(build, Address(subject))
+    if isinstance(subject, str) and (given := parse_address(subject)) is not None:
+        return select_address(build, given)
+    return select_methods(build, [subject]), None
 
 
 class _Details:
@@ -131,8 +128,6 @@ class _Details:
         assembly, rid = method
         lines = self._build.inputs.source_lines(assembly.name)
         assert lines is not None
-        for warning in lines.warnings:
-            self._build.warn(warning)
         move_next, start = lines.move_next(rid), lines.start(rid) or first
         positions = [start, *(SourcePosition(p.file, p.line) for p in lines.sequence_points(rid) if p.line)]
         positions += [one.source for body in bodies for one in body.instructions or ()]

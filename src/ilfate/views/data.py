@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -18,25 +19,28 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 def json_chunks(command: str, fields: Mapping[str, object]) -> Iterator[str]:
     """Yield a JSON document in pieces, with one line for each field and for each item of an array."""
-    encode = msgspec.json.Encoder().encode
     separator = "{\n"
     for key, value in {"schema": SCHEMA, "command": command, **fields}.items():
         yield f'{separator}  "{key}": '
         separator = ",\n"
         if not isinstance(value, Iterator | list | tuple):
-            yield _ascii(encode(value))
+            yield _lines([value])
             continue
         items, opening = iter(value), "[\n    "
         while batch := list(islice(items, _BATCH)):
-            yield opening + _ascii(b",\n    ".join(map(encode, batch)))
+            yield opening + _lines(batch)
             opening = ",\n    "
         yield "[]" if opening.startswith("[") else "\n  ]"
     yield "\n}\n"
 
 
-def _ascii(data: bytes) -> str:
+def _lines(values: list[object]) -> str:
     """Escape all but ASCII, so that no console encoding can garble it and no name can steer a terminal."""
-    text = data.decode()
+    try:
+        text = b",\n    ".join(map(msgspec.json.encode, values)).decode()
+    except UnicodeEncodeError:
+        # A path that is not UTF-8 holds lone surrogates, which only the slower encoder can write.
+        text = ",\n    ".join(map(json.dumps, msgspec.to_builtins(values)))
     return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(_escapes, text)
 
 

@@ -184,6 +184,8 @@ def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
 def _binaries(site: Site, given: Mapping[Role, InputFile], warnings: list[str]) -> dict[Role, InputFile]:
     folders = [*site.folders, *site.published_folders, *site.linked_folders, *site.compiler_folders]
     image = given.get(Role.IMAGE) or site.image_in(folders) or _renamed_image(site)
+    # A dSYM's contents bear the image's name.
+    image = None if image is given.get(Role.SYMBOLS) else image
     linked = None if site.folders else site.image_in(site.linked_folders)
     if image and linked and build_id(linked) != build_id(image):
         warnings.append(f"ignored {image.label}: it is not the image that was linked last")

@@ -55,7 +55,7 @@ class Claims:
             if replay and source.symbols is not None:
                 for method, symbol in enumerate(source.symbols, start):
                     self._claim(self._exact, symbol, method)
-            else:
+            elif source.claims_symbols:
                 self._claim_by_name(source, start)
         for symbol, method in self._exact.items() if self._with_any_suffix else ():
             if (rival := self._with_any_suffix.get(_stem(symbol))) is not None:

@@ -12,7 +12,7 @@ from ilfate.aot.join.inlining import walk_up
 from ilfate.aot.join.ownership import NOT_IN_IMAGE, Ownership
 from ilfate.aot.join.preinitialised import find_preinitialised
 from ilfate.aot.join.sources import AssemblySource, Catalog
-from ilfate.aot.mangling import symbol_prefixes
+from ilfate.aot.mangling import CORELIB_PREFIX, symbol_prefixes
 from ilfate.aot.model import Evidence
 from ilfate.aot.native import SAME_PUBLISH, NativeFiles
 from ilfate.base.arrays import NONE, Bools, Ints, flags
@@ -114,7 +114,7 @@ def _compiled_without_inlining(files: NativeFiles, owned: Ownership) -> Bools | 
         return None
     names = mstat.methods.names or []
     for row in files.scan_log.lacking(names).tolist():
-        if not names[row].startswith("S_P_CoreLib_"):
+        if not names[row].startswith(CORELIB_PREFIX):
             raise InputError(
                 mstat.buffer.name, f"from another build: {names[row]} was not scanned", SAME_PUBLISH
             )

@@ -35,7 +35,6 @@ class Ownership:
         self.shares: Bools = flags(doubtful, len(catalog))[self.pool_of] & (self.pool_sizes > 1)
         self.holder_of: Ints = np.where(self.shares, self.pool_of, np.arange(len(catalog)))
         self.holders: Ints = np.append(self.holder_of, NONE)[members]
-        self._rows = Groups(self.holders, len(catalog))
 
     def candidates(self, declared: Declared) -> list[int]:
         """Return the methods that some evidence can mean, under the rule in force."""
@@ -73,8 +72,14 @@ class Ownership:
 
     def rows(self, method: int) -> list[int]:
         """Return the bodies that a method owns or shares."""
-        rows: list[int] = self._rows[self.holder_of.item(method)].tolist()
-        return rows
+        rows, starts = self._rows
+        holder = self.holder_of.item(method)
+        return rows[starts[holder] : starts[holder + 1]]
+
+    @cached_property
+    def _rows(self) -> tuple[list[int], list[int]]:
+        groups = Groups(self.holders, len(self.catalog))
+        return groups.rows.tolist(), groups.starts.tolist()
 
     def _total(self, values: Ints | Bools) -> Ints:
         held = self.holders != NONE

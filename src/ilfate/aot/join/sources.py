@@ -41,8 +41,10 @@ class Source(ABC):
     """For each method, its position in `type_names`."""
     names: Sequence[str]
     dotnet: int | None = None
-    has_compiled_mvid = False
-    """Whether the image vouches for it, so that a name without overloads needs no second look."""
+    is_vouched_for = False
+    """Whether the build's own files vouch for it, so that a name without overloads needs no second look."""
+    claims_symbols = True
+    """False where methods may be missing from it, one of which could be the true bearer of a symbol."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -76,11 +78,11 @@ class Source(ABC):
     def candidates(self, declared: Declared) -> Sequence[int]:
         """Return the methods that `declared` can be: one, unless signatures are unknown or alike."""
         group = self.group(declared.type, declared.name)
-        is_settled = len(group) == 1 and self.has_compiled_mvid and not is_compiler_made("", declared.name)
+        is_settled = len(group) == 1 and self.is_vouched_for and not is_compiler_made("", declared.name)
         if not group or is_settled or (wanted := declared.signature) is None:
             return group
         signatures = [(position, self.signature(position)) for position in group]
-        same = [position for position, signature in signatures if signature is None or signature == wanted]
+        same = [position for position, signature in signatures if signature in (wanted, None)]
         # Some evidence drops custom modifiers, so a twin that differs only in those may be meant.
         if same and (len(group) == 1 or getattr(declared, "has_modifiers", True)):
             return same
@@ -94,7 +96,7 @@ class Source(ABC):
 
 
 class ListedSource(Source):
-    """Methods given one by one: plain data, or what an image or mstat names where IL is missing."""
+    """Methods given one by one, as plain data."""
 
     def __init__(
         self, assembly_name: str, methods: Sequence[MethodDefInfo], dotnet: int | None = None
@@ -121,6 +123,13 @@ class ListedSource(Source):
 
     def group(self, type_name: str, name: str) -> Sequence[int]:
         return self._groups.get((type_name, name), ())
+
+
+class CompiledSource(ListedSource):
+    """The methods that an image or an mstat names, for an assembly whose IL is missing."""
+
+    is_vouched_for = True
+    claims_symbols = False
 
 
 class AssemblySource(Source):

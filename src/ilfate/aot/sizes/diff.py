@@ -110,9 +110,9 @@ def diff_builds(
     if explain:
         # A graph may take a gigabyte, so this order holds only two of the four at a time.
         old_fates = fates_of(old) if can_compare_fates(old, new) else None
-        _forget(old, Role.CODEGEN_LOG)
+        old.native.forget_log(Role.CODEGEN_LOG)
         growth = _growth(old, new, whole, in_scope)
-        _forget(old, Role.SCAN_LOG)
+        old.native.forget_log(Role.SCAN_LOG)
         fates = None if old_fates is None else changed_fates(old_fates, fates_of(new), parsed)
     return SizeDiff(
         shown.new.items.basis,
@@ -129,11 +129,6 @@ def diff_builds(
         fates,
         verdicts,
     )
-
-
-def _forget(build: Build, log: Role) -> None:
-    """Empty the cached property. Whoever asks for the log again has it read again."""
-    vars(build.native).pop(log.value, None)
 
 
 def _warnings(old: Build, new: Build, pair: _Pair) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import Bytes, Ints
+from ilfate.base.arrays import Bytes, Ints, flags
 from ilfate.base.buffer import Buffer
 from ilfate.formats.ecma335.opcodes import BY_CODE, TWO_BYTE_PREFIX, Opcode, Operand
 
@@ -41,6 +41,9 @@ _DECODING = {
 }
 _LENGTHS = np.zeros(0x200, np.int64)
 _LENGTHS[list(BY_CODE)] = [1 + (code >> 8) + opcode.operand.size for code, opcode in BY_CODE.items()]
+# By first byte; 0 where that byte alone does not tell.
+_PLAIN_LENGTHS = np.where(np.arange(0x100) == _SWITCH, 0, _LENGTHS[:0x100])
+_LOWER_HALF = (1 << 32) - 1
 
 
 class Instruction(NamedTuple):
@@ -86,9 +89,9 @@ def read_body(file: Buffer, offset: int) -> MethodBody:
         return MethodBody(file.window(offset + 1, first >> 2, what), None, ())
     if first & 3 != _FAT:
         raise file.damaged("a method body has no header")
-    flags, size, locals_token = file.unpack("<H2xII", offset, what)
-    start = offset + 4 * (flags >> 12)
-    clauses = tuple(_read_clauses(file, start + size + 3 & ~3)) if flags & _MORE_SECTIONS else ()
+    header, size, locals_token = file.unpack("<H2xII", offset, what)
+    start = offset + 4 * (header >> 12)
+    clauses = tuple(_read_clauses(file, start + size + 3 & ~3)) if header & _MORE_SECTIONS else ()
     return MethodBody(file.window(start, size, what), locals_token or None, clauses)
 
 
@@ -155,33 +158,52 @@ def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Toke
     """
     data = file.octets
     starts, sizes = code_ranges(file, headers)
-    is_wanted = np.zeros(len(_LENGTHS), bool)
-    is_wanted[[opcode.code for opcode in wanted]] = True
     bodies = np.flatnonzero(sizes > 0)
-    cursors, ends = starts[bodies], starts[bodies] + sizes[bodies]
-    found, invalid = [np.empty((3, 0), np.int64)], [np.flatnonzero(sizes < 0)]
-    while len(bodies):
-        codes = data[cursors].astype(np.int64)
-        wide = np.flatnonzero(codes == TWO_BYTE_PREFIX)
-        codes[wide] = 0x100 + data.take(cursors[wide] + 1, mode="clip").astype(np.int64)
-        lengths = _LENGTHS[codes]
-        if len(switches := np.flatnonzero(codes == _SWITCH)):
-            lengths[switches] += 4 * uint32_at(data, cursors[switches] + 1)
+    # A cursor holds its body in the upper half, so that one sort puts all the instructions in order.
+    cursors = bodies << 32 | starts[bodies]
+    ends = cursors + sizes[bodies]
+    found, invalid = [cursors[:0]], [np.flatnonzero(sizes < 0)]
+    while len(cursors):
+        lengths = _PLAIN_LENGTHS.take(data.take(cursors & _LOWER_HALF))
+        if np.count_nonzero(lengths) < len(lengths):
+            rare = np.flatnonzero(lengths == 0)
+            lengths[rare] = _lengths(data, cursors[rare] & _LOWER_HALF)
         following = cursors + lengths
-        valid = (lengths > 0) & (following <= ends)
-        if (hits := is_wanted[codes] & valid).any():
-            found.append(np.stack((bodies[hits], cursors[hits], codes[hits])))
-        going = valid & (following < ends)
+        going = following < ends
+        if np.count_nonzero(going) < len(going):
+            valid = following <= ends
+            invalid.append(cursors[~valid] >> 32)
+            cursors, following, ends = cursors[valid], following[going], ends[going]
+        found.append(cursors)
         cursors = following
-        if not going.all():
-            invalid.append(bodies[~valid])
-            bodies, cursors, ends = bodies[going], cursors[going], ends[going]
-    rows = np.concatenate(found, axis=1)
-    owners, positions, codes = rows[:, np.argsort(rows[0], kind="stable")]
+    cursors = np.concatenate(found)
+    cursors = np.sort(
+        cursors[flags([each.code for each in wanted], len(_LENGTHS))[_codes(data, cursors & _LOWER_HALF)]]
+    )
+    owners, positions = cursors >> 32, cursors & _LOWER_HALF
+    codes = _codes(data, positions)
     tokens = uint32_at(data, positions + 1 + (codes >> 8))
     return TokenUses(owners, positions - starts[owners], codes, tokens, np.sort(np.concatenate(invalid)))
 
 
+def _codes(data: Bytes, positions: Ints) -> Ints:
+    codes = data.take(positions).astype(np.int64)
+    wide = np.flatnonzero(codes == TWO_BYTE_PREFIX)
+    codes[wide] = 0x100 + data.take(positions[wide] + 1, mode="clip").astype(np.int64)
+    return codes
+
+
+def _lengths(data: Bytes, positions: Ints) -> Ints:
+    """Return the length of each instruction. An invalid one runs past the end of its body."""
+    codes = _codes(data, positions)
+    lengths = _LENGTHS[codes] + 4 * uint32_at(data, positions + 1) * (codes == _SWITCH)
+    return np.where(lengths > 0, lengths, _LOWER_HALF)
+
+
 def uint32_at(data: Bytes, positions: Ints) -> Ints:
+    """Return the number at each position. Past the end, the last byte repeats."""
+    last = len(data) - 4
+    if last >= 0 and positions.min(initial=0) >= 0 and positions.max(initial=0) <= last:
+        return np.ndarray(last + 1, "<u4", data, strides=(1,))[positions].astype(np.int64)
     octets = data.take(positions[:, None] + np.arange(4), mode="clip")
     return octets.view("<u4")[:, 0].astype(np.int64)

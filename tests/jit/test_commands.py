@@ -287,3 +287,9 @@ def test_the_tree_follows_the_callers_that_events_name(run, trace_file):
         "    inlined T::B()",
         "      refused T::C(): late",
     ]
+
+
+def test_an_optimised_stub_does_not_show_that_inlining_events_are_missing(run, trace_file):
+    stub = [start(2, "dynamicClass::IL_STUB", 20, token=0), load(2, "dynamicClass::IL_STUB", 21, tier=2)]
+    result = run("inlining", trace_file([*module(1, "App"), *compiled(1, "Shop.Cart::Add", 10), *stub]))
+    assert "1 method never left tier 0" in result.out

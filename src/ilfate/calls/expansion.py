@@ -6,10 +6,7 @@ from itertools import repeat
 from operator import attrgetter, itemgetter
 
 from ilfate.base.errors import InputError
-from ilfate.calls.code import (
-    CALL,
-    CALL_VIRTUAL,
-)
+from ilfate.calls.code import CALL, CALL_VIRTUAL
 from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Site
 from ilfate.calls.nodes import MethodNode, Node, Shape
 from ilfate.calls.program import Module
@@ -82,9 +79,7 @@ class Expansion(dict[MethodNode, _Callee | None]):
                     continue
                 room -= callee.size
                 count += 1
-                if not levels or not (
-                    calls := self._calls_of(callee) if callee.calls is None else callee.calls
-                ):
+                if not levels or not (calls := callee.calls or self._calls_of(callee)):
                     continue
                 # At the last level, all of a method's calls can usually be counted at once.
                 if levels == 1:

@@ -151,13 +151,8 @@ class CallGraph:
             hint, owner = (method.token or 0) & RID_MASK, assembly.type_rids.get(method.type)
             named = assembly.methods_named(owner, method.name) if owner else ()
             if method.signature is None:
-                return (
-                    module.method(hint)
-                    if hint in named
-                    else module.method(*named)
-                    if len(named) == 1
-                    else None
-                )
+                rids = [hint] if hint in named else named
+                return module.method(rids[0]) if len(rids) == 1 else None
             for rid in sorted(named, key=lambda rid: rid != hint):
                 if (found := self._identity(module.method(rid))) is method or found.key == method.key:
                     return module.method(rid)

@@ -116,6 +116,10 @@ def _roots(
 
 
 def lacks_inlining_events(trace: Trace) -> bool:
-    """Return whether the JIT optimised methods, and yet the trace holds no decision at all."""
-    optimized = (compilation.tier and compilation.tier.is_optimized for compilation in trace.compilations)
-    return not trace.decisions and any(optimized)
+    """Return whether the JIT optimised methods, and yet the trace holds no decision at all.
+
+    The runtime's stubs are always optimised, and may well call nothing, so they prove nothing.
+    """
+    return not trace.decisions and any(
+        each.tier and each.tier.is_optimized and not each.traced.is_dynamic for each in trace.compilations
+    )

@@ -1,5 +1,6 @@
 """Real publishes of the fates sample, shared by the tests of `publish`, `why` and retained sizes."""
 
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ internal static class Store
 
 @pytest.fixture(scope="session")
 def published(shared, sdk_environment, spawn, tmp_path_factory):
-    """The sample with its use of `Regex`, after `ilfate publish --prove-inlining`.
+    """The sample with its use of `Regex` and without `PublishAot`, after `ilfate publish --prove-inlining`.
 
     `folder` is a copy of the collected folder; `root` is the project's, which later fixtures change.
     """
@@ -36,6 +37,10 @@ def published(shared, sdk_environment, spawn, tmp_path_factory):
     props = (shared / "samples/Directory.Build.props").read_text()
     (root / "Directory.Build.props").write_text(props.replace("<Nullable>", f"{hook}<Nullable>"))
 
+    project = root / "App/Fates.csproj"
+    project.write_text(re.sub("<PublishAot.*", "", project.read_text()))
+    unpublished = project.read_bytes()
+
     def publish(*options):
         result = spawn("publish", *options, "--", *_ARGUMENTS, cwd=root, env=sdk_environment)
         assert result.status == 0, result.out + result.err
@@ -43,7 +48,7 @@ def published(shared, sdk_environment, spawn, tmp_path_factory):
 
     result = publish("--prove-inlining")
     folder = shutil.copytree(root / COLLECTED, base / "collected")
-    return SimpleNamespace(root=root, folder=folder, result=result, publish=publish)
+    return SimpleNamespace(root=root, folder=folder, project=unpublished, result=result, publish=publish)
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +68,6 @@ def republished(published, sdk_environment):
     (folder / "notes.txt").touch()
     (folder / "il/Gone.dll").touch()
     hook = f"-p:CustomBeforeDirectoryBuildProps={root / 'printed.targets'}"
-    command = ["dotnet", "publish", *_ARGUMENTS, hook, f"-p:IlfateOutputPath={folder}"]
+    command = ["dotnet", "publish", *_ARGUMENTS, "-p:PublishAot=true", hook, f"-p:IlfateOutputPath={folder}"]
     subprocess.run(command, cwd=root, env=sdk_environment, check=True)
     return SimpleNamespace(folder=folder, unchanged=unchanged, after_damage=after_damage, restored=restored)

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -19,12 +20,12 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_it_collects_a_build_without_editing_the_project(published, shared):
+def test_it_collects_a_build_without_editing_the_project(published):
     folder = published.folder
     assert files_in(folder) == {"Fates", "Fates.dbg", "Fates.noinline.mstat"} | SIDECARS | IL
     assert Dgml(DiskFile(folder / "Fates.scan.dgml.xml").buffer).is_full
-    project = "App/Fates.csproj"
-    assert (published.root / project).read_bytes() == (shared / "samples/fates" / project).read_bytes()
+    assert (published.root / "App/Fates.csproj").read_bytes() == published.project
+    assert "Fates.csproj does not set PublishAot" in published.result.out
     assert "Generating native code" in published.result.out
     assert subprocess.check_output([folder / "Fates"], text=True) == "done True\n"
 
@@ -50,6 +51,27 @@ def test_stale_sidecars_are_remade_and_fresh_ones_are_not(published, republished
 def test_the_printed_targets_work_with_dotnet_alone(published, republished):
     assert files_in(republished.folder) == {"Fates", "Fates.dbg", "notes.txt"} | SIDECARS | IL
     assert not (published.root / NATIVE / "Fates.noinline.mstat").exists()
+
+
+@pytest.mark.parametrize(
+    ("properties", "expected"),
+    [
+        ("<OutputType>Exe</OutputType>", "true"),
+        ("<OutputType>Exe</OutputType><PublishAot>false</PublishAot>", "false"),
+        ("<OutputType>Exe</OutputType><PublishReadyToRun>true</PublishReadyToRun>", ""),
+        ("<OutputType>Library</OutputType>", ""),
+    ],
+)
+def test_only_a_program_that_names_no_way_to_publish_is_given_aot(
+    sdk_environment, tmp_path, properties, expected
+):
+    group = f"<PropertyGroup><TargetFramework>net10.0</TargetFramework>{properties}</PropertyGroup>"
+    (project := tmp_path / "App.csproj").write_text(f'<Project Sdk="Microsoft.NET.Sdk">{group}</Project>')
+    folder = Path(ilfate.aot.publishing.__file__).parent
+    command = ["dotnet", "msbuild", project, "-getProperty:PublishAot"]
+    command += [f"-p:CustomBeforeDirectoryBuildProps={folder / 'ilfate.targets'}"]
+    command += [f"-p:_IlfateDefaults={folder / 'aot_by_default.targets'}"]
+    assert subprocess.check_output(command, env=sdk_environment, text=True).strip() == expected
 
 
 def test_a_failure_of_dotnet_is_passed_through(sdk, run, tmp_path, monkeypatch):

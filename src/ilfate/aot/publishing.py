@@ -12,6 +12,7 @@ from pathlib import Path
 from ilfate.base.errors import InputError, UsageError, os_error
 
 _TARGETS = Path(__file__).with_name("ilfate.targets")
+_DEFAULTS = Path(__file__).with_name("aot_by_default.targets")
 
 # MSBuild imports the file that each of these names. It reads them before the project and its
 # Directory.Build.props, or between the two, so setting the first takes nothing from a project.
@@ -37,10 +38,15 @@ def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, prove_inlining:
     """Run `dotnet publish` with the arguments, and with the mstat and both graphs switched on.
 
     Its output goes where this process's does. `prove_inlining` compiles once more with inlining off.
+    A program that names no way to publish is given `PublishAot`.
     """
     given = [os.fspath(argument) for argument in arguments]
     with tempfile.TemporaryDirectory(prefix="ilfate-") as replies:
-        properties = {_free_hook(given): str(_TARGETS), "_IlfateReplies": replies}
+        properties = {
+            _free_hook(given): str(_TARGETS),
+            "_IlfateDefaults": str(_DEFAULTS),
+            "_IlfateReplies": replies,
+        }
         if prove_inlining:
             properties["IlfateProveInlining"] = "true"
         switches = [f"-p:{name}={_escaped(value)}" for name, value in properties.items()]

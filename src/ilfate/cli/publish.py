@@ -46,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
         return 0
     done = publish(arguments, prove_inlining=args.prove_inlining)
     if done.status == 0 and not done.folders:
-        warn("nothing was compiled with Native AOT; set PublishAot to true in the project file")
+        warn(
+            "nothing was compiled with Native AOT; name a program's project, or set PublishAot to true in it"
+        )
     for folder in done.folders if done.status == 0 else ():
         try:
             _summarise(folder)

@@ -255,3 +255,8 @@ def test_damaged_logs(corpus, entry):
     data = b"\n".join(log.read_bytes() for log in logs)
     identity = re.search(rb"(?i)4c4c4453|D3963496|6b2e594c", data).span()
     fuzz(data, lambda log: symbolicate(build, log), rounds=40, regions=[(0, len(data))] * 6 + [identity])
+
+
+def test_a_log_in_the_builds_place_is_pointed_out(run, tmp_path):
+    (log := tmp_path / "crash.log").touch()
+    assert f"ilfate symbolicate . {log}" in run("symbolicate", log).refusal()

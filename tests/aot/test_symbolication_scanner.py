@@ -47,6 +47,9 @@ def offsets(text, base=None):
         ("   at A.I<(Int32a,Int32b)>.M(ValueTuple`2) + 0x2", "A.I<(Int32a,Int32b)>.M(ValueTuple`2)", 2),
         ("   at Tests.adds two numbers(Int32) + 0x2", "Tests.adds two numbers(Int32)", 2),
         ("   at Tests.looks at it(Int32) + 0x2", "Tests.looks at it(Int32)", 2),
+        ("   at Tests.adds (two) numbers(Int32) + 0x2", "Tests.adds (two) numbers(Int32)", 2),
+        ("   at Tests.adds f(x)(Int32) + 0x2", "Tests.adds f(x)(Int32)", 2),
+        ("trace=[at A.M(Int32) + 0x2, more]", "A.M(Int32)", 2),
         ("A.M() + 0x2b8 at offset 696 in file:line:column <filename unknown>:0:0", "A.M()", 696),
         ("M at offset 696 in file:line:column <filename unknown>:0:0", "M", 696),
         ("   at A.M(Int32)", "A.M(Int32)", None),
@@ -62,6 +65,7 @@ def test_the_runtimes_named_frames(line, method, offset):
     [
         ("E: x\nSystem.Exception: y\n   at My.App!<BaseAddress>+0x6041", Role.RETURN),
         ("   at My.App!<BaseAddress>+0x6041", Role.EITHER),
+        ("trace=[at My.App!<BaseAddress>+0x6041, more]", Role.EITHER),
         ("My.App!<BaseAddress>+0x6041 at offset 5 in file:line:column <filename unknown>:0:0", Role.EITHER),
         ("System.DivideByZeroException: y\n   at My.App!<BaseAddress>+0x6041", Role.HARDWARE),
         (
@@ -210,3 +214,17 @@ def test_printed_parameters_pick_an_overload():
         "T.M[V](List`1.Enumerator, Int32[,])": False,
     }
     assert {text: PrintedMethod.parse(text).fits(method) for text in fits} == fits
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "arity"),
+    [
+        ("Program.<Main>(String[] args)", "Program.<Main>", 0),
+        ("<Main>", "<Main>", 0),
+        ("Program.<Main>$(String[] args)", "Program.<Main>$", 0),
+        ("A.<M>g__Local|0_0[K,V](K)", "A.<M>g__Local|0_0", 2),
+    ],
+)
+def test_only_brackets_after_a_name_are_generic_parameters(text, name, arity):
+    printed = PrintedMethod.parse(text)
+    assert (printed.name, printed.generic_arity) == (name, arity)

@@ -26,6 +26,7 @@ echo 0x55d0c8a6acc5 | ilfate symbolicate App --base 0x55d0c8a00000
 """
 
 _CHUNK = 1 << 20
+_LOG_SUFFIXES = (".log", ".txt", ".ips", ".crash")
 
 
 def _address(text: str) -> int:
@@ -71,6 +72,8 @@ def run(args: argparse.Namespace) -> int:
     from ilfate.base.output import atomic_output, protect
     from ilfate.views.symbolicate import ranking_document, symbolication_document, verdict_line
 
+    if args.log == "-" and args.build.lower().endswith(_LOG_SUFFIXES) and Path(args.build).is_file():
+        raise UsageError(f"the build comes before the log; write 'ilfate symbolicate . {args.build}'")
     builds, ignored = candidate_builds(args.build, overrides_of(args))
     if args.log == "-" and sys.stdin and sys.stdin.isatty():
         note("paste the log, then press Ctrl+D (on Windows, Ctrl+Z and Enter)")

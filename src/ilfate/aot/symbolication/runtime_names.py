@@ -20,7 +20,8 @@ from ilfate.formats.signatures import (
 )
 from ilfate.managed.identity import MethodIdentity, namespace_of
 
-_GENERICS = re.compile(r"[\[<]([^\[\]<>]+)[\]>]\Z")
+# Brackets that are the whole name, as in `Program.<Main>`, hold no generic parameters.
+_GENERICS = re.compile(r"(?<=[^.])[\[<]([^\[\]<>]+)[\]>]\Z")
 
 
 def printed_name(type_name: str, name: str) -> str:

@@ -15,8 +15,9 @@ _LONGEST_METHOD = 4000
 _AT = re.compile(r"\bat (?=[^\s.(]{1,1000}+\.)")
 _MODULE = re.compile(r"\bat ((?:(?! at ).)+)\Z|(\S+)\Z")
 _UNNAMED = re.compile(rf"!<BaseAddress>\+0x({HEX})\b")
+# After a space, parentheses are part of an F# name.
 _PARAMETERS = re.compile(
-    rf"\([^()]{{0,4000}}+\)(?: \+ 0x(?P<offset>{HEX})\b)?(?P<line> in .{{1,500}}?:line \d)?"
+    rf"(?<! )\([^()]{{0,4000}}+\)(?: \+ 0x(?P<offset>{HEX})\b)?(?P<line> in .{{1,500}}?:line \d)?"
 )
 # `StackFrame.ToString()` on .NET 11 has only the method's own name.
 _BARE_NAME = re.compile(r"(?<!\S)([^\s()]{1,1000}+) at offset (\d{1,10}) in file:line:column")
@@ -227,7 +228,8 @@ class FrameFinder:
                 start = _module_start(text, position, found.start())
             else:
                 start = _method_start(text, ats, position, found.start(), found["offset"] is not None)
-            if start is None or text[found.end() : found.end() + 1] in (">", ","):
+            # Parentheses may be part of the name, as those of a tuple among an interface's arguments are.
+            if start is None or (found[0].endswith(")") and text.startswith((">", ",", "("), found.end())):
                 continue
             self._note_exception(text[position:start])
             end = found.end() if unnamed or not found["line"] else found.start("line")

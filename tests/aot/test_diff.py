@@ -16,7 +16,7 @@ ALL_LEVELS = "package,assembly,namespace,generic,type,kind,method"
 
 @pytest.fixture(scope="module")
 def neighbours(sdk_environment, tmp_path_factory):
-    """Two publishes of one program; the second has one more overload and one more lambda."""
+    """Two publishes of one program; the second has two more overloads and one more lambda."""
     folders = []
     for variant in ("LESS", "MORE"):
         folder = tmp_path_factory.mktemp("neighbours") / variant
@@ -35,19 +35,27 @@ def changes(document):
 def test_an_overload_or_a_lambda_leaves_its_neighbours_alone(run, neighbours, tmp_path):
     def changed(*builds):
         # Whether one more call makes Main larger is up to the register allocator.
-        found = changes(run("diff", *builds, "--by", "method", "--json").json)
+        found = changes(run("diff", *builds, "Neighbours::*", "--by", "method", "--json").json)
         return {name: how for name, how in found.items() if name != "Main(string[])"}
 
     expected = {"Add(uint)": "added", "Lambdas{lambda 4_0}(int)": "added", "Lambdas()": "grown"}
+    machine = "Neighbours.Program+Later{state machine 7}"
+    expected |= {"Later(int)": "added", f"{machine}::MoveNext()": "added"}
     assert changed(*neighbours) == expected
     assert changed(*(alone(image_of(folder), tmp_path / folder.name) for folder in neighbours)) == expected
     assert run("diff", *neighbours, "--json").json["fates"] == []
 
-    types = top(run("diff", *neighbours, "--by", "type", "--json").json, "delta")
+    types = top(run("diff", *neighbours, "Neighbours::*", "--by", "type", "--json").json, "delta")
     assert {name for name in types if name[0] != "["} == {
         "Neighbours.Program",
         "Neighbours.Program+{closure}",
+        machine,
     }
+    # The framework's generic code is instantiated over the new state machine, and over no other anew.
+    everywhere = changes(run("diff", *neighbours, "--by", "method", "--json").json)
+    added = {name for name, how in everywhere.items() if how == "added"} - expected.keys()
+    assert added and all("Later{state machine 7}" in name for name in added)
+    assert "removed" not in everywhere.values()
     backwards = changed(*neighbours[::-1])
     assert backwards == {name: "removed" if how == "added" else "shrunk" for name, how in expected.items()}
 

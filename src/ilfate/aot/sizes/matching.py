@@ -1,14 +1,14 @@
 """Which item of one build is which of another. Tokens, symbols and the numbers in made-up names all shift."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ilfate.aot.sizes.items import Basis, Content, Items, Meaning
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.formats.signatures import (
     ArrayType,
     GenericInstance,
@@ -26,6 +26,8 @@ from ilfate.managed.identity import stable_type_name
 _ASSEMBLY = re.compile("\1[^\2]*\2")
 # Lambdas, state machines, local functions, closures, anonymous types, and F#'s line numbers.
 _ORDINAL = re.compile(r"(>[bd]__|\||>[co]__(?:DisplayClass)?|>f__Anonymous(?:Type|Delegate)|@)[0-9][0-9_-]*")
+# As both a type's name and a symbol have it.
+_NUMBERED_TYPE = re.compile(r"(?:d__|DisplayClass)[0-9]+")
 _MANGLED_ORDINAL = re.compile(r"(?<=_)[0-9]+|(?<=DisplayClass)[0-9]+")
 
 
@@ -137,7 +139,41 @@ def match_items(old: Items, new: Items) -> Ints:
     )
     partners = np.array(paired, np.int64)
     partners[after] = np.array([*before, NONE])[pair(_side(old, before), _side(new, after))]
+    if renamed := _renumbered_types(old, new, partners, after):
+        _pair_again(old, new, partners, renamed)
     return partners
+
+
+def _renumbered_types(old: Items, new: Items, partners: Ints, rows: list[int]) -> dict[str, str]:
+    """Return the new name of each closure or state machine whose old name another has taken.
+
+    Its methods tell which it is. Its data and its instantiations look just like the other's.
+    """
+    renamed: dict[str, str] = {}
+    for row in sorted(rows, key=lambda row: -new.sizes[row]):
+        if partners[row] != NONE and new.contents[row] == Content.CODE:
+            before, after = old.home(partners[row]).type, new.home(row).type
+            if before and after and before != after and _NUMBERED_TYPE.search(before):
+                renamed.setdefault(before, after)
+    taken = renamed.keys() & {home.type for home in new.homes}
+    return renamed if taken else {}
+
+
+def _pair_again(old: Items, new: Items, partners: Ints, renamed: Mapping[str, str]) -> None:
+    """Pair whatever may mention the renamed types once more, as if they had always had their new names."""
+    numbers = {found for name in (*renamed, *renamed.values()) for found in _NUMBERED_TYPE.findall(name)}
+
+    def mentions(items: Items) -> Bools:
+        texts = (f"{label} {items.home(row).type}" for row, label in enumerate(items.labels()))
+        return np.array([not numbers.isdisjoint(_NUMBERED_TYPE.findall(text)) for text in texts], np.bool_)
+
+    free = mentions(old)
+    again = mentions(new) | np.append(free, False)[partners]
+    free[partners[again & (partners != NONE)]] = True
+    before, after = np.flatnonzero(free).tolist(), np.flatnonzero(again).tolist()
+    names = re.compile(f"(?:{'|'.join(map(re.escape, renamed))})(?![0-9_])")
+    earlier = _side(old, before, lambda key: names.sub(lambda found: renamed[found[0]], key))
+    partners[after] = np.array([*before, NONE])[pair(earlier, _side(new, after))]
 
 
 def _pair_by_symbol(old: Items, new: Items, paired: list[int]) -> tuple[list[int], list[int]]:
@@ -171,10 +207,10 @@ def _loose_homes(items: Items, rows: Sequence[int]) -> list[Hashable]:
     return [loose[items.homes[home]] for home in items.home_rows[list(rows)].tolist()]
 
 
-def _side(items: Items, rows: list[int]) -> Side:
+def _side(items: Items, rows: list[int], reword: Callable[[str], str] = str) -> Side:
     write, contents, homes = Keys().of, items.contents[rows].tolist(), list(map(items.home, rows))
     keys = [
-        (write(items.meaning(row)), content, home.assembly, items.sections and items.sections[row])
+        (reword(write(items.meaning(row))), content, home.assembly, items.sections and items.sections[row])
         for row, content, home in zip(rows, contents, homes, strict=True)
     ]
 

@@ -64,7 +64,7 @@ def test_a_budget_file(tmp_path, encoding):
         ("max = 25mb", "not valid TOML"),
         ('limits = ["max=1"]', "unknown key 'limits'"),
         ('[[budget]]\nmaximum = "1mb"', "cannot use 'maximum=1mb'"),
-        ('[[budget]]\nmax = "1mb,growth=1"\n[[budget]]\nscope = "total"', "cannot use ''"),
+        ('[[budget]]\nmax = "1mb,growth=1"\n[[budget]]\nscope = "total"', "sets no limit"),
         ("budgets = [1]", "1 is no budget"),
     ],
 )

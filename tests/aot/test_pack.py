@@ -135,6 +135,8 @@ def test_additions_to_format_1_are_skipped(run, tmp_path):
     [
         ({"files": {"mstat": "../Fates.mstat"}}, "which it does not hold"),
         ({"file_size": 1}, "do not add up"),
+        ({"files": {}}, "lists no compiled code"),
+        ({"ready_to_run": True, "assemblies": []}, "lists no compiled code"),
         ({"name": 3}, "damaged"),
         ({"format": "other"}, "not the index"),
     ],
@@ -202,3 +204,15 @@ def test_a_damaged_archive_gives_an_answer_or_our_error(tmp_path):
     fuzz(data, read, rounds=40, regions=[(0, 200), (len(data) - 500, len(data))])
     index = zipfile.ZipFile(FORMAT_1).read("ilfate.json")
     fuzz(index, lambda text: read(rewritten(io.BytesIO(), lambda _: text).getvalue()), rounds=60)
+
+
+def test_a_baseline_that_is_packed_again_is_still_one(run, tmp_path):
+    pack(open_build(FORMAT_1), tmp_path / "baseline.zip", only="sizes")
+    assert "warning" not in run("pack", tmp_path / "baseline.zip", "-o", tmp_path / "a.zip").err
+    assert json.loads(zipfile.ZipFile(tmp_path / "a.zip").read("ilfate.json"))["contents"] == "sizes"
+
+
+def test_a_file_whose_name_is_not_utf8_can_be_packed(tmp_path):
+    (mstat := tmp_path / "caf\udce9.mstat").write_bytes(zipfile.ZipFile(FORMAT_1).read("Fates.mstat"))
+    pack(open_build(mstat), tmp_path / "a.zip")
+    assert measure_size(open_build(tmp_path / "a.zip")).total == measure_size(open_build(FORMAT_1)).total

@@ -8,7 +8,10 @@ import pytest
 
 from ilfate.aot.build import Build, open_build
 from ilfate.aot.manifest import Manifest, Role
+from ilfate.aot.sizes.advice import advise
 from ilfate.aot.sizes.diff import diff_builds
+from ilfate.aot.sizes.from_code import Row, items_from
+from ilfate.aot.sizes.items import Basis, Content, Home, Meaning
 from ilfate.aot.sizes.report import measure_size
 from ilfate.base.files import DiskFile
 from ilfate.views.size import flattened
@@ -168,8 +171,9 @@ def test_an_mstat_alone_has_no_file_size(run, corpus, dumped, tmp_path):
 
 def test_an_image_without_any_names_falls_back_to_sections(run, corpus, tmp_path):
     image = image_of(corpus("fates-net10-notrace"))
-    document = run("size", alone(image, tmp_path / "a"), "--json").json
-    assert (document["by"], document["total"]) == (["section"], image.stat().st_size)
+    result = run("size", alone(image, tmp_path / "a"), "--json")
+    assert (result.json["by"], result.json["total"]) == (["section"], image.stat().st_size)
+    assert "StackTraceSupport=false" in result.err
 
 
 def test_ready_to_run_accounts_for_each_file(run, corpus):
@@ -248,3 +252,12 @@ def test_a_damaged_mstat_gives_an_answer_or_our_error(fates, tmp_path):
         list(flattened(diff_builds(old, build, by="type").rows))
 
     fuzz(original.read_bytes(), read, rounds=20)
+
+
+def test_satellite_assemblies_are_pointed_out(corpus):
+    homes = {Home("Lib.resources"): 700, Home("Lib"): 50}
+    items = items_from(
+        Basis.MSTAT, [Row(size, Content.RESOURCES, home, Meaning()) for home, size in homes.items()]
+    )
+    advice = {each.property: each.size for each in advise(open_build(corpus("fates-net10")), items)}
+    assert advice["SatelliteResourceLanguages=en"] == 700

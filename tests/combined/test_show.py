@@ -152,7 +152,9 @@ def test_each_marker_is_loaded_on_the_line_that_holds_it(everything, corpus, tar
 
 def test_ready_to_run_calls_name_what_the_il_calls(everything):
     main = named(everything(R2R), "::Main(string[])")
-    called = {key_of(site.callee) for site in main.call_sites if site.callee and site.callee.token}
+    # The framework's methods have tokens only where a .NET runtime is installed.
+    callees = (site.callee for site in main.call_sites if site.callee)
+    called = {key_of(callee) for callee in callees if callee.assembly.startswith("Fates")}
     inlined = {
         key
         for key, each in everything(R2R).items()
@@ -291,6 +293,17 @@ def test_addresses_that_hold_no_method(show, corpus):
     assert "not in a method" in show("fates-net10", "0x10").refusal(3)
     assert "another module" in show("fates-net10", "libc+0x6ab10").refusal(3)
     assert "outside the image" in show(R2R, "0x7f0012345678").refusal()
+
+
+def test_a_symbol_alone_is_not_taken_for_the_compilers_own(run, corpus, tmp_path):
+    files = native_files(corpus("fates-net10"))
+    symbols, alone = files.open()[1].code_symbols, shutil.copy(files.symbols_path, tmp_path)
+
+    def refusal(symbol):
+        return run("show", alone, hex(symbols.addresses[symbols.names.index(symbol)])).refusal(3)
+
+    assert "the compiler made" not in refusal("Fates_Fates_Plain__Compiled")
+    assert "the compiler made" in refusal("Fates__Module___StartupCodeMain")
 
 
 def test_few_matches_are_shown_and_many_listed(show, run, corpus, monkeypatch):

@@ -85,6 +85,9 @@ def read_archive(label: str, members: Sequence[InputFile]) -> Manifest | None:
     sections = tuple((section.name, section.size) for section in index.sections)
     if sections and sum(size for _, size in sections) != index.file_size:
         raise InputError(label, "the sections in its index do not add up to the file's size", _PACK_AGAIN)
+    has_code = index.files.keys() & {Role.IMAGE, Role.SYMBOLS, Role.MSTAT}
+    if not (any(entry.file for entry in assemblies) if index.ready_to_run else has_code):
+        raise InputError(label, "its index lists no compiled code", _PACK_AGAIN)
     return Manifest(
         index.name,
         label,

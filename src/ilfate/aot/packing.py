@@ -17,6 +17,7 @@ from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
 from ilfate.base.output import atomic_output
 from ilfate.base.progress import progress
+from ilfate.base.text import printable
 from ilfate.base.version import __version__
 from ilfate.formats.ecma335.metadata import MAGIC
 
@@ -53,13 +54,13 @@ def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
     for role in roles:
         getattr(build.native, role.value)
     with_il = _assemblies_with_il(build, only)
-    members = _Members()
+    members, recorded = _Members(), build.manifest.recorded
     index = Index(
         FORMAT,
         VERSION,
         written_by=f"ilfate {__version__}",
-        contents=only or "all",
-        name=build.name,
+        contents=only or (recorded.contents if recorded else "all"),
+        name=printable(build.name),
         app_version=app_version(build),
         rid=build.rid,
         configuration=build.manifest.configuration,
@@ -94,7 +95,8 @@ def _roles(build: Build, only: Only | None) -> list[Role]:
         build.note_missing(Role.SYMBOLS, "frames will have no source lines")
     else:
         build.note_missing(Role.MSTAT, "sizes will be those of the code alone")
-        build.note_missing(Role.IMAGE, "the file's size is not recorded")
+        if file_size(build) is None:
+            build.note_missing(Role.IMAGE, "the file's size is not recorded")
     return [role for role in Role if role in files and role in wanted]
 
 
@@ -130,7 +132,7 @@ class _Members:
         self._taken = {INDEX_NAME}
 
     def add(self, file: InputFile, folder: str) -> str:
-        base = file.name.replace("\\", "_")
+        folder, base = (printable(text).replace("\\", "_") for text in (folder, file.name))
         name = folder + base
         if name.lower() in self._taken:
             name = f"{folder}{len(self.files)}/{base}"

@@ -52,7 +52,6 @@ class Precompiled:
         self._inputs, self._warn = inputs, warn
         self._files: dict[str, ReadyToRun] = {}
         self._tables: dict[tuple[str, ...], PrecompiledBodies] = {}
-        self._by_token: dict[str, dict[int, list[Body]]] = {}
 
     def file(self, name: str) -> ReadyToRun | None:
         """Return an assembly's precompiled side; None if it is only IL, or not in the build."""
@@ -105,17 +104,6 @@ class Precompiled:
                 code=code,
             )
         return self._tables[key]
-
-    def bodies_of(self, assembly: str, token: int) -> Sequence[Body]:
-        """Return a definition's code in its own file: one body for each instantiation."""
-        if assembly not in self._by_token:
-            found: dict[int, list[Body]] = {}
-            for file in self._files_of([assembly]):
-                for body in file.bodies:
-                    if body.method.module == file.module:
-                        found.setdefault(body.method.token, []).append(body)
-            self._by_token[assembly] = found
-        return self._by_token[assembly].get(token, ())
 
     def byte_counts(self, name: str) -> dict[str, int]:
         """Return what the bytes of an assembly's file are for. They add up to its size."""

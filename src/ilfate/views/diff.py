@@ -33,7 +33,7 @@ from ilfate.views.size import (
     path_cells,
     size_document,
 )
-from ilfate.views.why import position_fields, position_text
+from ilfate.views.source import position_fields, position_text
 
 _CHANGE_STYLES = {"added": "yellow", "grown": "yellow", "removed": "cyan", "shrunk": "cyan", "changed": ""}
 _FEWEST_CAUSES = 5

@@ -8,7 +8,7 @@ from ilfate.aot.why.savings import Retained
 from ilfate.base.text import plural
 from ilfate.views.document import Block, Column, Document, JsonObject, Kind, Paragraph, Table, method_fields
 from ilfate.views.size import budget_blocks, size_fields, size_heading
-from ilfate.views.why import position_fields, position_text
+from ilfate.views.source import position_fields, position_text
 
 _BASIS = (
     "Basis: the mstat and the full graph. 'Retained' estimates what the image would lose with the method, "

@@ -12,7 +12,6 @@ from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.il_listing import il_label
 from ilfate.views.build import build_title
-from ilfate.views.calls import position_text
 from ilfate.views.document import (
     Block,
     Cell,
@@ -30,6 +29,7 @@ from ilfate.views.document import (
 from ilfate.views.methods import FATE_MEANINGS, FATE_STYLES, methods_table
 from ilfate.views.show_code import code_lines, il_lines
 from ilfate.views.show_data import show_fields, show_table
+from ilfate.views.source import position_text
 
 _LIST_ROWS = 8
 """A list may be this many times as long as the limit on bodies."""
@@ -74,8 +74,10 @@ def _more(items: Sequence[object], limit: int | None) -> Iterator[Block]:
         yield Paragraph(f"{len(items) - limit:,} more; -n 0 shows all.", "dim")
 
 
-def _holds(body: NativeBody, address: int | None) -> bool:
-    return address is not None and body.address is not None and 0 <= address - body.address < (body.size or 1)
+def _offset(body: NativeBody, address: int | None) -> int | None:
+    """Return how far into a body an address lies, if it does."""
+    offset = -1 if address is None or body.address is None else address - body.address
+    return offset if 0 <= offset < (body.size or 1) else None
 
 
 def _facts(build: Build, details: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
@@ -91,15 +93,8 @@ def _facts(build: Build, details: MethodDetails, address: int | None) -> Iterato
         ("Build", build_title(build)),
     ]
     for body in details.bodies:
-        if (
-            address is not None
-            and body.address is not None
-            and _holds(body, address)
-            and not body.folded_into
-        ):
-            labelled.append(
-                ("Address", f"{address:#x} is {address - body.address:#x} bytes into {body.name}")
-            )
+        if (offset := _offset(body, address)) is not None and not body.folded_into:
+            labelled.append(("Address", f"{address:#x} is {offset:#x} bytes into {body.name}"))
     yield from ([Styled(label, "dim"), value] for label, value in labelled if value)
 
 
@@ -186,7 +181,7 @@ def _machine_code(
     # A body that several instantiations share is printed once.
     distinct = {body.address: body for body in reversed(details.bodies) if body.instructions is not None}
     bodies = [body for body in details.bodies if distinct.get(body.address) is body]
-    bodies = [body for body in bodies if _holds(body, address)] or bodies
+    bodies = [body for body in bodies if _offset(body, address) is not None] or bodies
     for body in bodies[:limit]:
         size = plural(body.size or 0, "byte")
         yield Heading(f"Machine code of {body.folded_into or body.name}: {size}")

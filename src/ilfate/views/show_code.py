@@ -6,8 +6,8 @@ from typing import TypeAlias
 from ilfate.aot.explain.results import NativeBody
 from ilfate.managed.il_listing import IlClause, IlListing, il_label
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.views.calls import position_text
 from ilfate.views.document import Styled
+from ilfate.views.source import position_text
 
 Line: TypeAlias = Sequence[str | Styled]
 

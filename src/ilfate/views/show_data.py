@@ -9,7 +9,6 @@ from ilfate.combined.show import MethodDetails, ShownMethods
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.il_listing import IlListing
-from ilfate.managed.source_lines import SourcePosition
 from ilfate.views.build import build_fields
 from ilfate.views.document import (
     Cell,
@@ -21,6 +20,7 @@ from ilfate.views.document import (
     token_text,
 )
 from ilfate.views.methods import correlation_fields
+from ilfate.views.source import position_fields
 
 _CSV_TITLES = (
     "part",
@@ -44,10 +44,6 @@ def show_fields(build: Build, shown: ShownMethods) -> JsonObject:
     }
 
 
-def _position(position: SourcePosition | None) -> dict[str, Cell]:
-    return {"file": position.file, "line": position.line} if position else {"file": None, "line": None}
-
-
 def _method(method: MethodIdentity | None) -> JsonObject | None:
     return None if method is None else method_fields(method)
 
@@ -56,7 +52,7 @@ def _details(details: MethodDetails) -> JsonObject:
     sites, callers = details.call_sites, details.compiled_callers
     return {
         **correlation_fields(details.correlation),
-        **_position(details.source),
+        **position_fields(details.source),
         "state_machine": _method(details.state_machine),
         "compiled_callers": None if callers is None else list(map(_caller, callers)),
         "call_sites": None if sites is None else list(map(_site, sites)),
@@ -71,7 +67,7 @@ def _caller(caller: CompiledCaller) -> JsonObject:
         "fate": caller.method.fate,
         "addresses": [address_text(symbol.virtual_address) for symbol in caller.method.native_symbols],
         "il_offset": caller.il_offset,
-        **_position(caller.source),
+        **position_fields(caller.source),
         "through": list(map(method_fields, caller.through)),
         "virtual": caller.virtual,
     }
@@ -99,7 +95,7 @@ def _il(il: IlListing) -> JsonObject:
                 "operand": one.operand,
                 "token": token_text(one.token),
             }
-            | _position(one.source)
+            | position_fields(one.source)
             for one in il.instructions
         ],
         "clauses": [
@@ -141,7 +137,7 @@ def _instruction(one: MachineInstruction) -> JsonObject:
         "operands": one.operands,
         "target": target
         and {"address": address_text(target.address), "name": target.name, "method": _method(target.method)},
-        **_position(one.source),
+        **position_fields(one.source),
     }
 
 
@@ -162,15 +158,20 @@ def show_table(shown: ShownMethods) -> Table:
 
 
 def _parts(details: MethodDetails) -> Iterator[dict[str, Cell]]:
-    yield {"part": "method", "size": details.correlation.native_size, **_position(details.source)}
+    yield {"part": "method", "size": details.correlation.native_size, **position_fields(details.source)}
     for inliner in details.correlation.inlined_into or ():
         yield {"part": "inliner", "name": method_name(inliner, assembly=True)}
     for caller in details.compiled_callers or ():
         name = method_name(caller.method.identity, assembly=True)
-        yield {"part": "caller", "name": name, "il_offset": caller.il_offset, **_position(caller.source)}
+        yield {
+            "part": "caller",
+            "name": name,
+            "il_offset": caller.il_offset,
+            **position_fields(caller.source),
+        }
     for step in details.il.instructions if details.il else ():
         operation: dict[str, Cell] = {"operation": step.opcode, "operands": step.operand}
-        yield {"part": "il", "il_offset": step.offset, **operation, **_position(step.source)}
+        yield {"part": "il", "il_offset": step.offset, **operation, **position_fields(step.source)}
     for site in details.call_sites or ():
         for target in site.targets or [None]:
             names: dict[str, Cell] = {
@@ -188,5 +189,5 @@ def _parts(details: MethodDetails) -> Iterator[dict[str, Cell]]:
                 "operation": one.mnemonic,
                 "operands": one.operands,
                 "target": one.target.name if one.target else None,
-                **_position(one.source),
+                **position_fields(one.source),
             }

@@ -1,7 +1,6 @@
 """An explanation of why something is in the image."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PureWindowsPath
 
 from ilfate.aot.build import Build
 from ilfate.aot.model import Fate
@@ -24,6 +23,8 @@ from ilfate.views.document import (
     method_fields,
     size_text,
 )
+from ilfate.views.source import position_fields
+from ilfate.views.source import position_text as position_text
 
 _VERBS = {
     "call": "calls",
@@ -60,15 +61,6 @@ def why_document(build: Build, answer: Explanation, *, raw_reasons: bool = False
         lambda: {"build": build_fields(build)} | _fields(answer),
         lambda: _table(answer),
     )
-
-
-def position_text(position: SourcePosition | None) -> str | None:
-    """Return `Program.cs:12`, whichever system the path is from."""
-    return None if position is None else f"{PureWindowsPath(position.file).name}:{position.line}"
-
-
-def position_fields(position: SourcePosition | None) -> JsonObject:
-    return {"file": position and position.file, "line": position and position.line}
 
 
 def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterator[Block]:
@@ -133,7 +125,8 @@ def step_verb(step: Step, first: bool) -> str:
         return "entry point"
     if step.reason == "newobj" and step.kind == "method":
         return "calls"
-    return _VERBS.get(step.reason, step.reason if first else "needs")
+    verb = _VERBS.get(step.reason, step.reason if first else "needs")
+    return "needs" if verb == "calls" and step.kind == "type" else verb
 
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:

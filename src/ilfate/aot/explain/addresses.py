@@ -8,6 +8,7 @@ import numpy as np
 
 from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
+from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol
 from ilfate.aot.manifest import Role
 from ilfate.aot.methods import Selection
 from ilfate.aot.readytorun import Precompiled
@@ -62,11 +63,8 @@ def _linked(build: Build, given: Address) -> int:
     binary = image or build.native.symbols
     if binary is None:
         raise build.lacks(Role.IMAGE, "an address needs")
-    names = {_stem(build.name), _stem(binary.buffer.name), ""}
-    if given.module is not None and not {given.module.lower(), _stem(given.module)} & {
-        *names,
-        build.name.lower(),
-    }:
+    names = {build.name.lower(), _stem(build.name), _stem(binary.buffer.name), ""}
+    if given.module is not None and names.isdisjoint((given.module.lower(), _stem(given.module))):
         raise NoMatchError(f"{given.module} is another module than {build.name}")
     address = given.number + (0 if given.module is None else binary.base)
     end = image.base + image.size if image else max((s.addresses.stop for s in binary.sections), default=0)
@@ -97,9 +95,12 @@ def _what_else(build: Build, address: int) -> str:
     if address not in binary.managed_code:
         if section is not None and section.executable:
             return f"in {f'{name}: ' if name else ''}the native runtime or a stub, not a managed method"
-        return f"in {'no section' if section is None else f'the data of {section.name}'}, not in a method"
-    if name is not None:
+        where = "between the sections" if section is None else f"in the data of {section.name}"
+        return f"{where}, not in a method"
+    if name is not None and is_compiler_made_symbol(name, definition_keys([name])[0]):
         return f"in {name}, which the compiler made: it has no IL and no definition"
+    if name is not None:
+        return f"in {name}, but no assembly, mstat or binary at hand says which method that is"
     if symbols is not None or (image is not None and image.extents.ranges.find(address) is None):
         return "in the padding between two methods"
     return "in a body that the image does not name; the symbol file would"

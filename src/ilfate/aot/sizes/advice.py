@@ -147,3 +147,6 @@ def _library_features(evidence: _Evidence) -> Iterator[Advice]:
     if evidence.switch("System.Linq.Enumerable.IsSizeOptimized") is False:
         size = evidence.size(in_assembly(items, "System.Linq"))
         yield Advice("UseSizeOptimizedLinq=true", size, "System.Linq", "LINQ's fast paths")
+    satellites = with_home(items, lambda home: (home.assembly or "").endswith(".resources"))
+    gives_up = "the translations in your packages"
+    yield Advice("SatelliteResourceLanguages=en", evidence.size(satellites), "satellite assemblies", gives_up)

@@ -45,6 +45,8 @@ class SizeBudget:
         self.level = _SCOPES.get(word.lower())
         if not (self.name if self.level else scope.strip().lower() in ("", "total")):
             raise UsageError(f"budget '{text}': '{scope}' is no scope; write total, asm=NAME or ns=NAME")
+        if not limits.strip():
+            raise UsageError(f"budget '{text}' sets no limit; write max=25mb, growth=1% or both")
         terms = parse_terms(limits, _LIMITS)
         self.most = floor(parse_quantity(terms["max"], BYTES)) if "max" in terms else None
         self.growth = parse_quantity(terms["growth"], BYTES | PERCENT) if "growth" in terms else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ilfate.aot.build import Build
 from ilfate.aot.manifest import Role
-from ilfate.aot.sizes.from_code import Row, compiled_code, items_from, precompiled_items
+from ilfate.aot.sizes.from_code import Row, compiled_code, items_from, names_methods, precompiled_items
 from ilfate.aot.sizes.from_mstat import is_itemised, mstat_items
 from ilfate.aot.sizes.items import Basis, Content, Home, Items, Meaning
 from ilfate.base.progress import progress
@@ -22,12 +22,14 @@ def items_of(build: Build) -> Items:
         if build.native.mstat is not None:
             return mstat_items(build.native.mstat)
         items = _code_items(build)
-    build.note_missing(Role.MSTAT, "only the methods' code is counted")
+    build.note_missing(Role.MSTAT, "only the methods' code is itemised")
     return items
 
 
 def _code_items(build: Build) -> Items:
     code = compiled_code(build, placed=False)
+    if not names_methods(build):
+        build.note_missing(Role.SYMBOLS, "methods have no names after StackTraceSupport=false")
     unstripped = Basis.SYMBOLS if build.native.has_symbols else Basis.IMAGE
     return items_from(unstripped if build.native.mstat is None else Basis.CODE, code.rows, code.caveats)
 

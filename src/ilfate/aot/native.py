@@ -122,6 +122,7 @@ class NativeFiles:
             return None
         code, where = self.symbols.code_symbols, self.symbols.buffer.name
         rows = self.symbol_rows(names)
+        self.symbols.buffer.release()
         for row in np.flatnonzero(rows == NONE)[:1]:
             return f"its method {names[row]} has no symbol in {where}"
         known = code.sizes[rows]

@@ -65,6 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ilfate.aot.manifest import Role
     from ilfate.aot.methods import list_methods
     from ilfate.managed.patterns import parse_patterns
     from ilfate.views.methods import methods_document
@@ -79,6 +80,9 @@ def run(args: argparse.Namespace) -> int:
             listing, caveat = _unused(build, patterns, args)
         else:
             listing, caveat = list_methods(build, patterns, fates=args.fate, sort=args.sort), None
+    # The fates are known now, and the rows need memory of their own.
+    for log in (Role.SCAN_LOG, Role.CODEGEN_LOG):
+        build.native.forget_log(log)
     # A pipe gets every row, for grep's sake.
     emit(methods_document(build, listing, caveat), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
     return _check(listing, args.expect) if args.expect else 0

@@ -1,0 +1,33 @@
+"""One file of a whole build is mutated, since the join trusts no file to agree with another."""
+
+import pytest
+
+import ilfate
+from ilfate.views.methods import correlation_fields
+from tests.fuzzing import fuzz
+from tests.truth import copy_build
+
+
+@pytest.mark.parametrize(
+    ("victim", "without"),
+    [
+        ("App/obj/*/*/*/Fates.dll", ["*.dbg", "*.ilc.rsp"]),
+        ("Lib/**/Fates.Lib.dll", []),
+        ("**/Fates.mstat", []),
+        ("**/publish/Fates.dbg", ["*.mstat"]),
+        ("**/publish/Fates", ["*.mstat", "*.dbg"]),
+        ("**/Fates.ilc.rsp", []),
+    ],
+)
+def test_the_join_answers_or_refuses(fates, tmp_path, victim, without):
+    build = copy_build(fates, tmp_path / "build", without)
+    (path,) = build.glob(victim)
+
+    def read(data):
+        # A new file each time, since the last round may still have the old one mapped.
+        path.unlink()
+        path.write_bytes(data)
+        for method in ilfate.list_methods(ilfate.open_build(build / "App"), sort="name").methods:
+            correlation_fields(method)
+
+    fuzz(path.read_bytes(), read, rounds=16)

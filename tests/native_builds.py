@@ -1,9 +1,6 @@
 """Finding the image and the symbol file of a corpus entry without the product's own search."""
 
-import shutil
-import subprocess
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from ilfate.base.files import DiskFile
@@ -37,17 +34,3 @@ def native_files(folder):
         next(publish / path for path in symbols if (publish / path).exists()),
         next(response.parent.glob("*.mstat"), None),
     )
-
-
-@cache
-def _publish_frames(folder, environment):
-    shutil.copytree(Path(__file__).parent / "fixtures" / "frames", folder)
-    command = ["dotnet", "publish", "-r", "linux-x64", "--disable-build-servers"]
-    done = subprocess.run(command, cwd=folder, env=dict(environment), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-    return folder
-
-
-def frames_build(sdk_environment, tmp_path_factory):
-    """Return the project in fixtures/frames, which is published on the first call."""
-    return _publish_frames(tmp_path_factory.getbasetemp() / "frames", frozenset(sdk_environment.items()))

@@ -1,19 +1,89 @@
+"""Every test of a real publish is here, so that a run with a worker for each file publishes once."""
+
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 import ilfate.aot.publishing
+from ilfate.aot.build import open_build
+from ilfate.aot.publishing import publish_targets
+from ilfate.aot.why.explain import explain
+from ilfate.aot.why.savings import retained_sizes
 from ilfate.base.files import DiskFile
 from ilfate.formats.dgml import Dgml
-from tests.aot.conftest import NATIVE
+from tests.aot.test_why import GROWTH, MAIN, grown_items
 
 SIDECARS = {"Fates.mstat", "Fates.scan.dgml.xml", "Fates.codegen.dgml.xml", "Fates.ilc.rsp"}
 IL = {"il/Fates.dll", "il/Fates.pdb", "il/Fates.Lib.dll", "il/Fates.Lib.pdb"}
+NATIVE = "App/obj/Release/net10.0/linux-x64/native"
+COLLECTED = "App/obj/Release/net10.0/linux-x64/ilfate"
+_ARGUMENTS = ("App", "-r", "linux-x64", "--disable-build-servers", "-p:SampleVariant=V2")
+_OWN_HOOK = """<Project><Target Name="Own" AfterTargets="Publish">
+<Message Importance="high" Text="the project's own hook ran" /></Target></Project>"""
+_SECOND_USER = """
+internal static class Store
+{
+    [MethodImpl(NoInlining)]
+    public static bool Load(string text) => System.Text.RegularExpressions.Regex.IsMatch(text, "^c+$");
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def published(shared, sdk_environment, spawn, tmp_path_factory):
+    """The sample with its use of `Regex` and without `PublishAot`, after `ilfate publish --prove-inlining`.
+
+    `folder` is a copy of the collected folder; `root` is the project's, which later fixtures change.
+    """
+    base = tmp_path_factory.mktemp("published")
+    root = base / "the sample é"
+    shutil.copytree(shared / "samples/fates", root)
+    (root / "own.targets").write_text(_OWN_HOOK)
+    hook = "<CustomAfterMicrosoftCommonTargets>$(MSBuildThisFileDirectory)own.targets</CustomAfterMicrosoftCommonTargets>"  # noqa: E501
+    props = (shared / "samples/Directory.Build.props").read_text()
+    (root / "Directory.Build.props").write_text(props.replace("<Nullable>", f"{hook}<Nullable>"))
+
+    project = root / "App/Fates.csproj"
+    project.write_text(re.sub("<PublishAot.*", "", project.read_text()))
+    unpublished = project.read_bytes()
+
+    def publish(*options):
+        result = spawn("publish", *options, "--", *_ARGUMENTS, cwd=root, env=sdk_environment)
+        assert result.status == 0, result.out + result.err
+        return result
+
+    result = publish("--prove-inlining")
+    folder = shutil.copytree(root / COLLECTED, base / "collected")
+    return SimpleNamespace(root=root, folder=folder, project=unpublished, result=result, publish=publish)
+
+
+@pytest.fixture(scope="module")
+def republished(published, sdk_environment):
+    """Three more publishes. `folder` is by dotnet alone, once `Store::Load` uses `Regex` too."""
+    root = published.root
+    unchanged = published.publish()
+    (root / NATIVE / "Fates.mstat").write_bytes(b"left by another build")
+    after_damage = published.publish()
+    restored = (root / COLLECTED / "Fates.mstat").read_bytes()
+
+    source = root / "App/Program.cs"
+    text = source.read_text("utf-8").replace("Growth.Run(args);", 'Growth.Run(args); Store.Load("c");')
+    source.write_text(text + _SECOND_USER, "utf-8")
+    (root / "printed.targets").write_text(publish_targets(), "utf-8")
+    folder = shutil.copytree(published.folder, root.parent / "twice")
+    (folder / "notes.txt").touch()
+    (folder / "il/Gone.dll").touch()
+    hook = f"-p:CustomBeforeDirectoryBuildProps={root / 'printed.targets'}"
+    command = ["dotnet", "publish", *_ARGUMENTS, "-p:PublishAot=true", hook, f"-p:IlfateOutputPath={folder}"]
+    subprocess.run(command, cwd=root, env=sdk_environment, check=True)
+    return SimpleNamespace(folder=folder, unchanged=unchanged, after_damage=after_damage, restored=restored)
 
 
 def files_in(folder):
@@ -121,7 +191,7 @@ def test_a_missing_sdk_is_one_line(run, monkeypatch):
 def test_the_targets_file_is_printed_without_dotnet(run, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     printed = run("publish", "--print-targets").out
-    assert printed == ilfate.aot.publishing.publish_targets()
+    assert printed == publish_targets()
     assert ElementTree.fromstring(printed).tag == "Project"
 
 
@@ -135,3 +205,48 @@ def test_the_folder_is_a_build_in_which_inlining_is_proven(published, run):
     [method] = run("methods", published.folder, "InlinedAcrossAssemblies", "--json").json["methods"]
     assert method["fate"] == "inlined"
     assert "proven" in method["evidence"][0]["detail"]
+
+
+def test_a_full_graph_gives_several_paths(published):
+    paths = explain(open_build(published.folder), "Fates.Probe::Hit", paths=5).paths
+    assert len({path[-2].name for path in paths}) == 5
+
+
+def test_the_saving_is_near_what_the_build_without_it_saves(published, corpus):
+    real = (published.folder / "Fates").stat().st_size - next(
+        corpus("fates-net10").rglob("Fates")
+    ).stat().st_size
+    saving = explain(open_build(published.folder), GROWTH).saving
+    assert saving.estimate == pytest.approx(real, rel=0.2)
+    deltas = grown_items(open_build(corpus("fates-net10")), open_build(published.folder))[1]
+    assert saving.itemised == pytest.approx(deltas.sum(), rel=0.2)
+
+
+def test_the_saving_falls_to_almost_nothing_with_a_second_user(run, republished):
+    saving = explain(open_build(republished.folder), GROWTH).saving
+    assert saving.estimate < 0.01 * 500_000
+    assert saving.also_kept_by[0].name == "Fates.Store::Load(string)"
+    assert re.search(r"also kept by +Fates.Store::Load", run("why", republished.folder, GROWTH).out)
+    paths = explain(open_build(republished.folder), "System.Text.RegularExpressions").paths
+    assert {path[1].name for path in paths} == {GROWTH, "Fates.Store::Load(string)"}
+
+
+def test_retained_sizes_rank_own_methods_as_why_estimates_them(published):
+    build = open_build(published.folder)
+    ranked = retained_sizes(build)
+    assert [row.name for row in ranked[:2]] == [MAIN, GROWTH]
+    assert all(row.method.assembly in ("Fates", "Fates.Lib") for row in ranked)
+    for row in ranked[::4]:
+        saving = explain(build, f"{row.method.assembly}!{row.name}").saving
+        assert (row.itemised, row.estimate) == (saving.itemised, saving.estimate), row.name
+        assert row.own <= row.itemised
+
+
+def test_retained_ranks_own_methods_from_a_full_graph(run, published, corpus):
+    rows = run("size", published.folder, "--retained", "--json").json["rows"]
+    assert [row["name"] for row in rows[:2]] == [
+        "Fates.Program::Main(string[])",
+        "Fates.Growth::Run(string[])",
+    ]
+    assert "Growth::Run" in run("size", published.folder, "Fates.Growth::*", "--retained").out
+    assert "ilfate publish" in run("size", corpus("fates-net10-v2"), "--retained").refusal()

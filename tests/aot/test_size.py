@@ -230,16 +230,6 @@ def test_bad_levels_are_refused(by):
         measure_size(Build(Manifest("App", "nowhere", {})), by=by)
 
 
-def test_retained_ranks_own_methods_from_a_full_graph(run, published, corpus):
-    rows = run("size", published.folder, "--retained", "--json").json["rows"]
-    assert [row["name"] for row in rows[:2]] == [
-        "Fates.Program::Main(string[])",
-        "Fates.Growth::Run(string[])",
-    ]
-    assert "Growth::Run" in run("size", published.folder, "Fates.Growth::*", "--retained").out
-    assert "ilfate publish" in run("size", corpus("fates-net10-v2"), "--retained").refusal()
-
-
 def test_a_damaged_mstat_gives_an_answer_or_our_error(fates, tmp_path):
     original = mstat_of(fates)
     old, count = open_build(alone(original, tmp_path / "old")), iter(range(1 << 30))

@@ -13,8 +13,9 @@ import pytest
 from ilfate.aot.build import open_build
 from ilfate.aot.symbolication.ranking import symbolicate
 from ilfate.base.errors import InputError
+from ilfate.formats.nativeformat.maps import RuntimeMaps
 from tests.fuzzing import fuzz
-from tests.native_builds import TARGETS, frames_build, native_files
+from tests.native_builds import TARGETS, native_files
 
 SOURCE = Path(__file__).parent.parent / "fixtures" / "frames" / "Program.cs"
 CRASH_LINES = [233, 227, 226, 76]
@@ -35,9 +36,13 @@ def lines(result):
     return [frame.line for frame in result.frames]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def frames(sdk_environment, tmp_path_factory):
-    return frames_build(sdk_environment, tmp_path_factory)
+    """The project in fixtures/frames, published."""
+    folder = shutil.copytree(SOURCE.parent, tmp_path_factory.mktemp("published") / "frames")
+    command = ["dotnet", "publish", "-r", "linux-x64", "--disable-build-servers"]
+    subprocess.run(command, cwd=folder, env=sdk_environment, check=True)
+    return folder
 
 
 @pytest.mark.parametrize("entry", [*TARGETS, "fates-net10-debug", "fates-net10-notrace"])
@@ -92,6 +97,17 @@ def test_the_top_frame_of_a_null_reference(frames, tmp_path, kind):
     result = symbolicate(frames, done.stderr)
     assert (result.frames[0].method.name, result.frames[0].line) == ("Run", marked)
     assert result.build_verified
+
+
+def test_folded_methods_are_kept_apart_from_the_survivor(frames):
+    maps = RuntimeMaps(native_files(frames).open()[0])
+    named = maps.named_bodies({"My.Frames"})
+    bodies = {(m.type, m.name): int(a) for a, m in zip(named.addresses, named.methods, strict=True)}
+    stubs = {(stub.method.type, stub.method.name): stub.target for stub in maps.jump_stubs({"My.Frames"})}
+    for owner in ("Frames.Folded", "Frames.FoldedValue"):
+        assert (owner, "Second") not in bodies
+        assert stubs[owner, "Second"] == bodies[owner, "First"]
+    assert ("Frames.SharedValue`1", "Name") in bodies
 
 
 def test_a_frame_without_an_offset_has_only_the_first_line(corpus):

@@ -195,41 +195,6 @@ def test_the_http_client_comes_in_through_the_xml_export(run, corpus):
     assert steps[-1]["name"].startswith("System.Net.Http.")
 
 
-def test_a_full_graph_gives_several_paths(published):
-    paths = explain(open_build(published.folder), "Fates.Probe::Hit", paths=5).paths
-    assert len({path[-2].name for path in paths}) == 5
-
-
-def test_the_saving_is_near_what_the_build_without_it_saves(published, corpus):
-    real = (published.folder / "Fates").stat().st_size - next(
-        corpus("fates-net10").rglob("Fates")
-    ).stat().st_size
-    saving = explain(open_build(published.folder), GROWTH).saving
-    assert saving.estimate == pytest.approx(real, rel=0.2)
-    deltas = grown_items(open_build(corpus("fates-net10")), open_build(published.folder))[1]
-    assert saving.itemised == pytest.approx(deltas.sum(), rel=0.2)
-
-
-def test_the_saving_falls_to_almost_nothing_with_a_second_user(run, republished):
-    saving = explain(open_build(republished.folder), GROWTH).saving
-    assert saving.estimate < 0.01 * 500_000
-    assert saving.also_kept_by[0].name == "Fates.Store::Load(string)"
-    assert re.search(r"also kept by +Fates.Store::Load", run("why", republished.folder, GROWTH).out)
-    paths = explain(open_build(republished.folder), "System.Text.RegularExpressions").paths
-    assert {path[1].name for path in paths} == {GROWTH, "Fates.Store::Load(string)"}
-
-
-def test_retained_sizes_rank_own_methods_as_why_estimates_them(published):
-    build = open_build(published.folder)
-    ranked = retained_sizes(build)
-    assert [row.name for row in ranked[:2]] == [MAIN, GROWTH]
-    assert all(row.method.assembly in ("Fates", "Fates.Lib") for row in ranked)
-    for row in ranked[::4]:
-        saving = explain(build, f"{row.method.assembly}!{row.name}").saving
-        assert (row.itemised, row.estimate) == (saving.itemised, saving.estimate), row.name
-        assert row.own <= row.itemised
-
-
 def test_an_ordinary_log_gives_no_retained_sizes(fates):
     with pytest.raises(InputError, match=r"first reason.*ilfate publish"):
         retained_sizes(fates)

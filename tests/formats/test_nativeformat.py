@@ -16,7 +16,7 @@ from ilfate.formats.nativeformat.header import Table, find_header, read_header
 from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.formats.signatures import type_text
 from tests.fuzzing import fuzz
-from tests.native_builds import TARGETS, frames_build, native_files
+from tests.native_builds import TARGETS, native_files
 
 COMPILER_MADE = re.compile(
     r"^System\.Private\.CompilerGenerated!|::(__GetFieldHelper|\w+Thunk|MainMethodWrapper|StartupCodeMain)\("
@@ -107,17 +107,6 @@ def test_the_mvid_is_the_assemblys(corpus, entry):
     files = native_files(corpus(entry))
     mvid = RuntimeMaps(files.open()[0]).mvids["Fates"]
     assert mvid.bytes_le in (files.mstat_path.parent.parent / "Fates.dll").read_bytes()
-
-
-def test_folded_methods_are_kept_apart_from_the_survivor(sdk_environment, tmp_path_factory):
-    maps = RuntimeMaps(native_files(frames_build(sdk_environment, tmp_path_factory)).open()[0])
-    named = maps.named_bodies({"My.Frames"})
-    bodies = {(m.type, m.name): int(a) for a, m in zip(named.addresses, named.methods, strict=True)}
-    stubs = {(stub.method.type, stub.method.name): stub.target for stub in maps.jump_stubs({"My.Frames"})}
-    for owner in ("Frames.Folded", "Frames.FoldedValue"):
-        assert (owner, "Second") not in bodies
-        assert stubs[owner, "Second"] == bodies[owner, "First"]
-    assert ("Frames.SharedValue`1", "Name") in bodies
 
 
 def test_an_unknown_header_version_is_refused(corpus):

@@ -167,7 +167,7 @@ def put_descriptors(project, descriptors):
 def test_the_attributes_repair_the_plugins(plugins, shared, workshop):
     root = workshop.copy(shared / "samples/plugins", "repaired plugins")
     put_attributes(root, [finding for _, result in plugins.values() for finding in result.json["findings"]])
-    workshop.publish(root)
+    workshop.publish(root, symbols=False)
     printed = [workshop.run(root / OUTPUT / "publish/Plugins", argument).stdout for argument in PLUGINS]
     assert printed == ['3\n"2"\n', "3\nMoney\n", "3\norder\n"]
     assert check_traces(open_build(root), [trace for trace, _ in plugins.values()]).passed
@@ -180,7 +180,7 @@ def test_the_advice_repairs_the_trials(trials, workshop, way):
         put_attributes(root, report["findings"])
     else:
         put_descriptors(root / "Trials.csproj", report["descriptors"])
-    assert "warning" not in workshop.publish(root)
+    assert "warning" not in workshop.publish(root, symbols=False)
     done = workshop.run(root / OUTPUT / "publish/Trials", *BROKEN)
     assert (done.stdout, done.stderr) == ("done\n", "")
     assert check_traces(open_build(root), trials.broken.trace).findings == ()

@@ -12,6 +12,8 @@ Implementations: TypeAlias = tuple[tuple[Shape | None, MethodNode], ...]
 
 _Overrides: TypeAlias = dict[MethodNode, dict[Shape, MethodNode]]
 
+_NO_TABLE: dict[MethodNode, MethodNode] = {}
+
 
 class Dispatch:
     """A slot goes by the method that introduced it."""
@@ -46,7 +48,10 @@ class Dispatch:
     def targets_of_any(self, node: TypeNode, callee: MethodNode) -> list[MethodNode]:
         """Return what may run, whichever instantiation the call goes through."""
         if callee.rid and not callee.owner.is_interface:
-            target = self._final(node, callee)
+            # Nearly always the table is there, and the slot holds a plain override.
+            target = self._tables.get(node, _NO_TABLE).get(callee.slot or callee)
+            if target is None or target.slot is not callee.slot:
+                target = self._final(node, callee)
             return [] if target.flags & ABSTRACT else [target]
         return [target for _, target in self._implementations(node, callee)]
 

@@ -1,8 +1,10 @@
 """`CallGraph`: the live code of a program, and what each of its call sites can reach."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
+from operator import attrgetter
 
 from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
@@ -28,6 +30,7 @@ from ilfate.managed.source_lines import SourceLines, SourcePosition
 
 _NAMED_IN_A_WARNING = 10
 _DIRECT_KINDS = {NEW: "new", POINTER: "pointer", VIRTUAL_POINTER: "pointer"}
+_ROW_AND_NAME = attrgetter("rid", "name")
 _DELEGATE = "System.MulticastDelegate"
 
 
@@ -137,7 +140,10 @@ class CallGraph:
         return (*lines, *(line for source in self._lines.values() for line in source.warnings))
 
     def _in_order(self, methods: Iterable[MethodNode]) -> list[MethodNode]:
-        return sorted(methods, key=lambda method: (method.owner.home or "", method.rid, method.name))
+        by_home: dict[str, list[MethodNode]] = defaultdict(list)
+        for method in methods:
+            by_home[method.owner.home or ""].append(method)
+        return [method for home in sorted(by_home) for method in sorted(by_home[home], key=_ROW_AND_NAME)]
 
     def _identity(self, method: MethodNode) -> MethodIdentity:
         return self._identities.get(method) or self._identities.setdefault(method, method.identity())

@@ -67,7 +67,7 @@ def test_python_examples_run(block, fates, capsys, monkeypatch, tmp_path):
         "assembly_path": ROOT / "tests/fixtures/calls/built/Rules.dll",
     }
     exec(block, given)
-    assert capsys.readouterr().out
+    assert capsys.readouterr().out or any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ from ilfate import (
     ManagedNativeIndex,
     MethodCorrelation,
     MethodDefInfo,
+    MethodIdentity,
     MstatData,
     MstatMethod,
     NativeSymbol,
@@ -135,6 +136,8 @@ def test_a_row_with_a_signature_and_a_symbol_tells_overloads_apart():
         [],
         ["App_T__F"],
     ]
+    wanted = MethodIdentity("App", "T", "F", taking("C"), token=FIRST)
+    assert [method.method.token for method in index.find_by_identity(wanted)] == [FIRST + 2]
     assert statuses(ManagedNativeIndex.build(*given, overloads="pool")) == ["AMBIGUOUS"] * 3
     with pytest.raises(UsageError, match="overloads"):
         ManagedNativeIndex.build(*given, overloads="guess")

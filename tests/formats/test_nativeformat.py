@@ -98,7 +98,7 @@ def test_a_filter_gives_the_same_rows_as_filtering_afterwards(corpus):
     assert [[method.name for method in maps.methods_at(start)] for start in expected] == [
         [method.name] for method in some.methods
     ]
-    assert ("Fates.Program", "Main") in [(r.method.type, r.method.name) for r in maps.reflectable({"Fates"})]
+    assert ("Fates.Program", "Main") in [(r.type, r.name) for r in maps.reflectable({"Fates"})]
     assert {"Fates", "Fates.Lib", "System.Private.CoreLib"} <= maps.assemblies
 
 

@@ -134,6 +134,8 @@ def test_a_file_local_type_is_the_same_wherever_its_file_was():
         ("Plain::Compiled", "Fates.Plain::Compiled"),
         ("Fates.Plain.Compiled", "Fates.Plain::Compiled"),
         ("withfunclet", "Fates.Plain::WithFunclets"),
+        ("Fates.Clashes::Xyzzy", "Fates.Clashes::*"),
+        ("System.String::Concatt", "System.String::Concat"),
         ("Overloads", "Fates.Overloads::*"),
         ("Fates.Overload::*", "Fates.Overloads::*"),
     ],

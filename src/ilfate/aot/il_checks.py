@@ -39,7 +39,7 @@ def find_difference(
         return None
     methods = list(compiled())
     if maps is not None and entry.origin is not Origin.FRAMEWORK:
-        methods += [(each.method, None) for each in maps.reflectable([name])]
+        methods += [(method, None) for method in maps.reflectable([name])]
     return _changed_method(source, methods) or _changed_pdb(source, entry, files)
 
 

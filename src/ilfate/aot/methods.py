@@ -9,11 +9,11 @@ import numpy as np
 from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
-from ilfate.aot.join.sources import Catalog
+from ilfate.aot.join.sources import Catalog, Source
 from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.model import Fate, MethodCorrelation
 from ilfate.base.arrays import NONE, Ints, flags
-from ilfate.base.errors import InputError, UsageError
+from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.managed.patterns import Pattern, no_match, parse_patterns
 
 Order: TypeAlias = Literal["size", "name", "address", "fate", "token"]
@@ -82,7 +82,7 @@ def select_methods(build: Build, patterns: Iterable[str | Pattern] | str = ()) -
         found = [_widened(build, columns.catalog, pattern, own) for pattern in parsed]
     for pattern, methods in zip(parsed, found, strict=True):
         if not methods:
-            raise no_match(pattern, _names(columns.catalog), build.name)
+            raise _no_match(build, columns.catalog, pattern)
     return Selection(columns, np.flatnonzero(flags(np.concatenate(found), len(columns.catalog))))
 
 
@@ -99,8 +99,17 @@ def _widened(build: Build, catalog: Catalog, pattern: Pattern, own: int) -> list
     return methods if _names_framework(build, pattern) else [n for n in methods if n < own] or methods
 
 
-def _names(catalog: Catalog) -> Iterator[tuple[str, str]]:
-    for source in catalog.sources:
+def _no_match(build: Build, catalog: Catalog, pattern: Pattern) -> NoMatchError:
+    """A near name of the application's is likelier to be meant than a nearer one of the framework's."""
+    own = set(build.inputs.application) if not _names_framework(build, pattern) else set()
+    error = no_match(
+        pattern, _names(each for each in catalog.sources if each.assembly_name in own), build.name
+    )
+    return error if error.suggestions else no_match(pattern, _names(catalog.sources), build.name)
+
+
+def _names(sources: Iterable[Source]) -> Iterator[tuple[str, str]]:
+    for source in sources:
         yield from zip((source.type_names[owner] for owner in source.owners), source.names, strict=True)
 
 

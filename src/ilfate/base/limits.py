@@ -1,4 +1,4 @@
-"""Limits on input, far above real use. docs/formats.md lists them for users."""
+"""Limits on input, far above real use. docs/builds.md lists them for users."""
 
 MAX_NESTING = 100
 """Depth of a signature, of nested types, or of any other recursive record."""

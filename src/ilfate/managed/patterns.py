@@ -196,7 +196,8 @@ def _suggest(pattern: Pattern, known: Iterable[tuple[str, str]]) -> tuple[str, .
             containers.setdefault(_plain(container).rpartition(".")[2], set()).add(container)
     options += [
         (container, f"{readable_type(container)}::*")
-        for near in difflib.get_close_matches(last, containers, _SUGGESTIONS)
+        for word in wanted.split(".")[-2:]
+        for near in difflib.get_close_matches(word, containers, _SUGGESTIONS)
         for container in containers[near]
         if container
     ]

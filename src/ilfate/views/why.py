@@ -23,8 +23,7 @@ from ilfate.views.document import (
     method_fields,
     size_text,
 )
-from ilfate.views.source import position_fields
-from ilfate.views.source import position_text as position_text
+from ilfate.views.source import position_fields, position_text
 
 _VERBS = {
     "call": "calls",

@@ -135,8 +135,8 @@ def find_reflectable(files: NativeFiles, owned: Ownership) -> dict[int, bool | N
     if files.maps is None:
         return None
     found: dict[int, bool | None] = {}
-    for entry in files.maps.reflectable([source.assembly_name for source in owned.catalog.sources]):
-        candidates = owned.catalog.candidates(entry.method)
+    for declared in files.maps.reflectable([source.assembly_name for source in owned.catalog.sources]):
+        candidates = owned.catalog.candidates(declared)
         for method in candidates:
             found[method] = True if len(candidates) == 1 else found.get(method)
     return found

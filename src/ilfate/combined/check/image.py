@@ -65,7 +65,7 @@ class Image:
     def _read_reflectable(self, assembly: str | None) -> tuple[set[Key], dict[str, set[str]]]:
         """Return one assembly's reflectable methods; for all assemblies, the types that have each name."""
         assert self._native.maps is not None
-        methods = [each.method for each in self._native.maps.reflectable([assembly] if assembly else None)]
+        methods = self._native.maps.reflectable([assembly] if assembly else None)
         owners: dict[str, set[str]] = {}
         for method in methods:
             owners.setdefault(method.name, set()).add(stable_type_name(method.type))

@@ -73,14 +73,6 @@ class JumpStub:
     target: int
 
 
-@dataclass(frozen=True, slots=True)
-class Reflectable:
-    """An abstract method has no entry point, and is called through its overrides."""
-
-    method: ImageMethod
-    has_entry_point: bool
-
-
 class _EntryPoint(NamedTuple):
     row: InvokeRow
     address: int
@@ -149,14 +141,12 @@ class RuntimeMaps:
         found = self._named(self._entry_points, assemblies, folded=True)
         return list({JumpStub(method, entry.address, entry.body): None for entry, method in found})
 
-    def reflectable(self, assemblies: Collection[str] | None = None) -> list[Reflectable]:
-        """Return each method of the invoke map once."""
-        methods: dict[ImageMethod, bool] = {}
+    def reflectable(self, assemblies: Collection[str] | None = None) -> list[ImageMethod]:
+        """Return each method of the invoke map once, abstract ones too."""
         wanted = self._filter(assemblies)
-        for row in self._invoke_map.rows:
-            if method := self._invoked_method(row, wanted):
-                methods[method] = methods.get(method, False) or row.entry_point is not None
-        return [Reflectable(*pair) for pair in methods.items()]
+        return list(
+            dict.fromkeys(filter(None, (self._invoked_method(row, wanted) for row in self._invoke_map.rows)))
+        )
 
     def _invoked_at(self, start: int, folded: bool) -> list[ImageMethod]:
         return list(

@@ -23,7 +23,8 @@ from ilfate.views.calls import histogram_rows
 from ilfate.views.document import JsonObject
 from ilfate.views.methods import FATE_MEANINGS
 from ilfate.views.size import BASES
-from ilfate.views.why import STEP_MARKS, condition_text, position_text, step_verb
+from ilfate.views.source import position_text
+from ilfate.views.why import STEP_MARKS, condition_text, step_verb
 
 T = TypeVar("T", bound=Hashable)
 Rows = Mapping[MethodIdentity, int | None]

@@ -29,8 +29,9 @@ Command = Sequence[str | Path]
 class Case:
     title: str
     arguments: Command
-    peer_title: str
-    peer: Sequence[Command]
+    peer_title: str = ""
+    peer: Sequence[Command] = ()
+    """A case without one only has to finish."""
     ratio: float | None = None
     megabytes: int | None = None
     stdin: Path | None = None
@@ -132,12 +133,12 @@ def large_cases(scratch: Path) -> Iterator[Case]:
     build, peer = corpus("compiler-net10"), xmllint("compiler-net10")
     yield Case("`methods` on compiler", ["methods", build], *peer, 1.0, 1536)
     yield Case("`why` on compiler", ["why", build, "System.Text.RegularExpressions!*"], *peer, 0.5, 1536)
-    yield Case("`size` on compiler", ["size", build], *peer)
-    yield Case("`diff` from shop to compiler", ["diff", corpus("shop-net10"), build], *peer)
+    yield Case("`size` on compiler", ["size", build])
+    yield Case("`diff` from shop to compiler", ["diff", corpus("shop-net10"), build])
     addresses = seeded_addresses(one("compiler-net10", "bin/**/publish/*.dbg"), scratch / "large.txt")
-    yield Case("`symbolicate` on compiler", ["symbolicate", build, "--base", "0"], *peer, stdin=addresses)
-    yield Case("`pack` on compiler", ["pack", build, "-o", scratch / "compiler.zip"], *peer)
-    yield Case("`report` on compiler", ["report", build, "-o", scratch / "compiler.html"], *peer)
+    yield Case("`symbolicate` on compiler", ["symbolicate", build, "--base", "0"], stdin=addresses)
+    yield Case("`pack` on compiler", ["pack", build, "-o", scratch / "compiler.zip"])
+    yield Case("`report` on compiler", ["report", build, "-o", scratch / "compiler.html"])
 
 
 def measure(command: Command, stdin: Path | None) -> tuple[float, int]:
@@ -161,15 +162,13 @@ def report(case: Case, runs: int) -> bool:
         seconds, megabytes = measure([sys.executable, "-m", "ilfate", *case.arguments], case.stdin)
         ours.append(seconds)
         peak = max(peak, megabytes)
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    met = ratio <= (case.ratio or ratio) and peak <= (case.megabytes or peak)
+    time_taken, peer_time = statistics.median(ours), statistics.median(theirs)
+    met = time_taken <= (case.ratio or 0) * peer_time or case.ratio is None
+    met &= peak <= (case.megabytes or peak)
     goals = filter(None, (case.ratio and f"{case.ratio:g}x", case.megabytes and f"{case.megabytes:,} MB"))
-    cells = (
-        *(case.title, f"{statistics.median(ours):.2f} s", f"{peak:,} MB"),
-        *(case.peer_title, f"{statistics.median(theirs):.2f} s", f"**{ratio:.2f}x**"),
-        ", ".join(goals) + " (missed)" * (not met),
-    )
-    print(f"| {' | '.join(cells)} |", flush=True)
+    compared = (f"{peer_time:.2f} s", f"**{time_taken / peer_time:.2f}x**") if case.peer else ("", "")
+    cells = case.title, f"{time_taken:.2f} s", f"{peak:,} MB", case.peer_title, *compared, ", ".join(goals)
+    print(f"| {' | '.join(cells)}{' (missed)' * (not met)} |", flush=True)
     return met
 
 

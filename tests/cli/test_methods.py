@@ -6,8 +6,11 @@ import os
 import re
 import shutil
 
+import msgspec
 import pytest
 
+import ilfate
+from ilfate.views.methods import correlation_fields
 from tests.truth import addresses, copy_build, read_tsv
 
 
@@ -128,3 +131,11 @@ def test_a_folder_whose_name_is_not_utf_8(fates, tmp_path, run):
 def test_symbols_alone_name_no_method(fates, tmp_path, run, patterns):
     symbols = shutil.copy(next(fates.glob("**/Fates.dbg")), tmp_path / "Fates")
     assert "--reference" in run("methods", symbols, *patterns).refusal()
+
+
+def test_json_rows_equal_the_librarys_values(corpus, sdk, run):
+    """The command shares work between rows with equal outcomes, which must not show."""
+    for entry, pattern in (("fates-net10-folded", "System.Reflection::*"), ("fates-net10-r2r", "*")):
+        listing = ilfate.list_methods(ilfate.open_build(corpus(entry)), pattern, sort="token")
+        expected = msgspec.json.decode(msgspec.json.encode(list(map(correlation_fields, listing.methods))))
+        assert run("methods", corpus(entry), pattern, "--sort", "token", "--json").json["methods"] == expected

@@ -72,7 +72,7 @@ def unexplained_symbol(
     source: AssemblySource, symbols: Sequence[str], rivals: Callable[[str], Iterable[AssemblySource]]
 ) -> str | None:
     """Return a symbol that is not the assembly's, a rival's with that prefix, or the compiler's."""
-    known = {source: set(source.replayed_symbols)}
+    known = {source: set(source.replayed_symbols)} if symbols else {}
     for symbol, key in zip(symbols, definition_keys(symbols), strict=True):
         if key in known[source] or is_compiler_made_symbol(symbol, key):
             continue

@@ -1,7 +1,7 @@
 """Choosing, counting and ordering the methods of a build."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -36,6 +36,7 @@ class MethodListing:
     mstat_only_count: int
     not_in_image_count: int
     total_correlated_size: int
+    _selection: "Selection" = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,21 @@ class Selection:
     @property
     def correlations(self) -> Sequence[MethodCorrelation]:
         return self.columns.correlations(self.methods.tolist())
+
+
+def rows_of(listing: MethodListing) -> Iterator[tuple[Source, int, MethodCorrelation | None]]:
+    """Yield each method's source, its position there, and its correlation.
+
+    The correlation is None where it would repeat the one before in all but the method. Most of the
+    framework is trimmed alike, so a listing of it needs few.
+    """
+    columns, methods, previous = listing._selection.columns, listing._selection.methods, NONE
+    sources, starts = columns.catalog.sources, np.array(columns.catalog.starts)
+    slots = np.searchsorted(starts, methods, side="right") - 1
+    cells = slots.tolist(), (methods - starts[slots]).tolist(), columns.outcomes(methods).tolist()
+    for row, (slot, position, outcome) in enumerate(zip(*cells, strict=True)):
+        yield sources[slot], position, None if outcome == previous else listing.methods[row]
+        previous = outcome
 
 
 def list_methods(
@@ -127,8 +143,9 @@ def listing_of(
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
     counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
     slots = np.flatnonzero(np.bincount(np.searchsorted(columns.catalog.starts, methods, side="right") - 1))
+    ordered = Selection(columns, methods[_order(columns, methods, codes, sort)])
     return MethodListing(
-        columns.correlations(methods[_order(columns, methods, codes, sort)].tolist()),
+        ordered.correlations,
         tuple(columns.catalog.sources[slot].assembly_name for slot in slots.tolist()),
         {fate: len(members) for fate, members in by_fate.items()},
         {fate: owned.total_size(members) for fate, members in by_fate.items()},
@@ -137,6 +154,7 @@ def listing_of(
         mstat_only_count=counts[MSTAT_ONLY],
         not_in_image_count=counts[NOT_IN_IMAGE],
         total_correlated_size=owned.total_size(methods),
+        _selection=ordered,
     )
 
 

@@ -137,7 +137,7 @@ def _prepare_process() -> None:
     # Nothing here multiplies matrices, and the library's threads cost start-up time and address space.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Analyses make millions of small values and few cycles; collecting often would only rescan them.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(3_000_000, 50, 100)
     # The process is about to end anyway, and taking its objects apart can cost a tenth of the run.
     atexit.register(gc.freeze)
     # Unwind, so that partial output files are removed.

@@ -13,9 +13,9 @@ from ilfate.base.errors import InputError
 from ilfate.formats import pe
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.il import read_body, uint32_at
-from ilfate.formats.ecma335.metadata import Metadata, compressed_uint
+from ilfate.formats.ecma335.metadata import Metadata, counted_ranges
 from ilfate.formats.ecma335.schema import RID_MASK, Table
-from ilfate.formats.signatures import Signature, type_text
+from ilfate.formats.signatures import NamedType, Signature, type_text
 
 # ldtoken, ldstr and ldc.i4; ldc.i4.s; ldc.i4.m1 to ldc.i4.8.
 _INSTRUCTION = re.compile(rb"[\xd0\x72\x20]....|\x1f.|[\x15-\x1e]", re.DOTALL)
@@ -198,7 +198,9 @@ class Mstat:
                 metadata.column(Table.MemberRef, column)[tokens & RID_MASK]
                 for column in ("Class", "Name", "Signature")
             )
-        owners = {parent: self._owner(parent) for parent in set(parents.tolist())}
+        distinct = list(set(parents.tolist()))
+        named = self.decoder.definitions(np.array(distinct, np.int64))
+        owners = dict(zip(distinct, map(self._owner, distinct, named), strict=True))
         keys = list(
             zip(
                 map(owners.__getitem__, parents.tolist()),
@@ -211,27 +213,28 @@ class Mstat:
         self.buffer.release()
         return [made[key] for key in keys]
 
-    def _owner(self, token: int) -> tuple[str, str]:
-        named = self.decoder.definition(token)
+    def _owner(self, token: int, named: NamedType | None) -> tuple[str, str]:
         # The runtime provides the methods of an array.
         if named is None:
             return CORELIB, type_text(self.decoder.type(token))
         return named.assembly or CORELIB, named.name
 
     def names_at(self, offsets: Ints) -> list[str]:
+        if not len(offsets):
+            return []
         section = self._pe.section_data(".names")
-        if section is None and len(offsets):
+        if not section:
             raise self.buffer.damaged("the names are missing")
-        data, names, total = b"" if section is None else section.view, [], 0
-        with self.buffer.reading("a name"):
-            for offset in offsets.tolist():
-                size, start = compressed_uint(data, offset)
-                # Each row has a name of its own, so together they fit in the section.
-                if start + size > len(data) or (total := total + size) > 2 * len(data):
-                    raise self.buffer.damaged("a name lies outside its section")
-                names.append(str(data[start : start + size], "utf-8", "replace"))
+        starts, ends = counted_ranges(section.octets, offsets)
+        # Each row has a name of its own, so together they fit in the section.
+        if ends.max() > len(section) or (ends - starts).sum() > 2 * len(section):
+            raise self.buffer.damaged("a name lies outside its section")
+        text = str(section.view, "latin-1")
         self.buffer.release()
-        return names
+        names = [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return [
+            name if name.isascii() else name.encode("latin-1").decode("utf-8", "replace") for name in names
+        ]
 
     def _columns(self, table: str, width: int) -> Ints:
         values = self._operands(table)

@@ -102,7 +102,7 @@ def address_text(address: int | None) -> str | None:
 
 
 def token_text(token: int | None) -> str | None:
-    return None if token is None else f"{token:#010x}"
+    return None if token is None else f"0x{token.to_bytes(4).hex()}"
 
 
 def method_fields(method: MethodIdentity | None) -> JsonObject:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec import Raw
+from msgspec.json import encode
+
 from ilfate.aot.build import Build
-from ilfate.aot.methods import MethodListing
+from ilfate.aot.methods import MethodListing, rows_of
 from ilfate.aot.model import Fate, MethodCorrelation
 from ilfate.base.text import plural
 from ilfate.managed.display import method_name
@@ -63,7 +66,7 @@ def methods_document(build: Build, listing: MethodListing, caveat: str | None = 
             "build": build_fields(build),
             "summary": _summary_fields(listing),
             **({"caveat": caveat} if caveat else {}),
-            "methods": map(correlation_fields, listing.methods),
+            "methods": _json_rows(listing),
         },
         lambda: Table([Column(title) for title in _CSV_TITLES], map(_csv_row, listing.methods)),
     )
@@ -144,22 +147,42 @@ def _summary_fields(listing: MethodListing) -> JsonObject:
 
 
 def correlation_fields(method: MethodCorrelation) -> JsonObject:
-    """Return one method as the JSON of `methods` has it. This runs for every method of the framework."""
-    info, inliners = method.method, method.inlined_into
-    fields = named_fields(method.assembly_name, info.token, info.declaring_type, info.name, info.signature)
-    fields["status"] = method.status
-    fields["fate"] = method.fate
-    fields["evidence"] = [{"kind": each.kind, "detail": each.detail} for each in method.evidence]
-    fields["reflectable"] = method.reflectable
-    fields["folded_into"] = method.folded_into and method_fields(method.folded_into)
-    fields["inlined_into"] = None if inliners is None else [method_fields(inliner) for inliner in inliners]
-    fields["native_size"] = method.native_size
-    fields["shared_candidate_size"] = method.shared_candidate_size
-    fields["symbols"] = method.native_symbols and [
-        {"name": symbol.name, "address": address_text(symbol.virtual_address), "size": symbol.size}
-        for symbol in method.native_symbols
-    ]
-    return fields
+    """Return one method as the JSON of `methods` has it."""
+    return method_fields(method.identity) | _outcome_fields(method)
+
+
+def _outcome_fields(method: MethodCorrelation) -> JsonObject:
+    inliners = method.inlined_into
+    return {
+        "status": method.status,
+        "fate": method.fate,
+        "evidence": method.evidence,
+        "reflectable": method.reflectable,
+        "folded_into": method.folded_into and method_fields(method.folded_into),
+        "inlined_into": None if inliners is None else [method_fields(inliner) for inliner in inliners],
+        "native_size": method.native_size,
+        "shared_candidate_size": method.shared_candidate_size,
+        "symbols": [
+            {"name": symbol.name, "address": address_text(symbol.virtual_address), "size": symbol.size}
+            for symbol in method.native_symbols
+        ],
+    }
+
+
+def _json_rows(listing: MethodListing) -> Iterator[Raw]:
+    """Yield the `correlation_fields` of each method, encoding a run of equal outcomes once."""
+    outcome = b""
+    for source, position, method in rows_of(listing):
+        if method is not None:
+            outcome = b"," + encode(_outcome_fields(method))[1:]
+        names = named_fields(
+            source.assembly_name,
+            source.token(position),
+            source.type_names[source.owners[position]],
+            source.names[position],
+            source.signature(position),
+        )
+        yield Raw(encode(names)[:-1] + outcome)
 
 
 _CSV_TITLES = (

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -53,13 +54,20 @@ class Claims:
         self._with_any_suffix: dict[str, int] = {}
         for source, start in catalog.placed():
             if replay and source.symbols is not None:
-                for method, symbol in enumerate(source.symbols, start):
-                    self._claim(self._exact, symbol, method)
+                self._claim_all(source.symbols, start)
             elif source.claims_symbols:
                 self._claim_by_name(source, start)
         for symbol, method in self._exact.items() if self._with_any_suffix else ():
             if (rival := self._with_any_suffix.get(_stem(symbol))) is not None:
                 self.pools.merge((method, rival))
+
+    def _claim_all(self, symbols: Sequence[str], start: int) -> None:
+        claims = dict(zip(symbols, count(start), strict=False))
+        if len(claims) == len(symbols) and self._exact.keys().isdisjoint(claims.keys()):
+            self._exact |= claims
+        else:
+            for method, symbol in enumerate(symbols, start):
+                self._claim(self._exact, symbol, method)
 
     def _claim(self, claims: dict[str, int], symbol: str, method: int) -> None:
         if (rival := claims.setdefault(symbol, method)) != method:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ilfate.aot.model import Evidence, Fate
-from ilfate.base.arrays import Bools, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.managed.identity import MethodIdentity
 
 
@@ -58,6 +58,12 @@ class Verdicts:
         """For each method, an index into `list(Fate)`."""
         codes: Ints = np.array([list(Fate).index(rule.fate) for rule in self._rules])
         return codes[self._chosen]
+
+    @property
+    def plain_rules(self) -> Ints:
+        """For each method, the number of its rule; NONE where that says something different of each."""
+        plain = np.array([isinstance(rule.evidence, Evidence) for rule in self._rules])
+        return np.where(plain[self._chosen], self._chosen, NONE)
 
     def explain(self, method: int) -> tuple[Fate, tuple[Evidence], MethodIdentity | None]:
         """Return a method's fate, the evidence, and the method that it was folded into."""

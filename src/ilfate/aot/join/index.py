@@ -22,7 +22,7 @@ from ilfate.aot.model import (
     NativeSymbol,
     Overloads,
 )
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.text import plural
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
@@ -250,6 +250,17 @@ class IndexColumns:
         fates = np.array([list(Fate).index(FATE_OF_STATUS[status]) for status in STATUSES])[statuses]
         missing = statuses == NOT_IN_IMAGE
         return np.where(missing, self._index._verdicts.fates[methods], fates) if missing.any() else fates
+
+    def outcomes(self, methods: Ints) -> Ints:
+        """Return a number for each method. Where two are equal, so are their correlations, names aside."""
+        index, own = self._index, methods.copy()
+        missing = self.ownership.statuses[methods] == NOT_IN_IMAGE
+        if missing.any():
+            special = flags([*(index._reflectable or ()), *(index._inliners or ())], len(self.catalog))
+            rules = index._verdicts.plain_rules[methods]
+            alike = missing & (rules != NONE) & ~special[methods]
+            own[alike] = len(self.catalog) + rules[alike]
+        return own
 
     @property
     def survivors(self) -> Mapping[int, MethodIdentity]:

@@ -4,7 +4,6 @@ The compiler records no inlining decision. So walk up the scan log until each br
 the codegen log has too. If the way passes what can never be inlined, the callers were dropped instead.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +17,7 @@ from ilfate.formats.ecma335.schema import Table
 from ilfate.managed.assembly import ImplFlags
 
 _TENTATIVE = "Tentative instance method: "
+_NO_INLINING = ImplFlags.NO_INLINING.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,10 @@ def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
 
 
 def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Graph, dict[int, str], Ints]:
-    """Return the links above `nodes`, the labels that only the scan log has, and the nodes that both have."""
+    """Return the links above `nodes`, the labels that only the scan log has, and the nodes that both have.
+
+    The codegen log is known to lack `nodes` themselves.
+    """
     whole, conditional = scan.graph, scan.conditional
     tentative = whole.mask(scan.starting_with([_TENTATIVE]))
     seen, labels = whole.mask(nodes), dict[int, str]()
@@ -57,7 +60,7 @@ def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Graph, dict[int, s
     while len(frontier):
         plain = frontier[~conditional[frontier]]
         texts = scan.labels(plain)
-        in_both = codegen.find(texts) != NONE
+        in_both = np.zeros(len(plain), np.bool_) if frontier is nodes else codegen.find(texts) != NONE
         labels |= {
             node: text for node, text, both in zip(plain.tolist(), texts, in_both, strict=True) if not both
         }
@@ -84,11 +87,11 @@ def _classify(labels: dict[int, str], inputs: Inputs) -> tuple[dict[int, tuple[s
         if label.endswith(" constructed")
     }
     symbols = {node: label for node, label in labels.items() if " " not in label}
-    texts: Sequence[str] = list(symbols.values())
-    unknown = []
-    for node, symbol, key, found in zip(
-        symbols, texts, definition_keys(texts), inputs.locate_symbols(texts), strict=True
-    ):
+    keys = definition_keys(list(symbols.values()))
+    distinct = list(set(keys))
+    located, unknown = dict(zip(distinct, inputs.locate_symbols(distinct), strict=True)), []
+    for (node, symbol), key in zip(symbols.items(), keys, strict=True):
+        found = located[key]
         if key.endswith("___cctor"):
             blockers[node] = (
                 "it is needed only by a method that",
@@ -97,7 +100,7 @@ def _classify(labels: dict[int, str], inputs: Inputs) -> tuple[dict[int, tuple[s
         elif found is not None:
             if reason := _never_inlined(found):
                 blockers[node] = f"it is needed only by {found.identity}, which", reason
-        elif inputs.assemblies_of_symbol(symbol) and "__" in key and not is_compiler_made_symbol(symbol, key):
+        elif "__" in key and inputs.assemblies_of_symbol(symbol) and not is_compiler_made_symbol(symbol, key):
             unknown.append(node)
     return blockers, unknown
 
@@ -108,6 +111,6 @@ def _never_inlined(method: Located) -> str | None:
         return "is an intrinsic, which the compiler expands by itself"
     if source.assembly.body_offsets[rid] == NONE:
         return "has no IL"
-    if source.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[rid] & ImplFlags.NO_INLINING:
+    if source.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[rid] & _NO_INLINING:
         return "is marked NoInlining, yet has no body"
     return None

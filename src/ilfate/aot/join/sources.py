@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -51,6 +51,9 @@ class Source(ABC):
 
     @abstractmethod
     def info(self, position: int) -> MethodDefInfo: ...
+
+    @abstractmethod
+    def token(self, position: int) -> int | None: ...
 
     @abstractmethod
     def signature(self, position: int) -> Signature | None: ...
@@ -115,6 +118,9 @@ class ListedSource(Source):
     def info(self, position: int) -> MethodDefInfo:
         return self._methods[position]
 
+    def token(self, position: int) -> int | None:
+        return self._methods[position].token
+
     def signature(self, position: int) -> Signature | None:
         return self._methods[position].signature
 
@@ -156,6 +162,9 @@ class AssemblySource(Source):
             method_parameters=parameters.get(token, ()),
         )
 
+    def token(self, position: int) -> int:
+        return _FIRST_METHOD + position
+
     def signature(self, position: int) -> Signature:
         return self.assembly.signature(position + 1)
 
@@ -179,14 +188,13 @@ class AssemblySource(Source):
     def replayed_symbols(self) -> list[str]:
         """Each method's symbol, if the compiler read this very assembly."""
         stems = {name: sanitise(name, self.dotnet) for name in set(self.names)}
-        names, symbols = self.assembly.method_names, []
-        types = make_unique(type_stems(self.assembly_name, self.type_names[1:], self.dotnet))
-        for rid, owner in enumerate(types, 1):
-            own = [stems[names[method]] for method in self.assembly.methods_of(rid)]
-            symbols += [
-                f"{owner}__{name}" for name in (own if len(set(own)) == len(own) else make_unique(own))
-            ]
-        return symbols
+        names = list(map(stems.__getitem__, self.names))
+        types = ["", *make_unique(type_stems(self.assembly_name, self.type_names[1:], self.dotnet))]
+        starts = self.assembly.metadata.cells(Table.TypeDef, "MethodList")[1:]
+        for start, end in pairwise([*starts, len(names) + 1]):
+            if end - start > 1 and len(set(own := names[start - 1 : end - 1])) < end - start:
+                names[start - 1 : end - 1] = make_unique(own)
+        return [f"{types[owner]}__{name}" for owner, name in zip(self.owners, names, strict=True)]
 
     @cached_property
     def intrinsics(self) -> Bools:

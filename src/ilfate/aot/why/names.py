@@ -124,10 +124,11 @@ class Names:
         """The mstat's types by assembly and definition. Arrays and pointers have none, and are left out."""
         found: dict[tuple[str, str], list[TypeRow]] = {}
         if self.mstat is not None:
-            rows, definition = self.mstat.types, self.mstat.decoder.definition
+            rows = self.mstat.types
             columns = rows.names or [""] * len(rows), rows.tokens.tolist(), rows.sizes.tolist()
-            for row in map(TypeRow._make, zip(*columns, strict=True)):
-                if (named := definition(row.token)) is not None:
+            definitions = self.mstat.decoder.definitions(rows.tokens)
+            for row, named in zip(map(TypeRow._make, zip(*columns, strict=True)), definitions, strict=True):
+                if named is not None:
                     found.setdefault((named.assembly or "", named.name), []).append(row)
         return found
 

@@ -64,7 +64,10 @@ class Dgml:
 
     def labels(self, nodes: Ints | Sequence[int]) -> list[str]:
         rising, places = np.unique(np.asarray(nodes, dtype=np.int64), return_inverse=True)
-        labels = [_decode(raw) for raw in self._raw_labels(rising)]
+        raws = list(self._raw_labels(rising))
+        labels = _decode(b"\0".join(raws)).split("\0")
+        if len(labels) != len(raws):
+            labels = list(map(_decode, raws))
         return [labels[place] for place in places.tolist()]
 
     def starting_with(self, prefixes: Sequence[str]) -> Ints:

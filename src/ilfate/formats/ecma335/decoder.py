@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ilfate.base.arrays import Ints
 from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.ecma335.metadata import Metadata, Octets, compressed_uint
 from ilfate.formats.ecma335.schema import RID_MASK, Table
@@ -148,6 +149,19 @@ class Decoder:
             if self.metadata.blob(offset)[:1] == bytes([_GENERICINST]):
                 return definition_of(self._decode(offset, self.read_type, 1))[0]
         return definition_of(self.type(token))[0]
+
+    def definitions(self, tokens: Ints) -> list[NamedType | None]:
+        """Return `definition` of each token. The usual instantiations are read all at once."""
+        metadata, plain = self.metadata, tokens.copy()
+        rids = tokens & RID_MASK
+        specs = np.flatnonzero((tokens >> 24 == Table.TypeSpec) & (rids <= metadata.count(Table.TypeSpec)))
+        heads = metadata.blob_heads(metadata.column(Table.TypeSpec, "Signature")[rids[specs]], 4)
+        kind, _, high, low = heads.T
+        coded = np.where(high < 0x80, high, (high & 0x3F) << 8 | low)
+        usual = (kind == _GENERICINST) & (high < 0xC0) & (coded & 3 == _TYPE_TABLES.index(Table.TypeRef))
+        plain[specs[usual]] = Table.TypeRef << 24 | coded[usual] >> 2
+        found = {token: self.definition(token) for token in set(plain.tolist())}
+        return list(map(found.__getitem__, plain.tolist()))
 
     def _decode_type_token(self, token: int) -> TypeSig:
         metadata = self.metadata

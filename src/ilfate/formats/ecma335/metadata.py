@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ilfate.base.arrays import Ints
+from ilfate.base.arrays import Bytes, Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.formats.ecma335.schema import CODED_INDEXES, COLUMNS, RID_MASK, Table, tag_bits
@@ -40,6 +40,14 @@ def compressed_int(data: Octets, position: int) -> tuple[int, int]:
     value, end = compressed_uint(data, position)
     bits = {1: 6, 2: 13, 4: 28}[end - position]
     return (value >> 1) - ((value & 1) << bits), end
+
+
+def counted_ranges(data: Bytes, offsets: Ints) -> tuple[Ints, Ints]:
+    """Return the start and end of what follows the compressed length at each offset. Nothing is checked."""
+    word = data.take(offsets[:, None] + np.arange(4), mode="clip").view(">u4")[:, 0].astype(np.int64)
+    forms = [word >> 31 == 0, word >> 30 == 2]
+    starts = offsets + np.select(forms, [1, 2], 4)
+    return starts, starts + np.select(forms, [word >> 24, word >> 16 & 0x3FFF], word & 0x1FFFFFFF)
 
 
 def cli_header(pe: PeFile) -> Buffer:
@@ -225,6 +233,12 @@ class Metadata:
 
     def blob(self, offset: int) -> bytes:
         return self._counted(self._blob_heap, offset)
+
+    def blob_heads(self, offsets: Ints, count: int) -> Ints:
+        """Return a row with the first bytes of each blob. Past a blob's end they mean nothing."""
+        heap = np.frombuffer(self._blob_heap or _EMPTY, np.uint8)
+        starts = counted_ranges(heap, offsets)[0]
+        return heap.take(starts[:, None] + np.arange(count), mode="clip").astype(np.int64)
 
     def user_string(self, token: int) -> str:
         """Return the operand of an `ldstr`."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -27,7 +26,9 @@ from ilfate.views.document import (
     Styled,
     Table,
     method_fields,
+    rows_left_out,
 )
+from ilfate.views.source import position_text
 
 if TYPE_CHECKING:
     from ilfate.combined.calls_compiled import BuildComparison
@@ -61,11 +62,6 @@ def calls_document(report: CallsReport) -> Document:
     )
 
 
-def position_text(position: SourcePosition | None) -> str | None:
-    """Return `Program.cs:12`: the folders are those of the machine that built it."""
-    return None if position is None else f"{PureWindowsPath(position.file).name}:{position.line}"
-
-
 def _blocks(report: CallsReport, limit: int | None) -> Iterator[Block]:
     if not (report.dead or report.paths):
         yield from _summary(report)
@@ -81,14 +77,7 @@ def _blocks(report: CallsReport, limit: int | None) -> Iterator[Block]:
         yield from _dead(report.graph, limit)
     for path in report.paths[:limit]:
         yield from _path(report.graph, path)
-    yield from _more(len(report.paths), limit, "method")
-
-
-def _more(total: int, limit: int | None, noun: str, nouns: str | None = None) -> Iterator[Block]:
-    if limit is not None and total > limit:
-        yield Paragraph(
-            f"{plural(total - limit, f'more {noun}', nouns and f'more {nouns}')}; -n 0 shows all.", "dim"
-        )
+    yield from rows_left_out(len(report.paths), limit)
 
 
 def _summary(report: CallsReport) -> Iterator[Block]:
@@ -179,7 +168,7 @@ def _sealable(graph: CallGraph, limit: int | None) -> Iterator[Block]:
         yield Heading("Classes that could be sealed")
         rows = [(len(one.sites), _class_name(one.type)) for one in classes[:limit]]
         yield Table([Column("Sites gained", Kind.COUNT), Column("Class", Kind.NAME)], rows)
-        yield from _more(len(classes), limit, "class", "classes")
+        yield from rows_left_out(len(classes), limit)
 
 
 def _methods(graph: CallGraph, methods: Sequence[MethodIdentity], limit: int | None) -> Iterator[Block]:
@@ -188,7 +177,7 @@ def _methods(graph: CallGraph, methods: Sequence[MethodIdentity], limit: int | N
         yield Table([Column("Method", Kind.NAME), Column("Source")], rows)
     elif rows:
         yield Table([Column("Method", Kind.NAME)], [row[:1] for row in rows])
-    yield from _more(len(methods), limit, "method")
+    yield from rows_left_out(len(methods), limit)
 
 
 def _dead(graph: CallGraph, limit: int | None) -> Iterator[Block]:
@@ -229,7 +218,7 @@ def _compiled(build: "BuildComparison", limit: int | None) -> Iterator[Block]:
                 for one in build.only_compiled[:limit]
             ],
         )
-        yield from _more(len(build.only_compiled), limit, "method")
+        yield from rows_left_out(len(build.only_compiled), limit)
         yield Paragraph(
             "The compiler also keeps what reflection may need; 'ilfate why' gives its reason.", "dim"
         )
@@ -237,7 +226,7 @@ def _compiled(build: "BuildComparison", limit: int | None) -> Iterator[Block]:
         yield Heading("Live here, trimmed by the compiler")
         rows = [(str(one.identity), reason) for one, reason in build.only_live[:limit]]
         yield Table([Column("Method", Kind.NAME), Column("Live as", Kind.PROSE)], rows)
-        yield from _more(len(build.only_live), limit, "method")
+        yield from rows_left_out(len(build.only_live), limit)
         yield Paragraph(
             "The compiler sees into the framework and drops dead branches; --why gives our path.", "dim"
         )

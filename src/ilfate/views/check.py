@@ -23,6 +23,7 @@ from ilfate.views.document import (
     Styled,
     Table,
     method_fields,
+    rows_left_out,
 )
 
 CANNOT_SHOW = (
@@ -72,7 +73,7 @@ def _blocks(build: Build, result: CheckResult, limit: int | None) -> Iterator[Bl
         yield Heading(f"{finding.name}: {_KINDS[finding.kind]}")
         # A listing is never wrapped, so its code can be pasted.
         yield Listing(_finding_rows(finding))
-    yield from _more(result.findings, limit)
+    yield from rows_left_out(len(result.findings), limit)
     for item, text in result.descriptors.items() if limit is None or count <= limit else ():
         yield Heading(f'Or, with <{item} Include="{_FILES[item]}" /> in the project, in that file')
         yield Listing(text.splitlines())
@@ -106,11 +107,6 @@ def _checked(result: CheckResult) -> str:
 def _some(items: Sequence[MethodIdentity | str]) -> str:
     rest = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
     return f"{', '.join(map(str, items[:_NAMED]))}{rest}."
-
-
-def _more(rows: Sequence[object], limit: int | None) -> Iterator[Block]:
-    if limit is not None and len(rows) > limit:
-        yield Paragraph(f"{len(rows) - limit:,} more; -n 0 shows all.", "dim")
 
 
 def _finding_rows(finding: Finding) -> Iterator[list[Styled]]:
@@ -157,14 +153,14 @@ def _apart(result: CheckResult, limit: int | None) -> Iterator[Block]:
         yield Heading(f"Not in the image, and called only by what was left out: {len(tests):,}")
         rows = [(str(each.call), str(each.caller or "")) for each in tests[:limit]]
         yield Table([Column("Method", Kind.NAME), Column("Called by", Kind.NAME)], rows)
-        yield from _more(tests, limit)
+        yield from rows_left_out(len(tests), limit)
     if others:
         yield Heading(f"Not in the image, which does not need them: {len(others):,}")
         rows = [
             (str(each.call), _EXCUSES.get(each.excuse, f"behind {each.switch}")) for each in others[:limit]
         ]
         yield Table([Column("Method", Kind.NAME), Column("Why", Kind.NAME)], rows)
-        yield from _more(others, limit)
+        yield from rows_left_out(len(others), limit)
 
 
 def _switches(result: CheckResult) -> Iterator[Block]:

@@ -1,6 +1,6 @@
 """What a command shows, before a format is chosen. Every table in the product is one of these."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
@@ -95,6 +95,12 @@ class Document:
     blocks: Callable[[int | None], Iterable[Block]]
     fields: Callable[[], Mapping[str, object]]
     table: Callable[[], Table]
+
+
+def rows_left_out(total: int, limit: int | None, hint: str = "") -> Iterator[Block]:
+    """Yield the line under a list that was cut short, if it was. `hint` is another way to see the rest."""
+    if limit is not None and total > limit:
+        yield Paragraph(f"{total - limit:,} more; -n 0 shows all{hint and ', and '}{hint}.", "dim")
 
 
 def address_text(address: int | None) -> str | None:

@@ -20,6 +20,7 @@ from ilfate.views.document import (
     Paragraph,
     Styled,
     Table,
+    rows_left_out,
 )
 from ilfate.views.jit import completeness_fields, traced_fields
 
@@ -65,18 +66,13 @@ def _trees(roots: Sequence[InliningRoot], rows: int | None) -> Iterator[Block]:
         flat |= not tree.placed
         title: list[str | Styled] = [Styled(root.method.label, "bold"), f"  [{root.tier or 'unknown tier'}]"]
         yield Listing([title, *_branches(tree)])
-    yield from _more(busy, rows)
+    yield from rows_left_out(len(busy), rows, "--match chooses")
     if flat:
         yield Paragraph(_FLAT, "dim")
     if idle := [root for root in roots if not root.decisions]:
         yield Heading(f"{plural(len(idle), 'method')} with no decision in the trace")
         yield Listing(f"  {root.method.label}" for root in idle[:rows])
-        yield from _more(idle, rows)
-
-
-def _more(roots: Sequence[InliningRoot], rows: int | None) -> Iterator[Block]:
-    if rows and len(roots) > rows:
-        yield Paragraph(f"{len(roots) - rows:,} more; -n 0 shows all, and --match chooses.", "dim")
+        yield from rows_left_out(len(idle), rows, "--match chooses")
 
 
 def _branches(parent: InlineNode) -> Iterator[list[str | Styled]]:
@@ -101,7 +97,7 @@ def _unoptimized_methods(roots: Sequence[InliningRoot], rows: int | None) -> Ite
             yield Heading(f"{plural(len(found), 'method')} {kind[0]}")
             if rows != 0:
                 yield Listing(f"  {root.method.label}" for root in found[:rows])
-            yield from _more(found, rows)
+            yield from rows_left_out(len(found), rows, "--match chooses")
             yield Paragraph(kind[1])
 
 

@@ -27,6 +27,7 @@ from ilfate.views.document import (
     cell_text,
     is_numeric,
     method_fields,
+    rows_left_out,
 )
 
 if TYPE_CHECKING:
@@ -109,8 +110,7 @@ def jit_document(result: JitResult) -> Document:
 def _blocks(result: JitResult, rows: int | None) -> Iterator[Block]:
     if shown := result.listed[:rows]:
         yield Table(_COLUMNS, (row for compilation in shown for row in _rows(compilation, result)))
-    if hidden := len(result.listed) - len(shown):
-        yield Paragraph(f"{hidden:,} more; -n 0 shows all, and --match chooses.", "dim")
+    yield from rows_left_out(len(result.listed), rows, "--match chooses")
     yield from _summary(result)
 
 

@@ -25,6 +25,7 @@ from ilfate.views.document import (
     address_text,
     method_fields,
     named_fields,
+    rows_left_out,
 )
 
 FATE_STYLES = {
@@ -96,8 +97,7 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None, caveat: str
             ],
         )
         yield methods_table(listing.methods[:limit], build.name)
-    if limit is not None and count > limit:
-        yield Paragraph(f"{count - limit:,} more; -n 0 shows all, and a pattern or --fate narrows.", "dim")
+    yield from rows_left_out(count, limit, "a pattern or --fate narrows")
     if caveat:
         yield Paragraph(caveat)
 

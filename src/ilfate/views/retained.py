@@ -5,8 +5,17 @@ from collections.abc import Iterator, Sequence
 from ilfate.aot.build import Build
 from ilfate.aot.sizes.report import SizeReport
 from ilfate.aot.why.savings import Retained
-from ilfate.base.text import plural
-from ilfate.views.document import Block, Column, Document, JsonObject, Kind, Paragraph, Table, method_fields
+from ilfate.views.document import (
+    Block,
+    Column,
+    Document,
+    JsonObject,
+    Kind,
+    Paragraph,
+    Table,
+    method_fields,
+    rows_left_out,
+)
 from ilfate.views.size import budget_blocks, size_fields, size_heading
 from ilfate.views.source import position_fields, position_text
 
@@ -36,8 +45,7 @@ def retained_document(build: Build, report: SizeReport, ranking: Sequence[Retain
         yield size_heading(build, report)
         yield Paragraph(_BASIS, "dim")
         yield table(limit)
-        if limit is not None and len(ranking) > limit:
-            yield Paragraph(f"{plural(len(ranking) - limit, 'more method')}; -n 0 shows all.", "dim")
+        yield from rows_left_out(len(ranking), limit)
         yield from budget_blocks(report.budgets)
 
     def fields() -> JsonObject:

@@ -24,6 +24,7 @@ from ilfate.views.document import (
     Styled,
     Table,
     address_text,
+    rows_left_out,
     token_text,
 )
 from ilfate.views.methods import FATE_MEANINGS, FATE_STYLES, methods_table
@@ -49,7 +50,7 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
     if len(shown.matches) > 1:
         yield Heading(f"{build_title(build)}: {len(shown.matches):,} methods match")
         yield methods_table(shown.matches[:rows], build.name)
-        yield from _more(shown.matches, rows)
+        yield from rows_left_out(len(shown.matches), rows)
         if not shown.methods:
             yield Paragraph("Give one of these names to see it, or -n 0 to see them all.", "dim")
     for details in shown.methods:
@@ -67,11 +68,6 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
                 columns, (row for site in details.call_sites for row in _site(site, rows)), header=False
             )
         yield from _machine_code(details, shown.address, limit, encodings)
-
-
-def _more(items: Sequence[object], limit: int | None) -> Iterator[Block]:
-    if limit is not None and len(items) > limit:
-        yield Paragraph(f"{len(items) - limit:,} more; -n 0 shows all.", "dim")
 
 
 def _offset(body: NativeBody, address: int | None) -> int | None:
@@ -111,7 +107,7 @@ def _bodies(details: MethodDetails, limit: int | None) -> Iterator[Block]:
     yield Heading(f"{title}: {len(bodies):,}" if len(bodies) > 1 else title)
     columns = [Column("Address"), Column("Bytes", Kind.BYTES), Column("Name", Kind.NAME)]
     yield Table(columns, (row for body in bodies[:limit] for row in _body_rows(body, limit)))
-    yield from _more(bodies, limit)
+    yield from rows_left_out(len(bodies), limit)
 
 
 def _body_rows(body: NativeBody, limit: int | None) -> Iterator[Sequence[Cell]]:
@@ -131,12 +127,12 @@ def _inliners(build: Build, details: MethodDetails, limit: int | None) -> Iterat
         yield Heading(f"Inlined into {plural(len(method.inlined_into), 'method')}, as the compiler recorded")
         names = ([_name(build, inliner)] for inliner in method.inlined_into[:limit])
         yield Table([Column("", Kind.NAME)], names, header=False)
-        yield from _more(method.inlined_into, limit)
+        yield from rows_left_out(len(method.inlined_into), limit)
     elif callers:
         yield Heading(f"Compiled methods that call it in the IL: {len(callers):,}")
         columns = [Column("Address"), Column("Caller", Kind.NAME), Column("At")]
         yield Table(columns, (row for caller in callers[:limit] for row in _caller_rows(build, caller)))
-        yield from _more(callers, limit)
+        yield from rows_left_out(len(callers), limit)
     elif callers is not None:
         yield Paragraph(_no_callers(method))
 
@@ -186,4 +182,4 @@ def _machine_code(
         size = plural(body.size or 0, "byte")
         yield Heading(f"Machine code of {body.folded_into or body.name}: {size}")
         yield Listing(code_lines(body, dict(details.source_text), address, encodings=encodings))
-    yield from _more(bodies, limit)
+    yield from rows_left_out(len(bodies), limit)

@@ -21,6 +21,7 @@ from ilfate.views.document import (
     Styled,
     Table,
     method_fields,
+    rows_left_out,
     size_text,
 )
 from ilfate.views.source import position_fields, position_text
@@ -105,8 +106,7 @@ def _evidence(match: Match) -> str:
 
 def _listed(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], limit: int | None) -> Iterator[Block]:
     yield Table(columns, rows[:limit], header=False)
-    if limit is not None and len(rows) > limit:
-        yield Paragraph(f"... and {len(rows) - limit:,} more; -n 0 shows all.", "dim")
+    yield from rows_left_out(len(rows), limit)
 
 
 def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:

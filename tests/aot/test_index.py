@@ -155,6 +155,11 @@ def test_lookups():
     assert index.find_by_native_symbol(NativeSymbol("any name", 0x1000, 1)).method.name == "B"
 
 
+def test_an_alias_does_not_hide_the_method_at_its_address():
+    native = [NativeSymbol("RhThrowEx", 0x10, 8), NativeSymbol("App_T__A", 0x10, 8)]
+    assert ManagedNativeIndex.build([source("T::A")], native).find_by_address(0x14).method.name == "A"
+
+
 def test_an_unknown_size_is_none():
     (method,) = ManagedNativeIndex.build([source("T::A")], [NativeSymbol("App_T__A", 1, None)]).methods
     assert method.native_size is None

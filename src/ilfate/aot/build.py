@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from ilfate.aot.finding.discovery import Overrides, find_build
 from ilfate.aot.inputs import Inputs
@@ -14,10 +15,12 @@ from ilfate.aot.join.sources import Catalog
 from ilfate.aot.manifest import Manifest, Origin, Role
 from ilfate.aot.model import Overloads
 from ilfate.aot.native import NativeFiles
-from ilfate.aot.readytorun import Precompiled
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
 from ilfate.base.progress import progress
+
+if TYPE_CHECKING:
+    from ilfate.aot.readytorun import Precompiled
 
 _SWITCH = "publish with 'ilfate publish' or -p:{}=true"
 _REMEDIES = {
@@ -55,7 +58,11 @@ class Build:
         self._indexes: dict[tuple[str, ...], ManagedNativeIndex] = {}
         self.native = NativeFiles(manifest, self.warn)
         self.inputs = Inputs(self.native, lambda: self.bodies, self.warn, strict=strict)
-        self.precompiled = Precompiled(self.inputs, self.warn) if manifest.ready_to_run else None
+        self.precompiled: Precompiled | None = None
+        if manifest.ready_to_run:
+            from ilfate.aot import readytorun
+
+            self.precompiled = readytorun.Precompiled(self.inputs, self.warn)
 
     def __repr__(self) -> str:
         return f"<Build {self.name} in {self.location}>"

@@ -180,7 +180,9 @@ class Inputs:
         for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
             distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
             methods += distinct.values() or group
-        return CompiledSource(name, list(map(_info, methods)), self._native.dotnet_version)
+        return CompiledSource(
+            name, {method: _info(method) for method in methods}, self._native.dotnet_version
+        )
 
     def _open(self, name: str) -> AssemblySource | None:
         if name not in self._opened:

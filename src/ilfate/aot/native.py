@@ -16,7 +16,7 @@ from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.mstat import Mstat
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.open import open_image, open_symbols
-from ilfate.formats.native.symbols import SymbolFile
+from ilfate.formats.native.symbols import SymbolFile, Symbols
 from ilfate.formats.nativeformat.header import UnknownVersionError
 from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.formats.rsp import ResponseFile, parse_response_file
@@ -30,6 +30,7 @@ class NativeFiles:
     def __init__(self, manifest: Manifest, warn: Callable[[str], None]) -> None:
         self.manifest = manifest
         self._warn = warn
+        self._symbol_rows: dict[Mstat, Ints] = {}
         self.used: dict[Role, InputFile] = {}
         """The files that have been read so far."""
 
@@ -103,25 +104,18 @@ class NativeFiles:
             raise InputError(buffer.name, f"from another build: {mismatch}", SAME_PUBLISH)
         return mstat
 
-    def symbol_rows(self, names: list[str]) -> Ints:
-        """Return the row of `symbols.code_symbols` that is the body of each name, or NONE."""
-        return np.array([self._body_rows.get(name, NONE) for name in names], np.int64)
-
-    @cached_property
-    def _body_rows(self) -> dict[str, int]:
-        if self.symbols is None:
-            return {}
-        code = self.symbols.code_symbols
-        # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
-        rows = np.flatnonzero(_at_any_of(code.addresses, code.managed))
-        return {code.names[row]: row for row in rows.tolist()}
+    def symbol_rows(self, mstat: Mstat) -> Ints:
+        """Return the row of `symbols.code_symbols` that is the body of each mstat row, or NONE."""
+        if mstat not in self._symbol_rows and self.symbols is not None:
+            self._symbol_rows[mstat] = _rows_by_name(self.symbols.code_symbols, mstat.methods.names or [])
+        return self._symbol_rows[mstat]
 
     def _mismatch_with_symbols(self, mstat: Mstat) -> str | None:
         names, sizes = mstat.methods.names, mstat.methods.sizes
         if self.symbols is None or names is None:
             return None
         code, where = self.symbols.code_symbols, self.symbols.buffer.name
-        rows = self.symbol_rows(names)
+        rows = self.symbol_rows(mstat)
         self.symbols.buffer.release()
         for row in np.flatnonzero(rows == NONE)[:1]:
             return f"its method {names[row]} has no symbol in {where}"
@@ -199,6 +193,18 @@ class NativeFiles:
         """Whether the compiler was told to fold more than the instantiations of one definition."""
         mode = self.response and self.response.value("--methodbodyfolding")
         return None if self.response is None else mode in ("", "all")
+
+
+def _rows_by_name(code: Symbols, names: list[str]) -> Ints:
+    # The compiler writes both in one order, and the linker seldom changes it.
+    rows = np.flatnonzero(code.managed)
+    if len(rows) == len(names) and list(map(code.names.__getitem__, rows.tolist())) == names:
+        return rows
+    # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
+    found = {
+        code.names[row]: row for row in np.flatnonzero(_at_any_of(code.addresses, code.managed)).tolist()
+    }
+    return np.array([found.get(name, NONE) for name in names], np.int64)
 
 
 def _at_any_of(rising_addresses: Ints, rows: Ints | Bools) -> Bools:

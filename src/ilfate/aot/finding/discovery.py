@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from ilfate.aot.archive import read_archive
 from ilfate.aot.finding.references import References, path_parts, with_overrides
 from ilfate.aot.finding.sites import (
     PROJECT_SUFFIXES,
@@ -68,6 +67,8 @@ def find_builds(path: StrPath, overrides: Overrides) -> list[Manifest]:
     elif place.is_dir() or not (file := DiskFile(path)).buffer.startswith(b"PK"):
         candidates = _from_file(tree, place)
     else:
+        from ilfate.aot.archive import read_archive
+
         members = zip_members(file)
         if packed := read_archive(file.label, members):
             _check_choice(packed, overrides, path)

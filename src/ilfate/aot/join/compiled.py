@@ -22,9 +22,9 @@ def compiled_bodies(files: NativeFiles) -> Bodies:
     names: Sequence[str | None]
     declared: Sequence[Declared | None]
     padded = False
-    if files.symbols is not None and mstat_names is not None:
+    if files.symbols is not None and mstat is not None and mstat_names is not None:
         code = files.symbols.code_symbols
-        addresses = code.addresses[files.symbol_rows(mstat_names)]
+        addresses = code.addresses[files.symbol_rows(mstat)]
         rows = np.argsort(addresses, kind="stable")
         addresses, sizes = addresses[rows], mstat_sizes[rows]
         names, declared = (

@@ -125,9 +125,8 @@ class ManagedNativeIndex:
 
     def find_by_address(self, address: int) -> MethodCorrelation | None:
         """Return the method, or the first of a pool, that holds an address; None for runtime or stubs."""
-        row = self._ownership.bodies.row_at(address)
-        holder = NONE if row is None else int(self._ownership.holders[row])
-        return None if holder == NONE else self._correlate(holder)
+        holder = self._ownership.holder_at(address)
+        return None if holder is None else self._correlate(holder)
 
     def find_by_native_symbol(self, symbol: NativeSymbol) -> MethodCorrelation | None:
         """Return the method at a symbol's address, whatever the symbol is called."""

@@ -81,6 +81,16 @@ class Ownership:
         groups = Groups(self.holders, len(self.catalog))
         return groups.rows.tolist(), groups.starts.tolist()
 
+    def holder_at(self, address: int) -> int | None:
+        """Return the holder of the body at an address, even if an alias that has none shares its start."""
+        row = self.bodies.row_at(address)
+        return None if row is None else self._holders_by_start.get(self.bodies.addresses.item(row))
+
+    @cached_property
+    def _holders_by_start(self) -> dict[int, int]:
+        rows = np.flatnonzero(self.holders != NONE)[::-1]
+        return dict(zip(self.bodies.addresses[rows].tolist(), self.holders[rows].tolist(), strict=True))
+
     def _total(self, values: Ints | Bools) -> Ints:
         held = self.holders != NONE
         totals = np.zeros(len(self.catalog), np.int64)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Protocol
@@ -136,6 +136,15 @@ class CompiledSource(ListedSource):
 
     is_vouched_for = True
     claims_symbols = False
+
+    def __init__(
+        self, assembly_name: str, methods: Mapping[Declared, MethodDefInfo], dotnet: int | None
+    ) -> None:
+        super().__init__(assembly_name, list(methods.values()), dotnet)
+        self._positions = {declared: [position] for position, declared in enumerate(methods)}
+
+    def candidates(self, declared: Declared) -> Sequence[int]:
+        return self._positions.get(declared) or super().candidates(declared)
 
 
 class AssemblySource(Source):

@@ -84,11 +84,15 @@ class Ownership:
     def holder_at(self, address: int) -> int | None:
         """Return the holder of the body at an address, even if an alias that has none shares its start."""
         row = self.bodies.row_at(address)
-        return None if row is None else self._holders_by_start.get(self.bodies.addresses.item(row))
+        if row is None:
+            return None
+        holder: int = self.holders.item(row)
+        return holder if holder != NONE else self._holders_by_start.get(self.bodies.addresses.item(row))
 
     @cached_property
     def _holders_by_start(self) -> dict[int, int]:
-        rows = np.flatnonzero(self.holders != NONE)[::-1]
+        # ReadyToRun files each count from their own start, so there one address is not one body.
+        rows = np.flatnonzero((self.holders != NONE) & (self.bodies.provenance != "ready_to_run"))[::-1]
         return dict(zip(self.bodies.addresses[rows].tolist(), self.holders[rows].tolist(), strict=True))
 
     def _total(self, values: Ints | Bools) -> Ints:

@@ -51,6 +51,11 @@ class Selection:
         return self.columns.correlations(self.methods.tolist())
 
 
+def without_reflection(listing: MethodListing) -> Sequence[MethodCorrelation]:
+    """Return the methods with `reflectable` unknown, which spares reading a large image's invoke map."""
+    return listing._selection.columns.correlations(listing._selection.methods.tolist(), reflection=False)
+
+
 def rows_of(listing: MethodListing) -> Iterator[tuple[Source, int, MethodCorrelation | None]]:
     """Yield each method's source, its position there, and its correlation.
 

@@ -6,7 +6,7 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from ilfate.aot.build import Build
-from ilfate.aot.methods import MethodListing, rows_of
+from ilfate.aot.methods import MethodListing, rows_of, without_reflection
 from ilfate.aot.model import Fate, MethodCorrelation
 from ilfate.base.text import plural
 from ilfate.managed.display import method_name
@@ -96,7 +96,7 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None, caveat: str
                 for fate, n in listing.fate_counts.items()
             ],
         )
-        yield methods_table(listing.methods[:limit], build.name)
+        yield methods_table(without_reflection(listing)[:limit], build.name)
     yield from rows_left_out(count, limit, "a pattern or --fate narrows")
     if caveat:
         yield Paragraph(caveat)

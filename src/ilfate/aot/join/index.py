@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import overload
 
 import numpy as np
@@ -168,10 +168,10 @@ class ManagedNativeIndex:
     def _inliners(self) -> Mapping[int, tuple[MethodIdentity, ...] | None] | None:
         return self._inquiry.inliners(self._ownership)
 
-    def _correlate(self, method: int) -> MethodCorrelation:
+    def _correlate(self, method: int, reflection: bool = True) -> MethodCorrelation:
         source, position = self._ownership.catalog.locate(method)
         status = self._statuses[method]
-        reflectable, inliners = self._reflectable, self._inliners
+        reflectable, inliners = self._reflectable if reflection else None, self._inliners
         symbols: Sequence[NativeSymbol] = ()
         mstat_methods: Sequence[MstatMethod] = ()
         evidence: Sequence[Evidence]
@@ -240,8 +240,9 @@ class IndexColumns:
         self.ownership = index._ownership
         self.catalog = index._ownership.catalog
 
-    def correlations(self, methods: Sequence[int]) -> Sequence[MethodCorrelation]:
-        return Correlations(self._index._correlate, methods)
+    def correlations(self, methods: Sequence[int], *, reflection: bool = True) -> Sequence[MethodCorrelation]:
+        make = self._index._correlate
+        return Correlations(make if reflection else partial(make, reflection=False), methods)
 
     def fates(self, methods: Ints) -> Ints:
         """Return an index into `list(Fate)` for each method. The logs are read only if one has no body."""

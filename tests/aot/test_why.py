@@ -195,6 +195,13 @@ def test_the_http_client_comes_in_through_the_xml_export(run, corpus):
     assert steps[-1]["name"].startswith("System.Net.Http.")
 
 
+def test_a_step_on_shared_code_has_the_fate_of_that_code(corpus, sdk):
+    """The shared code lies below the step in the log, off the chain. `OrderBy` only makes an iterator."""
+    paths = explain(open_build(corpus("shop-net10")), "Dispose").paths
+    steps = [step for path in paths for step in path if "::OrderBy<Order, int>" in step.name]
+    assert {step.fate for step in steps} == {"inlined"}
+
+
 def test_an_ordinary_log_gives_no_retained_sizes(fates):
     with pytest.raises(InputError, match=r"first reason.*ilfate publish"):
         retained_sizes(fates)

@@ -9,7 +9,7 @@ from ilfate.base.arrays import NONE
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
-from ilfate.formats.dgml import Dgml, LinkKind, log, scanner
+from ilfate.formats.dgml import Dgml, LinkKind, Wanted, log, scanner
 from tests.fuzzing import fuzz
 
 STROKES = {"ORDINARY": "#FF0000", "PRIMARY": "#00FF00", "SECONDARY": "#00FF00", "CONDITIONAL": "#0000FF"}
@@ -84,10 +84,11 @@ def test_the_compilers_layout_is_scanned_on_every_system(text, no_fallback):
         TEXT.replace('Source="0" Target="1"', "Target='1' Source='0'"),
         TEXT.replace('Label="Main" />', 'Label="Main" Category="x" />'),
         TEXT.replace('  <Node Id="2"', '  <!-- <Node Id="9" Label="x" /> -->\n  <Node Id="2"'),
+        TEXT.replace("&gt;__Add", ">__Add").replace('"Main" />', '"Main" ></Node>'),
         TEXT.replace('"3"', '"77"'),
         TEXT.replace('"3"', '"three"'),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_any_other_layout_gives_the_same_graph(data):
     graph = load(data)
@@ -119,6 +120,20 @@ def test_a_log_is_full_when_a_node_has_a_second_reason():
     assert load(write(LABELS, [*LINKS, (0, 2, "call", "ORDINARY")])).is_full
 
 
+def test_the_part_above_a_node_has_both_halves_of_a_condition_and_nothing_else():
+    whole = load(write([*LABELS, "below"], [*LINKS, (2, 7, "call", "ORDINARY")]))
+    part, rows = whole.above(whole.graph.mask([3]))
+    assert rows.tolist() == [0, 1, 3, 4]
+    assert contents(part) == (
+        [LABELS[row] for row in (0, 1, 3, 4)],
+        [(3, 0, *LINKS[0][2:]), LINKS[1], (0, 2, *LINKS[2][2:]), (1, 2, *LINKS[3][2:])],
+    )
+
+
+def test_a_label_that_no_file_can_hold_does_not_shift_the_others():
+    assert load(TEXT).find(["a\0b", LABELS[1], "\0", ""]).tolist() == [NONE, 1, NONE, 6]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_lookups_agree_with_string_methods_across_chunks(seed, monkeypatch, no_fallback):
     monkeypatch.setattr(scanner, "_CHUNK_BYTES", 2000)
@@ -135,8 +150,8 @@ def test_lookups_agree_with_string_methods_across_chunks(seed, monkeypatch, no_f
     wanted = [text() for _ in range(40)]
     assert graph.find(wanted).tolist() == [labels.index(one) if one in labels else NONE for one in wanted]
     lacking = {row for row, one in enumerate(wanted) if one not in labels}
-    assert 0.8 * len(lacking) <= len(graph.lacking(wanted))
-    assert lacking.issuperset(graph.lacking(wanted).tolist())
+    assert 0.8 * len(lacking) <= len(graph.lacking(Wanted(wanted)))
+    assert lacking.issuperset(graph.lacking(Wanted(wanted)).tolist())
     for one in wanted:
         assert graph.starting_with([one]).tolist() == [i for i, x in enumerate(labels) if x.startswith(one)]
 

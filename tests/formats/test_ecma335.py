@@ -11,6 +11,7 @@ from ilfate.base.files import DiskFile, InputFile
 from ilfate.formats.ecma335.metadata import compressed_int, compressed_uint
 from ilfate.formats.ecma335.opcodes import BY_NAME, Operand
 from ilfate.formats.ecma335.schema import Table
+from ilfate.formats.ecma335.spelling import signature_texts
 from ilfate.formats.mstat import Mstat
 from ilfate.formats.rsp import parse_response_file
 from ilfate.formats.signatures import type_text
@@ -180,6 +181,23 @@ def read_assembly(data):
         type_text(assembly.decoder.method(token).owner)
     for rid in range(1, assembly.metadata.count(Table.Field) + 1):
         assembly.decoder.field(Table.Field << 24 | rid)
+
+
+def spell_both_ways(assembly):
+    offsets = assembly.metadata.column(Table.MethodDef, "Signature")[1:]
+    texts = signature_texts(assembly.decoder, offsets)
+    assert texts == [str(assembly.decoder.signature(offset)) for offset in offsets.tolist()]
+
+
+def test_signatures_spelled_in_bulk_equal_those_decoded_one_by_one(corpus, sdk):
+    spell_both_ways(ilfate.open_build(corpus("fates-net10")).inputs.assembly("System.Private.CoreLib"))
+
+
+def test_damaged_signatures_are_spelled_alike_or_refused(fates):
+    data = (fates / OBJ / "Fates.dll").read_bytes()
+    heap = bytes(Assembly(MemoryFile(data)).metadata.streams["#Blob"].view)
+    regions = [(data.index(heap), data.index(heap) + len(heap))]
+    fuzz(data, lambda changed: spell_both_ways(Assembly(MemoryFile(changed))), rounds=300, regions=regions)
 
 
 def test_a_damaged_assembly(fates):

@@ -72,11 +72,13 @@ def unexplained_symbol(
     source: AssemblySource, symbols: Sequence[str], rivals: Callable[[str], Iterable[AssemblySource]]
 ) -> str | None:
     """Return a symbol that is not the assembly's, a rival's with that prefix, or the compiler's."""
-    known = {source: set(source.replayed_symbols)} if symbols else {}
-    for symbol, key in zip(symbols, definition_keys(symbols), strict=True):
-        if key in known[source] or is_compiler_made_symbol(symbol, key):
+    keys = definition_keys(symbols)
+    strangers = set(keys).difference(source.replayed_symbols) if symbols else ()
+    known: dict[AssemblySource, set[str]] = {}
+    for symbol, key in zip(symbols, keys, strict=True):
+        if key not in strangers or is_compiler_made_symbol(symbol, key):
             continue
-        others = list(rivals(symbol))
+        others = [other for other in rivals(symbol) if other is not source]
         known |= {other: set(other.replayed_symbols) for other in others if other not in known}
         if not any(key in known[other] for other in others):
             return symbol

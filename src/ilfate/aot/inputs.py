@@ -1,5 +1,6 @@
 """The compiler's IL inputs. None is used before it is checked against what was compiled from it."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -8,10 +9,7 @@ from ilfate.aot.il_checks import Compiled, find_difference, is_made, unexplained
 from ilfate.aot.join.bodies import Bodies
 from ilfate.aot.join.claims import Claims
 from ilfate.aot.join.sources import AssemblySource, Catalog, CompiledSource, Declared, Source
-from ilfate.aot.mangling import (
-    GENERATED_ASSEMBLY,
-    symbol_prefixes,
-)
+from ilfate.aot.mangling import GENERATED_ASSEMBLY, symbol_prefixes
 from ilfate.aot.manifest import AssemblyEntry, Origin
 from ilfate.aot.model import MethodDefInfo
 from ilfate.aot.native import NativeFiles
@@ -57,9 +55,8 @@ class Inputs:
     def entries(self) -> list[AssemblyEntry]:
         """Every assembly that is listed or has compiled code: the main one first, the framework last."""
         is_complete = any(entry.in_response for entry in self._listed.values()) and self._native.response
-        unlisted = (
-            [] if is_complete else [name for name in self._declared if name.lower() not in self._listed]
-        )
+        compiled = () if is_complete else self._declared_rows.keys() | self._folded.keys()
+        unlisted = [name for name in compiled if name.lower() not in self._listed]
         found = [*self._listed.values(), *(self.entry(name) for name in sorted(unlisted))]
         found = [entry for entry in found if entry.name != GENERATED_ASSEMBLY]
         main = self._native.manifest.name
@@ -109,10 +106,11 @@ class Inputs:
 
     def assemblies_of_symbol(self, symbol: str) -> list[str]:
         """Return the assemblies whose prefix a symbol has. `Fates_` also begins `Fates_Lib_`."""
-        found, end = list[str](), 0
-        while end := symbol.find("_", end, self._longest_prefix) + 1:
-            found += self._by_prefix.get(symbol[:end], ())
-        return found[::-1]
+        # Any prefix of the symbol also begins the last prefix that sorts before it.
+        prefixes, chains = self._prefixes
+        return [
+            name for prefix, name in chains[bisect_right(prefixes, symbol) - 1] if symbol.startswith(prefix)
+        ]
 
     def locate_symbols(self, symbols: Sequence[str]) -> list[Located | None]:
         """Return the definition behind each method symbol or graph label, where exactly one can be."""
@@ -132,30 +130,31 @@ class Inputs:
         return [options[0] if len(options) == 1 else None for options in found]
 
     @cached_property
-    def _by_prefix(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for entry in self.entries:
-            for prefix in symbol_prefixes(entry.name, self._native.dotnet_version):
-                names.setdefault(prefix, []).append(entry.name)
-        return names
+    def _prefixes(self) -> tuple[list[str], list[list[tuple[str, str]]]]:
+        """Every prefix in order; and for each, the prefixes that begin it, with their assemblies."""
+        dotnet = self._native.dotnet_version
+        owned = [
+            (prefix, entry.name) for entry in self.entries for prefix in symbol_prefixes(entry.name, dotnet)
+        ]
+        prefixes, chains = [""], [list[tuple[str, str]]()]
+        for prefix, name in sorted(owned):
+            prefixes.append(prefix)
+            chains.append([(prefix, name), *(pair for pair in chains[-1] if prefix.startswith(pair[0]))])
+        return prefixes, chains
 
     @cached_property
-    def _longest_prefix(self) -> int:
-        return max(map(len, self._by_prefix), default=0)
+    def _declared_rows(self) -> dict[str, list[int]]:
+        """For each assembly, the bodies of which the mstat or the image names the method."""
+        found: dict[str, list[int]] = {}
+        for (name, _), rows in () if self._native.manifest.ready_to_run else self._bodies().by_type.items():
+            found.setdefault(name, []).extend(rows)
+        return found
 
     @cached_property
-    def _declared(self) -> dict[str, list[tuple[Declared, str | None]]]:
-        """For each assembly, the methods that the mstat or the image names, with their symbols."""
-        found: dict[str, list[tuple[Declared, str | None]]] = {}
-        if self._native.manifest.ready_to_run:
-            return found
-        bodies, mstat = self._bodies(), self._native.mstat
-        pairs = list(zip(bodies.declared, bodies.names, strict=True))
-        if mstat is not None and mstat.folds:
-            pairs += [(loser, None) for loser in mstat.definitions([fold.loser for fold in mstat.folds])]
-        for declared, symbol in pairs:
-            if declared is not None:
-                found.setdefault(declared.assembly or "", []).append((declared, symbol))
+    def _folded(self) -> dict[str, list[Declared]]:
+        mstat, found = self._native.mstat, dict[str, list[Declared]]()
+        for loser in () if mstat is None else mstat.definitions([fold.loser for fold in mstat.folds or ()]):
+            found.setdefault(loser.assembly, []).append(loser)
         return found
 
     @cached_property
@@ -169,7 +168,7 @@ class Inputs:
         return found
 
     def _compiled_source(self, name: str) -> CompiledSource:
-        declared = dict.fromkeys(method for method, _ in self._declared.get(name, ()))
+        declared = dict.fromkeys(method for method, _ in self._compiled(name))
         # The mstat keeps custom modifiers, so it tells more overloads apart than the image does.
         exact = [method for method in declared if not isinstance(method, ImageMethod)]
         groups: dict[tuple[str, str], list[Declared]] = {}
@@ -212,13 +211,18 @@ class Inputs:
         return self._checked[entry.name]
 
     def _compiled(self, name: str) -> Compiled:
-        return self._declared.get(name, ())
+        if self._native.manifest.ready_to_run:
+            return ()
+        bodies, rows = self._bodies(), sorted(self._declared_rows.get(name, ()))
+        kept = [(method, bodies.names[row]) for row in rows if (method := bodies.declared[row])]
+        return [*kept, *((loser, None) for loser in self._folded.get(name, ()))]
 
     def _is_naming_proven(self, source: AssemblySource) -> bool:
         name = source.assembly_name
         if not (source.is_vouched_for or self.entry(name).in_response):
             return False
-        symbols = [symbol for _, symbol in self._compiled(name) if symbol] + self._undeclared.get(name, [])
+        names, rows = self._bodies().names, sorted(self._declared_rows.get(name, ()))
+        symbols = [*filter(None, map(names.__getitem__, rows)), *self._undeclared.get(name, ())]
         if symbol := unexplained_symbol(source, symbols, self._rivals):
             cause = f"no input assembly explains the symbol {symbol}"
             self._warn(f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name")

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ilfate.base.arrays import Bytes
 from ilfate.formats.ecma335.decoder import CORELIB
 
 GENERATED_ASSEMBLY = "System.Private.CompilerGenerated"
 
-_NOT_SYMBOL = re.compile(r"[^A-Za-z0-9_]")
+# NUL stays, to part the texts that are translated together.
+_SYMBOL_BYTES = re.sub(rb"[^\0A-Za-z0-9]", b"_", bytes(range(256)))
+_LEADING_DIGIT = re.compile(rb"\0(?=[0-9])")
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 _SAME_IN_SHORT = "Char Int16 UInt16 Int32 UInt32 Int64 UInt64 IntPtr UIntPtr Single Double Object String"
 _SHORT_NAMES = {f"System.{name}": name for name in _SAME_IN_SHORT.split()} | {
@@ -22,17 +25,23 @@ _MADE_METHOD = (
 )
 _MADE_NAME = re.compile(_MADE_METHOD)
 _MADE_SYMBOL = re.compile(rf".*__(?:{_MADE_METHOD})(?:_[0-9]+)?")
-_BATCH = 20_000
+_BATCH = 4000
 
 
 def sanitise(text: str, dotnet: int | None = None) -> str:
-    """Return `text` in symbol characters. Up to .NET 10, one above U+FFFF counts as two."""
-    if text.isascii():
-        if text.isidentifier():
-            return text
-    elif (dotnet or 0) < 11:
-        text = _ASTRAL.sub("__", text)
-    return "_" * ("0" <= text[:1] <= "9") + _NOT_SYMBOL.sub("_", text)
+    """Return `text` in symbol characters."""
+    return sanitise_all([text], dotnet)[0]
+
+
+def sanitise_all(texts: Sequence[str], dotnet: int | None = None) -> list[str]:
+    """Return each text in symbol characters. Up to .NET 10, one above U+FFFF counts as two."""
+    joined = "\0".join(["", *texts])
+    if joined.count("\0") != len(texts):
+        joined = "\0".join(["", *(text.replace("\0", "_") for text in texts)])
+    if not joined.isascii() and (dotnet or 0) < 11:
+        joined = _ASTRAL.sub("__", joined)
+    plain = joined.encode("ascii", "replace").translate(_SYMBOL_BYTES)
+    return _LEADING_DIGIT.sub(b"\0_", plain).decode().split("\0")[1:]
 
 
 def assembly_prefix(assembly: str, dotnet: int | None = None) -> str:
@@ -48,17 +57,18 @@ def symbol_prefixes(assembly: str, dotnet: int | None = None) -> tuple[str, ...]
     return assembly_prefix(assembly, dotnet), *short
 
 
-def type_stems(assembly: str, type_names: Iterable[str], dotnet: int | None = None) -> list[str]:
+def type_stems(assembly: str, type_names: Sequence[str], dotnet: int | None = None) -> list[str]:
     """Return each type's symbol before it is made unique."""
     prefix, short = assembly_prefix(assembly, dotnet), _SHORT_NAMES if assembly == CORELIB else {}
-    stem = _stem_by_parts if (dotnet or 0) >= 11 else sanitise
-    return [short.get(name) or prefix + stem(name, dotnet) for name in type_names]
+    stems = sanitise_all(type_names if (dotnet or 0) < 11 else list(map(_by_parts, type_names)), dotnet)
+    return [short.get(name) or prefix + stem for name, stem in zip(type_names, stems, strict=True)]
 
 
-def _stem_by_parts(type_name: str, dotnet: int | None) -> str:
+def _by_parts(type_name: str) -> str:
+    """From .NET 11 each part is sanitised by itself, which shows where one starts with a digit."""
     outermost, *nested = type_name.split("+")
     namespace, _, name = outermost.rpartition(".")
-    return "_".join(sanitise(part, dotnet) for part in (namespace, name, *nested) if part)
+    return "_".join(["_" * ("0" <= part[0] <= "9") + part for part in (namespace, name, *nested) if part])
 
 
 def make_unique(names: Iterable[str]) -> list[str]:
@@ -76,20 +86,27 @@ def make_unique(names: Iterable[str]) -> list[str]:
 def definition_keys(symbols: Sequence[str]) -> list[str]:
     """Return each symbol without its balanced `<...>` groups: the symbol of the uninstantiated definition."""
     keys = list(symbols)
-    generic = [
-        row
-        for row, symbol in enumerate(symbols)
-        if "<" in symbol and symbol.count("<") == symbol.count(">") and "\0" not in symbol
-    ]
+    generic = [row for row, symbol in enumerate(symbols) if "<" in symbol and "\0" not in symbol]
     for start in range(0, len(generic), _BATCH):
         rows = generic[start : start + _BATCH]
-        text = np.frombuffer("\0".join([keys[row] for row in rows]).encode("utf-8", "replace"), np.uint8)
-        closing = text == ord(">")
-        depth = np.cumsum((text == ord("<")).view(np.int8) - closing.view(np.int8), dtype=np.int32)
-        stripped = text[(depth <= 0) & ~closing].tobytes().decode().split("\0")
+        text = "\0".join(["", *map(keys.__getitem__, rows), ""]).encode("utf-8", "replace")
+        stripped = _without_groups(np.frombuffer(text, np.uint8)).tobytes().decode().split("\0")[1:-1]
         for row, key in zip(rows, stripped, strict=True):
             keys[row] = key
     return keys
+
+
+def _without_groups(text: Bytes) -> Bytes:
+    """Drop the groups from symbols that each stand between NULs. One that is not balanced stays whole."""
+    marks = np.flatnonzero((text | 2 == ord(">")) | (text == 0))
+    opening, closing = text[marks] == ord("<"), text[marks] == ord(">")
+    depths, is_end = np.cumsum(opening.astype(np.int64) - closing), ~(opening | closing)
+    floors, symbol_of = depths[is_end], np.cumsum(is_end) - 1
+    balanced = np.append(floors[:-1] == floors[1:], False)[symbol_of]
+    outside = (depths <= floors[symbol_of]) | ~balanced
+    kept = np.repeat(outside, np.diff(marks, append=len(text)))
+    kept[marks[closing & balanced]] = False
+    return text[kept]
 
 
 def is_compiler_made(assembly: str, name: str) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 from ilfate.aot.build import Build
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
-from ilfate.aot.join.sources import Catalog, Source
+from ilfate.aot.join.sources import Catalog, NameColumns, Source
 from ilfate.aot.manifest import Origin, Role
-from ilfate.aot.model import Fate, MethodCorrelation
+from ilfate.aot.model import Fate, MethodCorrelation, Outcome
 from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.managed.patterns import Pattern, no_match, parse_patterns
@@ -56,19 +56,19 @@ def without_reflection(listing: MethodListing) -> Sequence[MethodCorrelation]:
     return listing._selection.columns.correlations(listing._selection.methods.tolist(), reflection=False)
 
 
-def rows_of(listing: MethodListing) -> Iterator[tuple[Source, int, MethodCorrelation | None]]:
-    """Yield each method's source, its position there, and its correlation.
+def names_of(listing: MethodListing) -> NameColumns:
+    return listing._selection.columns.catalog.names(listing._selection.methods)
 
-    The correlation is None where it would repeat the one before in all but the method. Most of the
-    framework is trimmed alike, so a listing of it needs few.
+
+def runs_of(listing: MethodListing) -> Iterator[tuple[Outcome, int]]:
+    """Yield the outcome of each run of methods that have the same, and the run's length.
+
+    Most of the framework is trimmed alike, so a listing of it has few.
     """
-    columns, methods, previous = listing._selection.columns, listing._selection.methods, NONE
-    sources, starts = columns.catalog.sources, np.array(columns.catalog.starts)
-    slots = np.searchsorted(starts, methods, side="right") - 1
-    cells = slots.tolist(), (methods - starts[slots]).tolist(), columns.outcomes(methods).tolist()
-    for row, (slot, position, outcome) in enumerate(zip(*cells, strict=True)):
-        yield sources[slot], position, None if outcome == previous else listing.methods[row]
-        previous = outcome
+    columns, methods = listing._selection.columns, listing._selection.methods
+    firsts = np.flatnonzero(np.diff(columns.outcome_numbers(methods), prepend=NONE))
+    lengths = np.diff(firsts, append=len(methods))
+    return zip(map(columns.outcome, methods[firsts].tolist()), lengths.tolist(), strict=True)
 
 
 def list_methods(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from ilfate.formats.signatures import Signature
 from ilfate.managed.identity import MethodIdentity
@@ -177,17 +177,36 @@ class MethodCorrelation:
     @property
     def native_size(self) -> int | None:
         """The code bytes that it owns outright: 0 if it only shares a pool, None if no file gives them."""
-        return 0 if self.status == _SHARED else self._code_size()
+        return self._code_sizes()[0]
 
     @property
     def shared_candidate_size(self) -> int | None:
         """The code bytes of the pool that it shares with its overloads; 0 if it shares none."""
-        return self._code_size() if self.status == _SHARED else 0
+        return self._code_sizes()[1]
 
-    def _code_size(self) -> int | None:
-        if self.mstat_methods:
-            return sum([row.size for row in self.mstat_methods])
-        if not self.native_symbols:
-            return 0
-        sizes = [symbol.size for symbol in self.native_symbols if symbol.size is not None]
-        return sum(sizes) if len(sizes) == len(self.native_symbols) else None
+    def _code_sizes(self) -> tuple[int | None, int | None]:
+        return code_sizes(self.status, self.native_symbols, [row.size for row in self.mstat_methods])
+
+
+class Outcome(NamedTuple):
+    """A correlation less the method's names, which cost most of the time that it takes to make one."""
+
+    status: MethodCorrelationStatus
+    fate: Fate
+    evidence: tuple[Evidence, ...]
+    reflectable: bool | None
+    folded_into: MethodIdentity | None
+    inlined_into: tuple[MethodIdentity, ...] | None
+    native_symbols: Sequence[NativeSymbol]
+    mstat_rows: Sequence[int]
+    native_size: int | None
+    shared_candidate_size: int | None
+
+
+def code_sizes(
+    status: MethodCorrelationStatus, symbols: Sequence[NativeSymbol], mstat_sizes: Sequence[int]
+) -> tuple[int | None, int | None]:
+    """Return the bytes that a method owns, and those that it shares: the mstat's, or else the symbols'."""
+    sizes = mstat_sizes or [symbol.size for symbol in symbols if symbol.size is not None]
+    total = sum(sizes) if mstat_sizes or len(sizes) == len(symbols) else None
+    return (0, total) if status == _SHARED else (total, 0)

@@ -7,11 +7,11 @@ import numpy as np
 
 from ilfate.aot.mangling import CORELIB_PREFIX
 from ilfate.aot.manifest import Manifest, Role
-from ilfate.base.arrays import NONE, Bools, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
-from ilfate.formats.dgml import Dgml
+from ilfate.formats.dgml import Dgml, Wanted
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.mstat import Mstat
 from ilfate.formats.native.image import NativeImage
@@ -162,12 +162,16 @@ class NativeFiles:
         if buffer is None:
             return None
         log, names = Dgml(buffer), self._body_names
-        missing = [names[row] for row in log.lacking(names).tolist()]
+        missing = [names[row] for row in log.lacking(self._body_labels).tolist()]
         unexcused = [name for name in missing if not name.startswith(CORELIB_PREFIX)]
         if unexcused or len(missing) > tolerated + tolerated * len(names) // 1000:
             cause = f"from another build: it lacks the compiled method {(unexcused or missing)[0]}"
             raise InputError(buffer.name, cause, SAME_PUBLISH)
         return log
+
+    @cached_property
+    def _body_labels(self) -> Wanted:
+        return Wanted(self._body_names)
 
     @property
     def _body_names(self) -> list[str]:
@@ -176,7 +180,7 @@ class NativeFiles:
         if self.symbols is None:
             return []
         code = self.symbols.code_symbols
-        return [code.names[row] for row in np.flatnonzero(code.managed).tolist()]
+        return picked(code.names, np.flatnonzero(code.managed))
 
     @cached_property
     def dotnet_version(self) -> int | None:
@@ -198,7 +202,7 @@ class NativeFiles:
 def _rows_by_name(code: Symbols, names: list[str]) -> Ints:
     # The compiler writes both in one order, and the linker seldom changes it.
     rows = np.flatnonzero(code.managed)
-    if len(rows) == len(names) and list(map(code.names.__getitem__, rows.tolist())) == names:
+    if len(rows) == len(names) and picked(code.names, rows) == names:
         return rows
     # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
     found = {

@@ -13,7 +13,7 @@ from ilfate.aot.join.fates import Findings
 from ilfate.aot.join.index import Inquiry
 from ilfate.aot.join.ownership import Ownership
 from ilfate.aot.join.sources import AssemblySource, Catalog
-from ilfate.base.arrays import NONE
+from ilfate.base.arrays import NONE, Bools
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.readytorun.file import Body, ReadyToRun
@@ -145,7 +145,7 @@ def _unrecorded(catalog: Catalog) -> Iterator[int]:
             yield from (start + position for position in positions if position is not None)
 
 
-def _findings(owned: Ownership) -> Findings:
+def _findings(owned: Ownership, _asked: Bools) -> Findings:
     has_il = np.concatenate([np.empty(0, np.bool_), *(source.has_il for source in owned.catalog.sources)])
     return Findings(has_il, ready_to_run=True)
 

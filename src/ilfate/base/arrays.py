@@ -1,7 +1,7 @@
 """Array types, and the few operations on columns that several layers need."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,10 @@ Bools: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Records: TypeAlias = NDArray[Any]
+
+_T = TypeVar("_T")
+
+_BLOCK = 1 << 18
 
 NONE = -1
 """In an integer column: unknown, or no such row. It becomes `None` before it leaves a column."""
@@ -35,14 +39,34 @@ def flags(rows: Ints | Sequence[int], count: int) -> Bools:
     return marked
 
 
+def picked(items: Sequence[_T], rows: Ints) -> list[_T]:
+    """Return the item at each of many rows."""
+    found: list[_T] = np.fromiter(items, object, len(items))[rows].tolist()
+    return found
+
+
+def distinct(values: Ints) -> Ints:
+    """Return each value once, rising. `np.unique` would import masked arrays, which is slow."""
+    rising = np.sort(values)
+    return rising[np.append(True, rising[1:] != rising[:-1])[: len(rising)]]
+
+
+def places_of(data: Bytes, byte: int) -> Ints:
+    """Return the offsets at which a byte stands, without making a flag for all the data at once."""
+    starts = range(0, len(data), _BLOCK)
+    found = [np.flatnonzero(data[start : start + _BLOCK] == byte) + start for start in starts]
+    return np.concatenate([np.empty(0, np.int64), *found])
+
+
 class Groups:
     """Row numbers grouped by a key in `range(count)`. Rows whose key is `NONE` are in no group."""
 
     def __init__(self, keys: Ints, count: int) -> None:
-        kept = np.flatnonzero(keys >= 0)
-        self.rows: Ints = kept[np.argsort(keys[kept], kind="stable")]
-        self.sizes: Ints = np.bincount(keys[kept], minlength=count)
-        self.starts: Ints = np.concatenate(([0], np.cumsum(self.sizes)))
+        keyless = int(np.count_nonzero(keys < 0))
+        self.rows: Ints = np.argsort(keys, kind="stable")[keyless:]
+        self.sizes: Ints = np.bincount(keys[self.rows] if keyless else keys, minlength=count)
+        self.starts: Ints = np.zeros(len(self.sizes) + 1, np.int64)
+        np.cumsum(self.sizes, out=self.starts[1:])
 
     def __getitem__(self, key: int) -> Ints:
         return self.rows[self.starts.item(key) : self.starts.item(key + 1)]

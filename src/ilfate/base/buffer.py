@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ilfate.base.arrays import Bytes, Records
+from ilfate.base.arrays import Bytes, Ints, Records, picked, places_of
 from ilfate.base.errors import InputError
+
+# Names may share their tails, so they may add up to several times their table.
+_MAX_NAME_REUSE = 64
 
 
 class Buffer:
     """A file, or a window onto one. `what` arguments name the structure for the error message."""
 
-    __slots__ = ("_source", "_start", "name", "view")
+    __slots__ = ("_source", "_start", "_terminators", "name", "view")
 
     def __init__(self, source: bytes | mmap.mmap, name: str, start: int = 0, size: int | None = None) -> None:
         self._source = source
         self._start = start
+        self._terminators: Ints | None = None
         self.name = name
         self.view = memoryview(source)[start : None if size is None else start + size]
 
@@ -89,6 +93,35 @@ class Buffer:
         if end is None or offset < 0:
             raise self.damaged(f"{what} has no end")
         return str(self.view[offset:end], "utf-8", "replace")
+
+    def cstrings(self, offsets: Ints, what: str) -> list[str]:
+        """Return `cstring` of each offset. Equal offsets share one object."""
+        starts, places = np.unique(offsets, return_inverse=True)
+        if self._terminators is None:
+            self._terminators = places_of(self.octets, 0)
+        with self.reading(what):
+            ends = self._terminators[self._terminators.searchsorted(starts)]
+        if int((ends - starts).sum()) > _MAX_NAME_REUSE * len(self) + (1 << 20):
+            raise self.damaged(f"{what} overlaps too many others")
+        return picked(self.texts(starts, ends, what), places)
+
+    def texts(self, starts: Ints, ends: Ints, what: str) -> list[str]:
+        """Return the UTF-8 text of each range."""
+        source = self._source
+        return [
+            source[start:end].decode("utf-8", "replace") for start, end in self._bounds(starts, ends, what)
+        ]
+
+    def pieces(self, starts: Ints, ends: Ints, what: str) -> list[bytes]:
+        """Return the bytes of each range."""
+        source = self._source
+        return [source[start:end] for start, end in self._bounds(starts, ends, what)]
+
+    def _bounds(self, starts: Ints, ends: Ints, what: str) -> Iterator[tuple[int, int]]:
+        if len(starts):
+            self.check(first := int(starts.min()), int(ends.max()) - first, what)
+        # Numbers that are made one at a time take no fresh memory.
+        return zip((starts + self._start).data, (ends + self._start).data, strict=True)
 
     def release(self, offset: int = 0, size: int | None = None) -> None:
         """Give mapped pages back, since they count as resident until then. They can still be read."""

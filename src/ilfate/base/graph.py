@@ -103,10 +103,13 @@ def nearest_marked(parents: Ints, marked: Bools) -> Ints:
     The answer is `NONE` where the parents run out, or go round in a circle, before that.
     """
     count = len(parents)
-    nearest = np.where(marked | (parents == NONE), np.arange(count), parents)
+    nearest, spare = np.arange(count), np.empty(count, np.int64)
+    np.copyto(nearest, parents, where=~marked & (parents != NONE))
     # Each round doubles the distance jumped.
     for _ in range(count.bit_length()):
-        nearest, before = nearest.take(nearest), nearest
-        if np.array_equal(nearest, before):
+        nearest, spare = nearest.take(nearest, out=spare, mode="clip"), nearest
+        if np.array_equal(nearest, spare):
             break
-    return np.where(marked[nearest], nearest.astype(np.int32), NONE)
+    found = nearest.astype(np.int32)
+    found[~marked.take(nearest)] = NONE
+    return found

@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from ilfate.base.arrays import Bools, Ints, flags, spans
-from ilfate.formats.ecma335.il import ExceptionClause, TokenUses, code_ranges, uint32_at
+from ilfate.formats.columns import uint32_at
+from ilfate.formats.ecma335.il import ExceptionClause, TokenUses, code_ranges
 from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode, Operand
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.managed.assembly import Assembly

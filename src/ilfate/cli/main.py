@@ -140,6 +140,8 @@ def _prepare_process() -> None:
     gc.set_threshold(3_000_000, 50, 100)
     # The process is about to end anyway, and taking its objects apart can cost a tenth of the run.
     atexit.register(gc.freeze)
+    # Once glibc has freed a block this large, it reuses smaller ones instead of asking the system again.
+    bytes(8 << 20)
     # Unwind, so that partial output files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 

@@ -1,26 +1,26 @@
 """The compiler's size statistics: an assembly whose method bodies are flat runs of records."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, picked
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.formats import pe
+from ilfate.formats.columns import follow, uint32_at
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
-from ilfate.formats.ecma335.il import read_body, uint32_at
+from ilfate.formats.ecma335.il import read_body
 from ilfate.formats.ecma335.metadata import Metadata, counted_ranges
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.signatures import NamedType, Signature, type_text
 
-# ldtoken, ldstr and ldc.i4; ldc.i4.s; ldc.i4.m1 to ldc.i4.8.
-_INSTRUCTION = re.compile(rb"[\xd0\x72\x20]....|\x1f.|[\x15-\x1e]", re.DOTALL)
 _LDC_I4_0, _LDC_I4_S = 0x16, 0x1F
-_CHUNK = 1 << 20
+# By opcode: ldc.i4.m1 to ldc.i4.8; ldc.i4.s; ldc.i4, ldstr and ldtoken. Any other reaches past the end.
+_LENGTHS = np.full(256, 1 << 40)
+_LENGTHS[0x15:_LDC_I4_S], _LENGTHS[_LDC_I4_S], _LENGTHS[[0x20, 0x72, 0xD0]] = 1, 2, 5
 _REMAKE = "publish with -p:IlcGenerateMstatFile=true and give the .mstat from obj/.../native"
 
 REPEATED_BLOBS = {
@@ -198,20 +198,21 @@ class Mstat:
                 metadata.column(Table.MemberRef, column)[tokens & RID_MASK]
                 for column in ("Class", "Name", "Signature")
             )
-        distinct = list(set(parents.tolist()))
-        named = self.decoder.definitions(np.array(distinct, np.int64))
-        owners = dict(zip(distinct, map(self._owner, distinct, named), strict=True))
-        keys = list(
-            zip(
-                map(owners.__getitem__, parents.tolist()),
-                metadata.strings(names),
-                signatures.tolist(),
-                strict=True,
+        classes, class_of = np.unique(parents, return_inverse=True)
+        numbers: dict[tuple[str, str], int] = {}
+        owners = map(self._owner, classes.tolist(), self.decoder.definitions(classes))
+        owner_of = np.array([numbers.setdefault(owner, len(numbers)) for owner in owners], np.int64)[class_of]
+        members = np.unique(names << 32 | signatures, return_inverse=True)[1]
+        _, firsts, places = np.unique(owner_of << 32 | members, return_index=True, return_inverse=True)
+        columns = picked(list(numbers), owner_of[firsts]), metadata.strings(names[firsts])
+        made = [
+            MstatDefinition(assembly, type_name, name, self.decoder, signature)
+            for (assembly, type_name), name, signature in zip(
+                *columns, signatures[firsts].tolist(), strict=True
             )
-        )
-        made = {key: MstatDefinition(*key[0], key[1], self.decoder, key[2]) for key in set(keys)}
+        ]
         self.buffer.release()
-        return [made[key] for key in keys]
+        return picked(made, places)
 
     def _owner(self, token: int, named: NamedType | None) -> tuple[str, str]:
         # The runtime provides the methods of an array.
@@ -227,14 +228,11 @@ class Mstat:
             raise self.buffer.damaged("the names are missing")
         starts, ends = counted_ranges(section.octets, offsets)
         # Each row has a name of its own, so together they fit in the section.
-        if ends.max() > len(section) or (ends - starts).sum() > 2 * len(section):
-            raise self.buffer.damaged("a name lies outside its section")
-        text = str(section.view, "latin-1")
+        if (ends - starts).sum() > 2 * len(section):
+            raise self.buffer.damaged("the names overlap")
+        names = section.texts(starts, ends, "a name")
         self.buffer.release()
-        names = [text[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
-        return [
-            name if name.isascii() else name.encode("latin-1").decode("utf-8", "replace") for name in names
-        ]
+        return names
 
     def _columns(self, table: str, width: int) -> Ints:
         values = self._operands(table)
@@ -244,27 +242,14 @@ class Mstat:
 
     def _operands(self, table: str) -> Ints:
         code = read_body(self.buffer, self._pe.offset_of(self._rvas[table], f"the {table} table")).code
-        found, position = [np.empty(0, np.int64)], 0
-        while position < len(code):
-            lengths, position = self._lengths(code, position, table)
-            found.append(lengths)
-        lengths = np.concatenate(found)
-        starts, data = np.cumsum(lengths) - lengths, code.octets
+        data = code.octets
+        starts = follow(lambda start, end: _LENGTHS.take(data[start:end]), 0, len(data))
+        lengths = _LENGTHS[data[starts]]
+        if lengths.sum() != len(data):
+            raise self.buffer.damaged(f"the {table} table holds an unknown instruction")
         short = np.where(data[starts] == _LDC_I4_S, data.take(starts + 1, mode="clip").view(np.int8), 0)
         values = np.where(lengths == 1, data[starts].astype(np.int64) - _LDC_I4_0, short)
         values[lengths == 5] = uint32_at(data, starts[lengths == 5] + 1)
         if ((values < 0) | (values >> 31 > 0)).any():
             raise self.buffer.damaged(f"the {table} table holds a negative number")
         return values
-
-    def _lengths(self, code: Buffer, start: int, table: str) -> tuple[Ints, int]:
-        """Return the lengths of the instructions in one chunk, and where the next chunk starts."""
-        end = start + _CHUNK
-        instructions = _INSTRUCTION.findall(code.view, start, end)
-        if end < len(code):
-            # What follows a cut instruction may have been misread.
-            del instructions[-4:]
-        joined = b"".join(instructions)
-        if not joined or code.view[start : start + len(joined)] != joined:
-            raise self.buffer.damaged(f"the {table} table holds an unknown instruction")
-        return np.fromiter(map(len, instructions), np.int64), start + len(joined)

@@ -1,6 +1,6 @@
 """Types and method signatures as values. Metadata, mstat, stripped images and JIT events decode to these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -88,13 +88,11 @@ class Signature:
     def __str__(self) -> str:
         # Many methods share one signature object.
         if not self._text:
-            object.__setattr__(self, "_text", self._spell())
+            types = type_text(self.return_type), map(type_text, self.parameters)
+            object.__setattr__(
+                self, "_text", spell(*types, self.generic_arity, self.has_this, self.unmanaged)
+            )
         return self._text
-
-    def _spell(self) -> str:
-        prefix = "instance " * self.has_this + "unmanaged " * self.unmanaged
-        arity = f"<{self.generic_arity}>" if self.generic_arity else ""
-        return f"{prefix}{type_text(self.return_type)} {arity}({', '.join(map(type_text, self.parameters))})"
 
     def map(self, change: Callable[[TypeSig], TypeSig]) -> "Signature":
         """Return this signature with `rewrite(type, change)` in place of each type."""
@@ -107,11 +105,18 @@ CANON = NamedType("System.__Canon", "System.Private.CoreLib")
 """Stands for every reference type in shared generic code."""
 
 
+def spell(returned: str, parameters: Iterable[str], arity: int, has_this: bool, unmanaged: bool) -> str:
+    """Return the text of a signature, given that of its types."""
+    prefix = "instance " * has_this + "unmanaged " * unmanaged
+    return f"{prefix}{returned} {f'<{arity}>' if arity else ''}({', '.join(parameters)})"
+
+
 def type_text(sig: TypeSig) -> str:
     """Return a type in metadata names, as JSON holds it."""
+    # Most are named, and this test is several times quicker than a case.
+    if isinstance(sig, NamedType):
+        return sig.name
     match sig:
-        case NamedType():
-            return sig.name
         case GenericInstance():
             return f"{sig.definition.name}<{','.join(map(type_text, sig.arguments))}>"
         case TypeVariable():

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, distinct
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
@@ -92,7 +92,7 @@ class Assembly:
         """Whether this is the stand-in for compiling against, whose rows and bodies are not the real ones."""
         own = self.metadata.column(Table.CustomAttribute, "Parent") >> 24 == Table.Assembly
         constructors = self.metadata.column(Table.CustomAttribute, "Type")[own].tolist()
-        return any(self._attribute_name(token) == _REFERENCE_ASSEMBLY for token in constructors)
+        return any(self._constructs(token, _REFERENCE_ASSEMBLY) for token in set(constructors))
 
     @property
     def is_ready_to_run(self) -> bool:
@@ -197,21 +197,19 @@ class Assembly:
     def attribute_rows(self, attribute: str) -> Ints:
         """Return the CustomAttribute rows of an attribute that is neither nested nor generic."""
         constructors = self.metadata.column(Table.CustomAttribute, "Type")
-        wanted = [token for token in set(constructors.tolist()) if self._attribute_name(token) == attribute]
+        wanted = [token for token in distinct(constructors).tolist() if self._constructs(token, attribute)]
         return np.flatnonzero(np.isin(constructors, wanted))
 
-    def _attribute_name(self, constructor: int) -> str | None:
-        rid = constructor & RID_MASK
+    def _constructs(self, constructor: int, attribute: str) -> bool:
+        metadata, rid = self.metadata, constructor & RID_MASK
         if constructor >> 24 == Table.MethodDef:
-            return self.type_names[self.method_owners[rid]]
-        parent = int(self.metadata.column(Table.MemberRef, "Class")[rid])
-        if parent >> 24 != Table.TypeRef:
-            return None
+            return self.type_names[self.method_owners[rid]] == attribute
+        parent = metadata.column(Table.MemberRef, "Class").item(rid)
         # An attribute's own row is enough, and spares decoding the name of every other type.
-        parts = (
-            self.metadata.column(Table.TypeRef, part)[parent & RID_MASK] for part in ("Namespace", "Name")
+        return parent >> 24 == Table.TypeRef and all(
+            metadata.string(metadata.column(Table.TypeRef, part).item(parent & RID_MASK)) == wanted
+            for part, wanted in zip(("Name", "Namespace"), attribute.rsplit(".", 1)[::-1], strict=True)
         )
-        return ".".join(self.metadata.string(int(offset)) for offset in parts)
 
     def attributed(self, attribute: str) -> Ints:
         """Return the tokens of everything that bears this attribute."""

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 from ilfate.base.errors import NoMatchError, UsageError
 from ilfate.formats.signatures import TypeSig
@@ -80,7 +81,9 @@ class Pattern:
 
     def matches_type(self, type_name: str) -> bool:
         """Return whether the pattern's type part takes in this metadata name, or this namespace."""
-        return bool(self._type.fullmatch(type_name) or self._type.fullmatch(readable_type(type_name)))
+        if self._type.fullmatch(type_name):
+            return True
+        return "<" in type_name and self._type.fullmatch(readable_type(type_name)) is not None
 
     def matches_name(self, type_name: str, name: str) -> bool:
         """Return whether a method of this type and name can match. It is cheap: no signature is needed."""
@@ -138,8 +141,13 @@ class Pattern:
         identity: Callable[[int], MethodIdentity],
     ) -> list[int]:
         """The same over columns, in which `owners` index `type_names`. Few signatures get decoded."""
-        pairs = enumerate(zip(owners, names, strict=True))
-        found = [position for position, (owner, name) in pairs if self.matches_name(type_names[owner], name)]
+        # A made-up name may be shown under another type; any other needs its own to match.
+        in_type = cache(lambda owner: self.matches_type(type_names[owner]))
+        found = [
+            position
+            for position, (owner, name) in enumerate(zip(owners, names, strict=True))
+            if (in_type(owner) or name.startswith("<")) and self.matches_name(type_names[owner], name)
+        ]
         if not self.needs_signature:
             return found
         return [found[kept] for kept in self.select([identity(position) for position in found])]

@@ -12,7 +12,7 @@ import msgspec
 from ilfate.base.text import printable
 from ilfate.views.document import SCHEMA, Cell, Kind, Styled, Table
 
-_BATCH = 2000
+_BATCH = 500
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 
@@ -37,7 +37,7 @@ def json_chunks(command: str, fields: Mapping[str, object]) -> Iterator[str]:
 def _lines(values: list[object]) -> str:
     """Escape all but ASCII, so that no console encoding can garble it and no name can steer a terminal."""
     try:
-        text = b",\n    ".join(map(msgspec.json.encode, values)).decode()
+        text = msgspec.json.Encoder().encode_lines(values).decode()[:-1].replace("\n", ",\n    ")
     except UnicodeEncodeError:
         # A path that is not UTF-8 holds lone surrogates, which only the slower encoder can write.
         text = ",\n    ".join(map(json.dumps, msgspec.to_builtins(values)))

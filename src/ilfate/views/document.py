@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
-from ilfate.formats.signatures import Signature
 from ilfate.managed.identity import MethodIdentity
 
 SCHEMA = 1
@@ -113,25 +112,12 @@ def token_text(token: int | None) -> str | None:
 
 def method_fields(method: MethodIdentity | None) -> JsonObject:
     """Return the five fields by which every JSON document names a method."""
-    if method is None:
-        return named_fields(None, None, None, None, None)
-    return named_fields(method.assembly, method.token, method.type, method.name, method.signature)
-
-
-def named_fields(
-    assembly: str | None,
-    token: int | None,
-    type_name: str | None,
-    name: str | None,
-    signature: Signature | None,
-) -> JsonObject:
-    text = None if signature is None else str(signature)
     return {
-        "assembly": assembly,
-        "token": token_text(token),
-        "type": type_name,
-        "name": name,
-        "signature": text,
+        "assembly": method and method.assembly,
+        "token": method and token_text(method.token),
+        "type": method and method.type,
+        "name": method and method.name,
+        "signature": method and method.signature and str(method.signature),
     }
 
 

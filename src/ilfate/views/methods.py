@@ -1,13 +1,16 @@
 """The list of methods with their fates."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import islice, repeat, starmap
+from operator import add
 
-from msgspec import Raw
+from msgspec import Raw, Struct, defstruct
 from msgspec.json import encode
 
 from ilfate.aot.build import Build
-from ilfate.aot.methods import MethodListing, rows_of, without_reflection
-from ilfate.aot.model import Fate, MethodCorrelation
+from ilfate.aot.methods import MethodListing, names_of, runs_of, without_reflection
+from ilfate.aot.model import Fate, MethodCorrelation, Outcome
 from ilfate.base.text import plural
 from ilfate.managed.display import method_name
 from ilfate.views.build import build_fields, build_title
@@ -24,8 +27,8 @@ from ilfate.views.document import (
     Table,
     address_text,
     method_fields,
-    named_fields,
     rows_left_out,
+    token_text,
 )
 
 FATE_STYLES = {
@@ -52,6 +55,7 @@ FATE_MEANINGS = {
     Fate.AMBIGUOUS: "one of overloads that cannot be told apart",
     Fate.JIT: "not precompiled; left to the JIT",
 }
+_SHORT_RUN = 8
 _HAS_CODE = (Fate.COMPILED, Fate.AMBIGUOUS)
 
 
@@ -151,7 +155,7 @@ def correlation_fields(method: MethodCorrelation) -> JsonObject:
     return method_fields(method.identity) | _outcome_fields(method)
 
 
-def _outcome_fields(method: MethodCorrelation) -> JsonObject:
+def _outcome_fields(method: MethodCorrelation | Outcome) -> JsonObject:
     inliners = method.inlined_into
     return {
         "status": method.status,
@@ -169,20 +173,18 @@ def _outcome_fields(method: MethodCorrelation) -> JsonObject:
     }
 
 
-def _json_rows(listing: MethodListing) -> Iterator[Raw]:
-    """Yield the `correlation_fields` of each method, encoding a run of equal outcomes once."""
-    outcome = b""
-    for source, position, method in rows_of(listing):
-        if method is not None:
-            outcome = b"," + encode(_outcome_fields(method))[1:]
-        names = named_fields(
-            source.assembly_name,
-            source.token(position),
-            source.type_names[source.owners[position]],
-            source.names[position],
-            source.signature(position),
-        )
-        yield Raw(encode(names)[:-1] + outcome)
+def _json_rows(listing: MethodListing) -> Iterator[Struct]:
+    """Yield the `correlation_fields` of each method, working out the outcome of a run only once."""
+    if not listing.methods:
+        return
+    row = defstruct("Row", list(correlation_fields(listing.methods[0])), gc=False)
+    assemblies, tokens, types, names, signatures = names_of(listing)
+    heads = zip(assemblies, map(cache(token_text), tokens), types, names, signatures, strict=True)
+    for method, count in runs_of(listing):
+        outcome = tuple(_outcome_fields(method).values())
+        if count > _SHORT_RUN:
+            outcome = tuple(map(Raw, map(encode, outcome)))
+        yield from starmap(row, map(add, islice(heads, count), repeat(outcome)))
 
 
 _CSV_TITLES = (

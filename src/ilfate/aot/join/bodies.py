@@ -1,5 +1,6 @@
 """The native side of the join: one table of bodies, whichever files supplied its rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,6 +43,15 @@ class Bodies:
             if address == NONE
             else NativeSymbol(self.names[row], address, optional(self.sizes.item(row)))
         )
+
+    @cached_property
+    def by_type(self) -> dict[tuple[str, str], list[int]]:
+        """The rows of each assembly and declaring type, where those are known."""
+        found = defaultdict(list)
+        for row, declared in enumerate(self.declared):
+            if declared is not None:
+                found[declared.assembly or "", declared.type].append(row)
+        return dict(found)
 
     def row_at(self, address: int) -> int | None:
         """Return the row whose range holds an address."""

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import repeat
 
 import numpy as np
 
 from ilfate.aot.join.sources import Catalog, Source
-from ilfate.aot.mangling import definition_keys, sanitise, type_stems
+from ilfate.aot.mangling import definition_keys, sanitise_all, type_stems
 from ilfate.base.arrays import NONE, Ints
 
 _SUFFIXED = re.compile(r"(.*)_(?:0|[1-9][0-9]*)")
@@ -62,12 +62,12 @@ class Claims:
                 self.pools.merge((method, rival))
 
     def _claim_all(self, symbols: Sequence[str], start: int) -> None:
-        claims = dict(zip(symbols, count(start), strict=False))
-        if len(claims) == len(symbols) and self._exact.keys().isdisjoint(claims.keys()):
-            self._exact |= claims
-        else:
-            for method, symbol in enumerate(symbols, start):
-                self._claim(self._exact, symbol, method)
+        methods = range(start, start + len(symbols))
+        known = len(self._exact)
+        bearers = list(map(self._exact.setdefault, symbols, methods))
+        if len(self._exact) < known + len(symbols):
+            for pair in zip(methods, bearers, strict=True):
+                self.pools.merge(pair)
 
     def _claim(self, claims: dict[str, int], symbol: str, method: int) -> None:
         if (rival := claims.setdefault(symbol, method)) != method:
@@ -78,8 +78,9 @@ class Claims:
         members: dict[int, list[int]] = {}
         for position, owner in enumerate(source.owners):
             members.setdefault(owner, []).append(position)
+        names = sanitise_all(source.names, source.dotnet)
         for owner, positions in members.items():
-            stems = [sanitise(source.names[position], source.dotnet) for position in positions]
+            stems = [names[position] for position in positions]
             contested = _contested(stems)
             for position, stem in zip(positions, stems, strict=True):
                 for type_symbol in type_symbols[owner]:
@@ -90,7 +91,7 @@ class Claims:
     def find(self, symbols: Sequence[str]) -> Ints:
         """Return a member of the pool that claims each symbol, or NONE."""
         keys = definition_keys(symbols)
-        found = [self._exact.get(key, NONE) for key in keys]
+        found = list(map(self._exact.get, keys, repeat(NONE)))
         if self._with_any_suffix:
             pairs = zip(found, keys, strict=True)
             found = [self._with_any_suffix.get(_stem(key), NONE) if n == NONE else n for n, key in pairs]

@@ -8,7 +8,7 @@ from ilfate.aot.join.bodies import Bodies
 from ilfate.aot.join.sources import Declared
 from ilfate.aot.model import MstatMethod
 from ilfate.aot.native import NativeFiles
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, picked
 from ilfate.base.errors import InputError
 from ilfate.formats.mstat import MstatDefinition
 from ilfate.formats.native.symbols import Symbols
@@ -27,10 +27,7 @@ def compiled_bodies(files: NativeFiles) -> Bodies:
         addresses = code.addresses[files.symbol_rows(mstat)]
         rows = np.argsort(addresses, kind="stable")
         addresses, sizes = addresses[rows], mstat_sizes[rows]
-        names, declared = (
-            [mstat_names[row] for row in rows.tolist()],
-            [definitions[row] for row in rows.tolist()],
-        )
+        names, declared = picked(mstat_names, rows), picked(definitions, rows)
     else:
         names, declared, addresses, sizes, padded = _placed_bodies(files)
         # Nothing ties these rows to an address but the method that both belong to.
@@ -67,7 +64,7 @@ def _placed_bodies(
             for address, method in zip(bodies.addresses.tolist(), bodies.methods, strict=True):
                 named[address] = None if address in named else method
         sizes, padded = _symbol_sizes(files, code, rows)
-        names = [code.names[row] for row in rows.tolist()]
+        names = picked(code.names, rows)
         return names, [named.get(address) for address in addresses.tolist()], addresses, sizes, padded
     if maps is None or image is None:
         if files.mstat is None:

@@ -18,12 +18,13 @@ from ilfate.aot.native import SAME_PUBLISH, NativeFiles
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress
-from ilfate.formats.dgml import Dgml
+from ilfate.formats.dgml import Dgml, Wanted
 
 _FEW_PREFIXES = 6
 
 
-def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership) -> Findings:
+def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership, asked: Bools) -> Findings:
+    """Return findings that hold for the methods that are `asked` about; for others they may be vaguer."""
     catalog = owned.catalog
     folded, survivors = find_folded(files, owned, inputs)
     has_il = np.concatenate([np.empty(0, np.bool_), *(source.has_il for source in catalog.sources)])
@@ -46,7 +47,7 @@ def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership) -> Fin
             preinitialised = find_preinitialised(scan, owned, scanned)
             found = replace(found, scanned=scanned, preinitialised=preinitialised)
             if codegen is not None:
-                vanished = (~logged & alone)[methods]
+                vanished = (~logged & alone & asked)[methods]
                 found = _with_walk(found, scan, codegen, nodes[vanished], methods[vanished], inputs)
             found = replace(found, compiled_without_inlining=_compiled_without_inlining(files, owned))
             logged |= scanned
@@ -113,7 +114,7 @@ def _compiled_without_inlining(files: NativeFiles, owned: Ownership) -> Bools | 
     if mstat is None or files.scan_log is None:
         return None
     names = mstat.methods.names or []
-    for row in files.scan_log.lacking(names).tolist():
+    for row in files.scan_log.lacking(Wanted(names)).tolist():
         if not names[row].startswith(CORELIB_PREFIX):
             raise InputError(
                 mstat.buffer.name, f"from another build: {names[row]} was not scanned", SAME_PUBLISH

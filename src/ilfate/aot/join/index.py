@@ -18,11 +18,12 @@ from ilfate.aot.model import (
     ManagedMethodSource,
     MethodCorrelation,
     MstatData,
-    MstatMethod,
     NativeSymbol,
+    Outcome,
     Overloads,
+    code_sizes,
 )
-from ilfate.base.arrays import NONE, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.text import plural
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
@@ -38,7 +39,7 @@ _PLACED_BY = {
 class Inquiry:
     """What a real build can add to the join. Each is called once, and only when an answer needs it."""
 
-    findings: Callable[[Ownership], Findings] = lambda owned: Findings(np.ones(len(owned.catalog), np.bool_))
+    findings: Callable[[Ownership, Bools], Findings] = lambda _, asked: Findings(np.ones_like(asked))
     reflectable: Callable[[Ownership], Mapping[int, bool | None] | None] = lambda _: None
     inliners: Callable[[Ownership], Mapping[int, tuple[MethodIdentity, ...] | None] | None] = lambda _: None
 
@@ -75,9 +76,10 @@ class Correlations(Sequence[MethodCorrelation]):
 class ManagedNativeIndex:
     """Every method of some assemblies, joined to its native code. Get one from `build` or `Build.index`."""
 
-    def __init__(self, ownership: Ownership, inquiry: Inquiry) -> None:
+    def __init__(self, ownership: Ownership, inquiry: Inquiry, asked: Bools | None = None) -> None:
         self._ownership = ownership
         self._inquiry = inquiry
+        self._asked = np.ones(len(ownership.catalog), np.bool_) if asked is None else asked
 
     @classmethod
     def build(
@@ -158,7 +160,7 @@ class ManagedNativeIndex:
 
     @cached_property
     def _verdicts(self) -> Verdicts:
-        return Verdicts(self._inquiry.findings(self._ownership))
+        return Verdicts(self._inquiry.findings(self._ownership, self._asked))
 
     @cached_property
     def _reflectable(self) -> Mapping[int, bool | None] | None:
@@ -170,43 +172,47 @@ class ManagedNativeIndex:
 
     def _correlate(self, method: int, reflection: bool = True) -> MethodCorrelation:
         source, position = self._ownership.catalog.locate(method)
-        status = self._statuses[method]
-        reflectable, inliners = self._reflectable if reflection else None, self._inliners
-        symbols: Sequence[NativeSymbol] = ()
-        mstat_methods: Sequence[MstatMethod] = ()
-        evidence: Sequence[Evidence]
-        fate = survivor = None
-        if status == NOT_IN_IMAGE:
-            fate, evidence, survivor = self._verdicts.explain(method)
-        else:
-            symbols, mstat_methods, evidence = self._code(method)
+        outcome = self._outcome(method, reflection)
         return MethodCorrelation(
             source.assembly_name,
             source.info(position),
-            STATUSES[status],
-            symbols,
-            mstat_methods,
-            fate=fate,
-            evidence=evidence,
-            reflectable=None if reflectable is None else reflectable.get(method, False),
-            folded_into=survivor,
-            inlined_into=None if inliners is None else inliners.get(method, ()),
+            outcome.status,
+            outcome.native_symbols,
+            map(self._ownership.bodies.mstat_method, outcome.mstat_rows),
+            fate=outcome.fate,
+            evidence=outcome.evidence,
+            reflectable=outcome.reflectable,
+            folded_into=outcome.folded_into,
+            inlined_into=outcome.inlined_into,
         )
 
-    def _code(self, method: int) -> tuple[list[NativeSymbol], list[MstatMethod], tuple[Evidence, ...]]:
-        owned, bodies = self._ownership, self._ownership.bodies
-        rows = owned.rows(method)
+    def _outcome(self, method: int, reflection: bool = True) -> Outcome:
+        owned, bodies, code = self._ownership, self._ownership.bodies, self._statuses[method]
+        reflectable, inliners = self._reflectable if reflection else None, self._inliners
+        status, rows = STATUSES[code], [] if code == NOT_IN_IMAGE else owned.rows(method)
         symbols = [symbol for symbol in map(bodies.symbol, rows) if symbol is not None]
-        mstat_methods = [bodies.mstat_method(n) for n in map(bodies.mstat_rows.item, rows) if n != NONE]
-        evidence = _evidence(
-            bodies.provenance,
-            len(symbols),
-            len(mstat_methods),
-            bodies.padded,
-            owned.pool_sizes.item(method) if owned.shares.item(method) else None,
-            all(map(owned.by_signature.item, rows)),
+        listed = [row for row in rows if bodies.mstat_rows.item(row) != NONE]
+        evidence: tuple[Evidence, ...]
+        if code == NOT_IN_IMAGE:
+            fate, evidence, survivor = self._verdicts.explain(method)
+        else:
+            pool_size = owned.pool_sizes.item(method) if code == AMBIGUOUS else None
+            by_signature = all(map(owned.by_signature.item, rows))
+            fate, survivor = FATE_OF_STATUS[status], None
+            evidence = _evidence(
+                bodies.provenance, len(symbols), len(listed), bodies.padded, pool_size, by_signature
+            )
+        return Outcome(
+            status,
+            fate,
+            evidence,
+            None if reflectable is None else reflectable.get(method, False),
+            survivor,
+            None if inliners is None else inliners.get(method, ()),
+            symbols,
+            list(map(bodies.mstat_rows.item, listed)),
+            *code_sizes(status, symbols, list(map(bodies.mstat_sizes.item, listed))),
         )
-        return symbols, mstat_methods, evidence
 
 
 @cache
@@ -244,6 +250,11 @@ class IndexColumns:
         make = self._index._correlate
         return Correlations(make if reflection else partial(make, reflection=False), methods)
 
+    def just(self, methods: Sequence[int]) -> Sequence[MethodCorrelation]:
+        """Return a few correlations, without `reflectable`, and without working out the fates of the rest."""
+        index = ManagedNativeIndex(self.ownership, self._index._inquiry, flags(methods, len(self.catalog)))
+        return IndexColumns(index).correlations(methods, reflection=False)
+
     def fates(self, methods: Ints) -> Ints:
         """Return an index into `list(Fate)` for each method. The logs are read only if one has no body."""
         statuses = self.ownership.statuses[methods]
@@ -251,8 +262,11 @@ class IndexColumns:
         missing = statuses == NOT_IN_IMAGE
         return np.where(missing, self._index._verdicts.fates[methods], fates) if missing.any() else fates
 
-    def outcomes(self, methods: Ints) -> Ints:
-        """Return a number for each method. Where two are equal, so are their correlations, names aside."""
+    def outcome(self, method: int) -> Outcome:
+        return self._index._outcome(method)
+
+    def outcome_numbers(self, methods: Ints) -> Ints:
+        """Return a number for each method. Where two are equal, so are their outcomes."""
         index, own = self._index, methods.copy()
         missing = self.ownership.statuses[methods] == NOT_IN_IMAGE
         if missing.any():

@@ -10,13 +10,14 @@ import numpy as np
 
 from ilfate.aot.inputs import Inputs, Located
 from ilfate.aot.mangling import definition_keys, is_compiler_made_symbol
-from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, distinct
 from ilfate.base.graph import Graph, nearest_marked
 from ilfate.formats.dgml import Dgml
 from ilfate.formats.ecma335.schema import Table
 from ilfate.managed.assembly import ImplFlags
 
 _TENTATIVE = "Tentative instance method: "
+_DROPPED_CONSTRUCTOR = "it is needed only by a method that", "is a static constructor, which was dropped"
 _NO_INLINING = ImplFlags.NO_INLINING.value
 
 
@@ -29,25 +30,30 @@ class Walk:
 
 
 def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
-    graph, labels, grounded = _ways_up(scan, codegen, nodes)
+    links, labels, grounded = _ways_up(scan, codegen, nodes)
     blockers, unknown = _classify(labels, inputs)
-    blocked = graph.mask(np.array(list(blockers), np.int64))
-    starts = np.flatnonzero(graph.mask(grounded) | graph.mask(graph.sources) & ~graph.mask(graph.targets))
-    unsure = blocked | graph.mask(np.array(unknown, np.int64))
-    absorbed = graph.search(starts, removed=unsure, needs_all=scan.conditional).reached
-    possible = graph.search(starts, removed=blocked, needs_all=scan.conditional).reached
+    # The searches need only what the walk met, under numbers of its own.
+    met = distinct(np.concatenate((nodes, scan.sources[links])))
+    graph = Graph(met.searchsorted(scan.sources[links]), met.searchsorted(scan.targets[links]), len(met))
+    asked, conditional = met.searchsorted(nodes), scan.conditional[met]
+    blocked, unsure, is_grounded = (
+        graph.mask(met.searchsorted(some)) for some in (list(blockers), [*blockers, *unknown], grounded)
+    )
+    starts = np.flatnonzero(is_grounded | graph.mask(graph.sources) & ~graph.mask(graph.targets))
+    absorbed = graph.search(starts, removed=unsure, needs_all=conditional).reached
+    possible = graph.search(starts, removed=blocked, needs_all=conditional).reached
     below = graph.search(np.flatnonzero(blocked), removed=possible)
     nearest = np.where(possible, NONE, nearest_marked(graph.parents(below.via), blocked))
     reasons = [
         None
         if blocker == NONE
         else f"{'it' if blocker == node else blockers[blocker][0]} {blockers[blocker][1]}"
-        for node, blocker in zip(nodes.tolist(), nearest[nodes].tolist(), strict=True)
+        for node, blocker in zip(nodes.tolist(), np.append(met, NONE)[nearest[asked]].tolist(), strict=True)
     ]
-    return Walk(absorbed[nodes], reasons)
+    return Walk(absorbed[asked], reasons)
 
 
-def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Graph, dict[int, str], Ints]:
+def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Ints, dict[int, str], Ints]:
     """Return the links above `nodes`, the labels that only the scan log has, and the nodes that both have.
 
     The codegen log is known to lack `nodes` themselves.
@@ -68,15 +74,13 @@ def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Graph, dict[int, s
         links = whole.incoming.gather(np.concatenate((plain[~in_both], frontier[conditional[frontier]])))
         sources, targets = whole.sources[links], whole.targets[links]
         # Where a call needs its class to be created too, only the call can absorb the method.
-        links = links[
-            tentative[sources] | ~np.isin(targets, targets[tentative[sources] & conditional[targets]])
-        ]
+        has_call = whole.mask(targets[tentative[sources] & conditional[targets]])
+        links = links[tentative[sources] | ~has_call[targets]]
         followed.append(links)
-        frontier = np.unique(whole.sources[links])
+        frontier = distinct(whole.sources[links])
         frontier = frontier[~seen[frontier]]
         seen[frontier] = True
-    links = np.concatenate(followed)
-    return Graph(whole.sources[links], whole.targets[links], whole.count), labels, np.concatenate(grounded)
+    return np.concatenate(followed), labels, np.concatenate(grounded)
 
 
 def _classify(labels: dict[int, str], inputs: Inputs) -> tuple[dict[int, tuple[str, str]], list[int]]:
@@ -88,21 +92,28 @@ def _classify(labels: dict[int, str], inputs: Inputs) -> tuple[dict[int, tuple[s
     }
     symbols = {node: label for node, label in labels.items() if " " not in label}
     keys = definition_keys(list(symbols.values()))
-    distinct = list(set(keys))
-    located, unknown = dict(zip(distinct, inputs.locate_symbols(distinct), strict=True)), []
+    unique = list(set(keys))
+    located, unknown = dict(zip(unique, inputs.locate_symbols(unique), strict=True)), []
+    # Instantiations share their definition's verdict.
+    verdicts = {
+        key: (f"it is needed only by {found.identity}, which", reason)
+        for key, found in located.items()
+        if found is not None and (reason := _never_inlined(found))
+    }
     for (node, symbol), key in zip(symbols.items(), keys, strict=True):
-        found = located[key]
         if key.endswith("___cctor"):
-            blockers[node] = (
-                "it is needed only by a method that",
-                "is a static constructor, which was dropped",
-            )
-        elif found is not None:
-            if reason := _never_inlined(found):
-                blockers[node] = f"it is needed only by {found.identity}, which", reason
-        elif "__" in key and inputs.assemblies_of_symbol(symbol) and not is_compiler_made_symbol(symbol, key):
+            blockers[node] = _DROPPED_CONSTRUCTOR
+        elif key in verdicts:
+            blockers[node] = verdicts[key]
+        elif located[key] is None and _is_someones_method(symbol, key, inputs):
             unknown.append(node)
     return blockers, unknown
+
+
+def _is_someones_method(symbol: str, key: str, inputs: Inputs) -> bool:
+    return (
+        "__" in key and bool(inputs.assemblies_of_symbol(symbol)) and not is_compiler_made_symbol(symbol, key)
+    )
 
 
 def _never_inlined(method: Located) -> str | None:

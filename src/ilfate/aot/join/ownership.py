@@ -48,7 +48,10 @@ class Ownership:
         ties: dict[int, list[int]] = {}
         # The instantiations of a definition share one object.
         known: dict[int, list[int] | None] = {id(None): None}
+        listed = {source.assembly_name for source in self.catalog.sources}
         for row, (declared, name) in enumerate(zip(bodies.declared, bodies.names, strict=True)):
+            if declared is not None and declared.assembly not in listed:
+                continue
             if declared is not None and id(declared) not in known:
                 known[id(declared)] = self.candidates(declared)
             candidates = known[id(declared)]

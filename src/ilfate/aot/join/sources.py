@@ -5,14 +5,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ilfate.aot.mangling import is_compiler_made, make_unique, sanitise, type_stems
+from ilfate.aot.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.aot.model import MethodDefInfo
-from ilfate.base.arrays import NONE, Bools, flags
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
+from ilfate.formats.ecma335.spelling import signature_texts
 from ilfate.formats.signatures import Signature
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.identity import MethodIdentity, stable_signature
@@ -32,6 +33,16 @@ class Declared(Protocol):
     def name(self) -> str: ...
     @property
     def signature(self) -> Signature | None: ...
+
+
+class NameColumns(NamedTuple):
+    """What identifies each of some methods."""
+
+    assemblies: list[str]
+    tokens: list[int | None]
+    types: list[str]
+    names: list[str]
+    signatures: list[str | None]
 
 
 class Source(ABC):
@@ -74,6 +85,9 @@ class Source(ABC):
     def symbols(self) -> Sequence[str] | None:
         """Each definition's exact symbol, where that is proven."""
         return None
+
+    def signature_texts(self, positions: Ints) -> Sequence[str | None]:
+        return [None if each is None else str(each) for each in map(self.signature, positions.tolist())]
 
     def identity(self, position: int) -> MethodIdentity:
         return self.info(position).identity(self.assembly_name)
@@ -177,6 +191,11 @@ class AssemblySource(Source):
     def signature(self, position: int) -> Signature:
         return self.assembly.signature(position + 1)
 
+    def signature_texts(self, positions: Ints) -> Sequence[str]:
+        offsets = self.assembly.metadata.column(Table.MethodDef, "Signature")[positions + 1]
+        blobs, places = np.unique(offsets, return_inverse=True)
+        return picked(signature_texts(self.assembly.decoder, blobs), places)
+
     def position(self, token: int) -> int | None:
         rid = token & RID_MASK
         return rid - 1 if token >> 24 == Table.MethodDef and 0 < rid <= len(self) else None
@@ -196,14 +215,16 @@ class AssemblySource(Source):
     @cached_property
     def replayed_symbols(self) -> list[str]:
         """Each method's symbol, if the compiler read this very assembly."""
-        stems = {name: sanitise(name, self.dotnet) for name in set(self.names)}
+        written = list(set(self.names))
+        stems = dict(zip(written, sanitise_all(written, self.dotnet), strict=True))
         names = list(map(stems.__getitem__, self.names))
-        types = ["", *make_unique(type_stems(self.assembly_name, self.type_names[1:], self.dotnet))]
+        types = make_unique(type_stems(self.assembly_name, self.type_names[1:], self.dotnet))
         starts = self.assembly.metadata.cells(Table.TypeDef, "MethodList")[1:]
-        for start, end in pairwise([*starts, len(names) + 1]):
-            if end - start > 1 and len(set(own := names[start - 1 : end - 1])) < end - start:
-                names[start - 1 : end - 1] = make_unique(own)
-        return [f"{types[owner]}__{name}" for owner, name in zip(self.owners, names, strict=True)]
+        symbols: list[str] = []
+        for owner, (start, end) in zip(types, pairwise([*starts, len(names) + 1]), strict=True):
+            own = names[start - 1 : end - 1]
+            symbols += map(f"{owner}__".__add__, own if len(set(own)) == len(own) else make_unique(own))
+        return symbols
 
     @cached_property
     def intrinsics(self) -> Bools:
@@ -239,6 +260,21 @@ class Catalog:
     def identity(self, method: int) -> MethodIdentity:
         source, position = self.locate(method)
         return source.identity(position)
+
+    def names(self, methods: Ints) -> NameColumns:
+        """Return the identities of many methods, with no object for each."""
+        by_source = Groups(np.searchsorted(self.starts, methods, side="right") - 1, len(self.sources))
+        found = NameColumns([], [], [], [], [])
+        for slot in np.flatnonzero(by_source.sizes).tolist():
+            source, rows = self.sources[slot], methods[by_source[slot]] - self.starts[slot]
+            positions = rows.tolist()
+            found.assemblies.extend([source.assembly_name] * len(rows))
+            found.tokens.extend(map(source.token, positions))
+            found.types.extend(map(source.type_names.__getitem__, map(source.owners.__getitem__, positions)))
+            found.names.extend(map(source.names.__getitem__, positions))
+            found.signatures.extend(source.signature_texts(rows))
+        places = np.argsort(by_source.rows)
+        return NameColumns._make(picked(column, places) for column in found)
 
     def by_token(self, assembly_name: str | None, token: int) -> int | None:
         for source, start in self.named(assembly_name):

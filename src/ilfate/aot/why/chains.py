@@ -7,7 +7,7 @@ import numpy as np
 from ilfate.aot.why import labels
 from ilfate.aot.why.dependencies import Dependencies
 from ilfate.aot.why.walks import Forest
-from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, distinct
 from ilfate.base.graph import Search, nearest_marked
 from ilfate.formats.dgml import LinkKind
 
@@ -27,7 +27,7 @@ class Chains:
         links = np.flatnonzero(self._subject[log.targets] & self._without.reached[log.sources])
         sources, targets = log.sources[links], log.targets[links]
         led_to = np.zeros(log.node_count, np.int64)
-        if len(np.unique(targets)) > 1:
+        if len(distinct(targets)) > 1:
             nearest = nearest_marked(self._walks.whole.parents, log.graph.mask(targets))[self._subject]
             led_to = np.bincount(nearest[nearest != NONE], minlength=log.node_count)
         plain = np.zeros(len(links), np.bool_) if preferred is None else ~preferred[targets]
@@ -55,7 +55,7 @@ class Chains:
         for caller in near[methods[near]].tolist():
             chain = self._joined(search, caller)
             nodes = self._log.targets[chain]
-            if len(np.unique(nodes)) == len(nodes) and methods[nodes[-search.depth[caller] :]].sum() == 0:
+            if len(distinct(nodes)) == len(nodes) and methods[nodes[-search.depth[caller] :]].sum() == 0:
                 yield chain
 
     def _search_up(self, targets: Ints) -> Search:

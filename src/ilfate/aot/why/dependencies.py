@@ -31,7 +31,8 @@ def has_graph(build: Build) -> bool:
 class Dependencies:
     """The scan log serves where there is one: it has the inlined methods, and reasons that name the IL."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, part: Dgml | None = None) -> None:
+        """`part` narrows every walk to a part of the log."""
         self.names = names
         self.build = build = names.build
         # The names are in memory by now, and the graph needs the room.
@@ -40,7 +41,7 @@ class Dependencies:
         log = build.native.scan_log or build.native.codegen_log
         if log is None:
             raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
-        self.log: Dgml = log
+        self.log: Dgml = part or log
         self.is_scan = build.native.scan_log is not None
 
     def item_nodes(self, items: Sequence[str]) -> Ints:

@@ -12,7 +12,6 @@ from ilfate.aot.why.dependencies import Dependencies, has_graph
 from ilfate.aot.why.extents import Extent
 from ilfate.aot.why.model import Explanation, Step
 from ilfate.aot.why.names import Names
-from ilfate.aot.why.savings import estimate_saving
 from ilfate.aot.why.steps import Narrator
 from ilfate.aot.why.subjects import find_subject
 from ilfate.base.errors import InputError, UsageError
@@ -62,6 +61,11 @@ def _traced(
     nodes = extent.nodes(dependencies)
     if not nodes.all.any():
         return answer
+    if not log.is_full:
+        # With no saving to estimate, only what leads to the subject matters, and that is seldom much.
+        part, rows = log.above(nodes.all)
+        dependencies = Dependencies(dependencies.names, part)
+        nodes = nodes._replace(all=nodes.all[rows], created=nodes.created[rows])
     without = dependencies.walks.forest(nodes.all)
     chains = Chains(dependencies, nodes.all, without)
     ways_in = chains.ways_in(nodes.created if answer.kind == "type" else None)
@@ -70,6 +74,8 @@ def _traced(
     paths = _distinct(told, limit if several or log.is_full else 1)
     answer = replace(answer, in_image=answer.in_image or nodes.has_code, paths=paths)
     if log.is_full and mstat is not None:
+        from ilfate.aot.why.savings import estimate_saving
+
         return replace(answer, saving=estimate_saving(dependencies, mstat, nodes.all, without))
     dependencies.build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
     return answer

@@ -39,7 +39,7 @@ class Extent:
     def bodies(self) -> list[int]:
         """Its rows of `build.bodies`."""
         bodies = self._build.bodies
-        rows = (row for key in sorted(self._subject.types) for row in self._names.method_rows.get(key, ()))
+        rows = (row for key in sorted(self._subject.types) for row in bodies.by_type.get(key, ()))
         return [row for row in rows if self._takes(bodies.declared[row], bodies.names[row])]
 
     @cached_property
@@ -47,7 +47,7 @@ class Extent:
         mstat, wanted = self._names.mstat, self._subject.instantiation
         if self._subject.kind == "method" or mstat is None:
             return []
-        rows = [row for key in sorted(self._subject.types) for row in self._names.type_rows.get(key, ())]
+        rows = self._names.type_rows(sorted(self._subject.types))
         if wanted is None:
             return rows
         return [

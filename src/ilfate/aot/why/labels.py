@@ -13,7 +13,7 @@ SHARED_CODE = " backed by "
 _TYPE = re.compile(r"(?:_?_ZTV[0-9]+|\?\?_7)(?:Boxed_)?([\w<>,]+)(?:@@6B@)?( [a-z ]+)?")
 # Data has symbols too. Most start with an underscore, which a method's does only before a digit.
 _SYMBOL = re.compile(r"(?!_(?![0-9]|_Array<)|unbox_|g_|NativeLayout|(?:Wrapped)?MethodEntryVertex)[\w<>,]+")
-_CONSTANT_DATA = re.compile(r"__PrivateImplementationDetails_+[0-9A-F]{40}")
+_CONSTANT_DATA = re.compile(r"__PrivateImplementationDetails_+(?:f_+)?[0-9A-F]{40}")
 _SLOT = re.compile(r"(?:VirtualMethodUse|VariantInterfaceMethodUse) (.+)", re.DOTALL)
 _PRIMITIVES = {
     "bool": "Boolean",

@@ -1,9 +1,12 @@
 """The methods and types behind the labels of a build's graph."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from ilfate.aot.build import Build
 from ilfate.aot.join.sources import Declared
@@ -91,7 +94,7 @@ class Names:
     def _stems(self, assembly: str) -> dict[str, list[tuple[str, str]]]:
         """Return an assembly's known types by their symbols, as far as the names alone decide those."""
         if assembly not in self._stems_by_assembly:
-            known = {name for owner, name in self.type_rows if owner == assembly}
+            known = {name for owner, name in self.types if owner == assembly}
             types = sorted(known.union(filter(None, self.build.inputs.source(assembly).type_names)))
             found = self._stems_by_assembly[assembly] = {}
             for stem, name in zip(
@@ -120,26 +123,27 @@ class Names:
         return dict(zip(rows.names or (), rows.tokens.tolist(), strict=True))
 
     @cached_property
-    def type_rows(self) -> dict[tuple[str, str], list[TypeRow]]:
-        """The mstat's types by assembly and definition. Arrays and pointers have none, and are left out."""
-        found: dict[tuple[str, str], list[TypeRow]] = {}
+    def types(self) -> dict[tuple[str, str], list[int]]:
+        """The rows of the mstat's types by assembly and definition. Arrays and pointers have none."""
+        found = defaultdict(list)
         if self.mstat is not None:
-            rows = self.mstat.types
-            columns = rows.names or [""] * len(rows), rows.tokens.tolist(), rows.sizes.tolist()
-            definitions = self.mstat.decoder.definitions(rows.tokens)
-            for row, named in zip(map(TypeRow._make, zip(*columns, strict=True)), definitions, strict=True):
+            for row, named in enumerate(self.mstat.decoder.definitions(self.mstat.types.tokens)):
                 if named is not None:
-                    found.setdefault((named.assembly or "", named.name), []).append(row)
-        return found
+                    found[named.assembly or "", named.name].append(row)
+        return dict(found)
 
-    @cached_property
-    def method_rows(self) -> dict[tuple[str, str], list[int]]:
-        """The rows of `build.bodies` by assembly and declaring type."""
-        found: dict[tuple[str, str], list[int]] = {}
-        for row, declared in enumerate(self.build.bodies.declared):
-            if declared is not None:
-                found.setdefault((declared.assembly or "", declared.type), []).append(row)
-        return found
+    def type_rows(self, keys: Iterable[tuple[str, str]]) -> list[TypeRow]:
+        """Return what the mstat has for some of `types`."""
+        if self.mstat is None:
+            return []
+        table, rows = (
+            self.mstat.types,
+            np.array([n for key in keys for n in self.types.get(key, ())], np.int64),
+        )
+        names = (
+            [""] * len(rows) if table.name_offsets is None else self.mstat.names_at(table.name_offsets[rows])
+        )
+        return list(map(TypeRow, names, table.tokens[rows].tolist(), table.sizes[rows].tolist()))
 
 
 def is_stub(symbol: str) -> bool:

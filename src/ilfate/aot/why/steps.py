@@ -103,7 +103,7 @@ class Narrator:
         """Return the steps of a chain that starts at a root."""
         stops = self._stops(links)
         things = [stop.thing for stop in stops]
-        fates = fates_of(self._dependencies, [thing.symbol for thing in things if thing.symbol])
+        fates = fates_of(self._names, [thing.symbol for thing in things if thing.symbol])
         return tuple(
             Step(
                 thing.name,

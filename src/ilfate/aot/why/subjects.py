@@ -129,12 +129,12 @@ class _Finder:
             return self._selected(pattern, select_methods(self._build, [pattern]))
         except NoMatchError as error:
             near = get_close_matches(
-                pattern.assembly or pattern.text, [key[0] for key in self._names.method_rows], 1
+                pattern.assembly or pattern.text, [key[0] for key in self._build.bodies.by_type], 1
             )
             raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
 
     def _is_facade(self, name: str) -> bool:
-        compiled = any(key[0] == name for key in self._names.method_rows)
+        compiled = any(key[0] == name for key in self._build.bodies.by_type)
         assembly = None if compiled else self._build.inputs.assembly(name)
         return assembly is not None and not assembly.method_count
 
@@ -144,7 +144,7 @@ class _Finder:
 
     def _known_types(self) -> set[TypeKey]:
         declared = self._declared_types(self._build.inputs.application)
-        return declared | self._names.method_rows.keys() | self._names.type_rows.keys()
+        return declared | self._build.bodies.by_type.keys() | self._names.types.keys()
 
     def _assemblies(self, pattern: Pattern) -> Subject | None:
         found = [entry.name for entry in self._build.inputs.entries if pattern.matches_assembly(entry.name)]
@@ -188,13 +188,13 @@ class _Finder:
     def _methods(self, pattern: Pattern) -> Subject | None:
         if subject := self._in(self._build.inputs.application, pattern):
             return subject
-        owners = [key for key in self._names.method_rows if pattern.matches_assembly(key[0])]
+        owners = [key for key in self._build.bodies.by_type if pattern.matches_assembly(key[0])]
         declared = self._build.bodies.declared
         named = {
             _identity(method): None
             for key in owners
             if pattern.matches_type(key[1])
-            for row in self._names.method_rows[key]
+            for row in self._build.bodies.by_type[key]
             if (method := declared[row]) is not None and pattern.matches_name(method.type, method.name)
         }
         # A pattern may use the names of generic parameters, which only the IL has.
@@ -242,14 +242,14 @@ class _Finder:
         return self._selected(pattern, Selection(columns, np.array(numbers)))
 
     def _has_body(self, method: MethodIdentity) -> bool:
-        rows = self._names.method_rows.get((method.assembly or "", method.type), ())
+        rows = self._build.bodies.by_type.get((method.assembly or "", method.type), ())
         declared = filter(None, (self._build.bodies.declared[row] for row in rows))
         return any(one.name == method.name and _identity(one) == method for one in declared)
 
     def _selected(self, pattern: Pattern, selection: Selection) -> Subject:
         matches = [
             Match(one.identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
-            for one in selection.correlations
+            for one in selection.columns.just(selection.methods.tolist())
         ]
         return _of_methods(pattern, matches)
 

@@ -117,7 +117,7 @@ class _Teller(Narrator):
 
     def chains(self, row_of_node: Ints, ends: Ints) -> ChainForest:
         things = [thing for thing, _, _ in self._told]
-        fates = fates_of(self._dependencies, [thing.symbol for thing in things if thing.symbol])
+        fates = fates_of(self._names, [thing.symbol for thing in things if thing.symbol])
         steps = [
             Step(
                 thing.name,

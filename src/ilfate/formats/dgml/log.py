@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, flags, picked, places_of
 from ilfate.base.buffer import Buffer
 from ilfate.base.graph import Graph
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
@@ -18,7 +18,7 @@ from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, tex
 _T = TypeVar("_T")
 
 _RESIDENT_BYTES = 16 << 20
-_FILTER_BITS = 22
+_MAX_FILTER_BITS = 22
 _FILTER_ROWS = 1 << 16
 
 
@@ -53,6 +53,18 @@ class Dgml:
             raise text.damaged("a link names a node that is not there")
         return text, links
 
+    def above(self, nodes: Bools) -> tuple["Dgml", Ints]:
+        """Return the part that leads to some nodes, numbered anew, and the old number of each node."""
+        kept = self.graph.reversed.search(np.flatnonzero(nodes)).reached
+        rows, edges = np.flatnonzero(kept), np.flatnonzero(kept[self.targets])
+        (labels, all_nodes), (reasons, links) = self._nodes, self._links
+        sources, targets, *rest = (column[edges] for column in links)
+        part = Dgml.__new__(Dgml)
+        part.name, part.is_full = self.name, self.is_full
+        part._nodes = labels, Nodes(*(column[rows] for column in all_nodes))
+        part._links = reasons, Links(rows.searchsorted(sources), rows.searchsorted(targets), *rest)
+        return part, rows
+
     @property
     def node_count(self) -> int:
         return len(self._nodes[1].starts)
@@ -64,11 +76,11 @@ class Dgml:
 
     def labels(self, nodes: Ints | Sequence[int]) -> list[str]:
         rising, places = np.unique(np.asarray(nodes, dtype=np.int64), return_inverse=True)
-        raws = list(self._raw_labels(rising))
+        raws = self._raw_labels(rising)
         labels = _decode(b"\0".join(raws)).split("\0")
         if len(labels) != len(raws):
             labels = list(map(_decode, raws))
-        return [labels[place] for place in places.tolist()]
+        return picked(labels, places)
 
     def starting_with(self, prefixes: Sequence[str]) -> Ints:
         """Return, in order, the nodes whose label starts with any of the prefixes."""
@@ -81,31 +93,31 @@ class Dgml:
 
     def find(self, labels: Sequence[str]) -> Ints:
         """Return the first node that has exactly each label, or `NONE`."""
-        wanted = _encode_all(labels)
-        nodes = self._alike(_fingerprints(wanted))
-        first = dict.fromkeys(wanted, NONE)
-        for node, raw in zip(nodes.tolist(), self._raw_labels(nodes), strict=True):
-            if first.get(raw) == NONE:
-                first[raw] = node
-        return np.fromiter(map(first.__getitem__, wanted), np.int64, len(wanted))
+        wanted = Wanted(labels)
+        nodes = self._alike(wanted.fingerprints)
+        # Of several writes to one key the last stays.
+        first = dict(zip(self._raw_labels(nodes)[::-1], nodes[::-1].tolist(), strict=True))
+        return np.fromiter(map(first.get, wanted.raw_labels, repeat(NONE)), np.int64, len(labels))
 
-    def lacking(self, labels: Sequence[str]) -> Ints:
+    def lacking(self, wanted: "Wanted") -> Ints:
         """Return the positions of labels that no node has. It is faster than `find`, and may miss a few."""
-        prints = _fingerprints(_encode_all(labels))
-        present = np.sort(self._nodes[1].fingerprints[self._alike(prints)])
-        return np.flatnonzero(
-            np.searchsorted(present, prints, "left") == np.searchsorted(present, prints, "right")
-        )
+        present = self._nodes[1].fingerprints[self._alike(wanted.fingerprints)]
+        present.sort()
+        if not len(present):
+            return np.arange(len(wanted.fingerprints))
+        nearest = present.take(np.searchsorted(present, wanted.fingerprints), mode="clip")
+        return np.flatnonzero(nearest != wanted.fingerprints)
 
     def _alike(self, prints: Words) -> Ints:
         """Return, in order, the nodes that have any of the fingerprints, and very few others."""
         own = self._nodes[1].fingerprints
         # Two tables, of the top bits and of the next, rule out the rest with no sorting.
-        first, second = _table(prints, 1), _table(prints, 2)
+        bits = min(max(len(prints).bit_length() + 5, 14), _MAX_FILTER_BITS)
+        first, second = _table(prints, 1, bits), _table(prints, 2, bits)
         found = [np.empty(0, np.int64)]
         for start in range(0, len(own), _FILTER_ROWS):
-            likely = start + np.flatnonzero(first[_field(own[start : start + _FILTER_ROWS], 1)])
-            found.append(likely[second[_field(own[likely], 2)]])
+            likely = start + np.flatnonzero(first.take(_field(own[start : start + _FILTER_ROWS], 1, bits)))
+            found.append(likely[second.take(_field(own[likely], 2, bits))])
         return np.concatenate(found)
 
     def _have(self, offsets: Ints, raw: bytes) -> Bools:
@@ -117,13 +129,13 @@ class Dgml:
                 matches[batch] = text_at(text.octets, offsets[batch], raw)
         return matches
 
-    def _raw_labels(self, rising: Ints) -> Iterator[bytes]:
+    def _raw_labels(self, rising: Ints) -> list[bytes]:
         text, nodes = self._nodes
-        starts = nodes.starts[rising]
-        ends, view = starts + nodes.lengths[rising], text.view
+        starts, raws = nodes.starts[rising], list[bytes]()
+        ends = starts + nodes.lengths[rising]
         for batch in _batches(text, starts):
-            bounds = zip(starts[batch].tolist(), ends[batch].tolist(), strict=True)
-            yield from [view[start:end].tobytes() for start, end in bounds]
+            raws += text.pieces(starts[batch], ends[batch], "a label")
+        return raws
 
     @property
     def sources(self) -> Ints:
@@ -166,36 +178,38 @@ class Dgml:
         return bool(reasons > self.node_count - len(self.roots) - np.count_nonzero(self.conditional))
 
 
+class Wanted:
+    """Labels as the compiler would write them, ready to be looked for in any log."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._text = Buffer(_encode("\0".join([*labels, "\0" * WORD])), "the labels")
+        ends = places_of(self._text.octets, 0)[:-WORD]
+        if len(ends) != len(labels):
+            ends = np.cumsum([len(_encode(label)) + 1 for label in labels]) - 1
+        self._bounds = np.append(0, ends + 1)[:-1], ends
+        self.fingerprints = fingerprints(self._text.octets, *self._bounds)
+
+    @property
+    def raw_labels(self) -> list[bytes]:
+        return self._text.pieces(*self._bounds, "a label")
+
+
 def _encode(label: str) -> bytes:
     return escape(label).encode("utf-8", "replace")
-
-
-def _encode_all(labels: Sequence[str]) -> list[bytes]:
-    joined = _encode("\0".join(labels)).split(b"\0")
-    return joined if len(joined) == len(labels) else list(map(_encode, labels))
-
-
-def _fingerprints(labels: list[bytes]) -> Words:
-    lengths = np.fromiter(map(len, labels), np.int64, len(labels))
-    ends = np.cumsum(lengths)
-    return fingerprints(np.frombuffer(b"".join([*labels, bytes(WORD)]), np.uint8), ends - lengths, ends)
 
 
 def _decode(raw: bytes | memoryview) -> str:
     return unescape(str(raw, "utf-8", "replace"))
 
 
-def _field(prints: Words, number: int) -> Ints:
-    """Return the first or the second run of `_FILTER_BITS` bits of each fingerprint, from the top."""
-    field = (prints >> np.uint64(64 - number * _FILTER_BITS)).view(np.int64)
-    field &= (1 << _FILTER_BITS) - 1
-    return field
+def _field(prints: Words, number: int, bits: int) -> Ints:
+    """Return the first or the second run of bits of each fingerprint, from the top."""
+    field = (prints >> np.uint64(64 - number * bits)).view(np.int64)
+    return field if number == 1 else field & (1 << bits) - 1
 
 
-def _table(prints: Words, number: int) -> Bools:
-    present = np.zeros(1 << _FILTER_BITS, dtype=np.bool_)
-    present[_field(prints, number)] = True
-    return present
+def _table(prints: Words, number: int, bits: int) -> Bools:
+    return flags(_field(prints, number, bits), 1 << bits)
 
 
 def _batches(text: Buffer, offsets: Ints) -> Iterator[slice]:

@@ -9,17 +9,25 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Bools, Ints
+from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
 from ilfate.formats.dgml.layout import LinkKind
-from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, leading_numbers, words_at
+from ilfate.formats.dgml.words import (
+    WORD,
+    Words,
+    begin_with,
+    fingerprints,
+    leading_numbers,
+    sparse_places,
+    words_at,
+)
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 _THREADS = 2
-_THREADED_CHUNKS = 8
-_RELEASE_CHUNKS = 16
+_THREADED_CHUNKS = 4
+_RELEASE_CHUNKS = 8
 _TAIL_BYTES = 4096
 
 _T = TypeVar("_T")
@@ -51,7 +59,7 @@ def _require(condition: bool | np.bool_) -> None:
 
 
 class Scanner:
-    """A `<` never stands inside an attribute, so each one starts a tag; the rest lies at known distances."""
+    """The compiler escapes `>` in an attribute, so each one ends a line; the rest lies at known distances."""
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer = buffer
@@ -101,7 +109,7 @@ class Scanner:
         return bytes(self.buffer.view[tag : tag + 6]) != b"<Node "
 
     def _scan(self, start: int, end: int, read: Callable[[int, int], _T]) -> Iterator[_T]:
-        """Yield the columns of each chunk of whole lines. A chunk fits the processor's cache."""
+        """Yield the columns of each chunk of whole lines."""
         cuts = [start]
         while cuts[-1] < end or len(cuts) < 2:
             newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)
@@ -125,17 +133,14 @@ class Scanner:
         self.buffer.release()
 
     def _lines(self, start: int, end: int) -> tuple[Ints, Ints, Words, int]:
-        """Return each tag's start, its last quote and the word before that, and the number of quotes."""
+        """Return each line's start, its last quote and the word before that, and the number of quotes."""
         data = self.buffer.octets
         chunk, closing = data[start:end], self._bytes('" />\n')
-        flags: Bools = chunk == ord("<")
-        tags = np.flatnonzero(flags) + start
-        ends = np.append(tags[1:] - 2, end)[: len(tags)] - len(closing)
+        ends = sparse_places(chunk, ord(">")) + (start - closing.index(b">"))
+        bounds = np.append(start, ends + len(closing))
         tails = words_at(data, ends - WORD, 2)
-        _require(np.count_nonzero(np.equal(chunk, ord(">"), out=flags)) == len(tags))
-        _require(tags[0] == start + 2 if len(tags) else start == end)
-        _require(begin_with(tails[:, 1], closing).all())
-        return tags, ends, tails[:, 0], int(np.count_nonzero(np.equal(chunk, ord('"'), out=flags)))
+        _require(bounds[-1] == end and begin_with(tails[:, 1], closing).all())
+        return bounds[:-1], ends, tails[:, 0], int(np.count_nonzero(chunk == ord('"')))
 
     def _after(self, offsets: Ints, text: bytes) -> tuple[Ints, Words]:
         """Require a text of one to two words at each offset. Return where it ends, and the word there."""
@@ -155,21 +160,21 @@ class Scanner:
         return numbers, starts + digits
 
     def _nodes_in(self, start: int, end: int) -> tuple[Ints, Nodes]:
-        tags, ends, _, quotes = self._lines(start, end)
-        ids, after = self._number_after(tags, b'<Node Id="')
+        lines, ends, _, quotes = self._lines(start, end)
+        ids, after = self._number_after(lines, b'  <Node Id="')
         starts, heads = self._after(after, b'" Label="')
-        _require(quotes == 4 * len(tags) and (starts <= ends).all())
+        _require(quotes == 4 * len(lines) and (starts <= ends).all())
         # numpy would copy words that are not aligned.
         base = start - start % WORD
         prints = fingerprints(self.buffer.octets[base : end + WORD], starts - base, ends - base)
         return ids, Nodes(starts, (ends - starts).astype(np.int32), heads.copy(), prints)
 
     def _links_in(self, start: int, end: int) -> Links:
-        tags, ends, strokes, quotes = self._lines(start, end)
-        sources, after = self._number_after(tags, b'<Link Source="')
+        lines, ends, strokes, quotes = self._lines(start, end)
+        sources, after = self._number_after(lines, b'  <Link Source="')
         targets, after = self._number_after(after, b'" Target="')
         reasons, heads = self._after(after, b'" Reason="')
-        kinds = np.full(len(tags), -1, dtype=np.int8)
+        kinds = np.full(len(lines), -1, dtype=np.int8)
         for stroke, kind in (
             (layout.ORDINARY_STROKE, LinkKind.ORDINARY),
             (layout.CONDITION_STROKE, LinkKind.PRIMARY),
@@ -179,7 +184,7 @@ class Scanner:
         kinds[(kinds == LinkKind.PRIMARY) & begin_with(heads, b"Secondary")] = LinkKind.SECONDARY
         roots = reasons == ends
         kinds[roots] = LinkKind.ROOT
-        _require(quotes == 8 * len(tags) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
+        _require(quotes == 8 * len(lines) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
         return Links(sources, targets, kinds, reasons)
 
 

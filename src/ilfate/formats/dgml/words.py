@@ -35,15 +35,31 @@ def text_at(data: Bytes, offsets: Ints, text: bytes) -> Bools:
     return matches
 
 
+def sparse_places(data: Bytes, byte: int) -> Ints:
+    """Return the offsets at which a byte stands; of several within one word, only the first."""
+    flags = np.empty(-(-len(data) // WORD), "<u8")
+    flags[-1:] = 0
+    np.equal(data, byte, out=flags.view(np.bool_)[: len(data)])
+    words = np.flatnonzero(flags != 0)
+    return words * WORD + _clear_bytes(flags[words])
+
+
+def _clear_bytes(words: Words) -> Bytes:
+    """Return how many zero bytes each word begins with."""
+    counts: Bytes = np.bitwise_count(~words & words - np.uint64(1)) >> 3
+    return counts
+
+
 def leading_numbers(words: Words) -> tuple[Ints, Ints]:
     """Return the decimal number with which each word begins, and the count of its digits."""
     digits = words ^ np.uint64(0x30 * _EACH_BYTE)
-    others = (digits | digits + np.uint64(0x76 * _EACH_BYTE)) & np.uint64(0x80 * _EACH_BYTE)
-    counts = np.bitwise_count(~others & others - np.uint64(1)) >> 3
+    counts = _clear_bytes((digits | digits + np.uint64(0x76 * _EACH_BYTE)) & np.uint64(0x80 * _EACH_BYTE))
     digits <<= (WORD - counts) << 3
     # Join neighbours into numbers of two digits, then four, then eight.
     for bits, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
-        digits = (digits * np.uint64(10 ** (bits // 8)) + (digits >> np.uint64(bits))) & np.uint64(mask)
+        digits *= np.uint64((10 ** (bits // 8) << bits) + 1)
+        digits >>= np.uint64(bits)
+        digits &= np.uint64(mask)
     return digits.astype(np.int32), np.maximum(counts, 1).astype(np.int64)
 
 

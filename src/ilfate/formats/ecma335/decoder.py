@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Ints
+from ilfate.base.arrays import Ints, flags, picked
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.ecma335.metadata import Metadata, Octets, compressed_uint
+from ilfate.formats.ecma335.metadata import Metadata, Octets, compressed_uint, compressed_uints
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.signatures import (
     ArrayType,
@@ -43,7 +43,11 @@ _FNPTR, _SZARRAY, _MVAR, _CMOD_REQD, _CMOD_OPT, _SENTINEL, _PINNED = 0x1B, 0x1D,
 _FIELD, _GENERIC, _HAS_THIS = 0x06, 0x10, 0x20
 _MANAGED_CONVENTIONS = (0, 5)
 _MAX_RANK = 32
-_TYPE_TABLES = (Table.TypeDef, Table.TypeRef, Table.TypeSpec)
+_TYPE_TABLES = _TYPE_DEF, _TYPE_REF, _TYPE_SPEC = (
+    Table.TypeDef.value,
+    Table.TypeRef.value,
+    Table.TypeSpec.value,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,19 +159,24 @@ class Decoder:
         metadata, plain = self.metadata, tokens.copy()
         rids = tokens & RID_MASK
         specs = np.flatnonzero((tokens >> 24 == Table.TypeSpec) & (rids <= metadata.count(Table.TypeSpec)))
-        heads = metadata.blob_heads(metadata.column(Table.TypeSpec, "Signature")[rids[specs]], 4)
-        kind, _, high, low = heads.T
-        coded = np.where(high < 0x80, high, (high & 0x3F) << 8 | low)
-        usual = (kind == _GENERICINST) & (high < 0xC0) & (coded & 3 == _TYPE_TABLES.index(Table.TypeRef))
+        heads = metadata.blob_heads(metadata.column(Table.TypeSpec, "Signature")[rids[specs]], 6)
+        kinds, coded = heads[:, 0], compressed_uints(heads[:, 2:])[0]
+        usual = (kinds == _GENERICINST) & (coded & 3 == _TYPE_TABLES.index(_TYPE_REF))
+        usual &= coded >> 2 <= RID_MASK
         plain[specs[usual]] = Table.TypeRef << 24 | coded[usual] >> 2
-        found = {token: self.definition(token) for token in set(plain.tolist())}
-        return list(map(found.__getitem__, plain.tolist()))
+        rids = plain & RID_MASK
+        is_reference = (plain >> 24 == Table.TypeRef) & (rids > 0) & (rids <= metadata.count(Table.TypeRef))
+        found = picked([None, *self.type_references[1:]], rids * is_reference)
+        is_settled = is_reference | flags(specs[kinds == _SZARRAY], len(tokens))
+        for row in np.flatnonzero(~is_settled).tolist():
+            found[row] = self.definition(tokens.item(row))
+        return found
 
     def _decode_type_token(self, token: int) -> TypeSig:
         metadata = self.metadata
-        if token >> 24 == Table.TypeDef:
+        if token >> 24 == _TYPE_DEF:
             return NamedType(self.type_names[metadata.rid(token, Table.TypeDef)], self._assembly_name)
-        if token >> 24 == Table.TypeRef:
+        if token >> 24 == _TYPE_REF:
             return self.type_references[metadata.rid(token, Table.TypeRef)]
         offset = metadata.cells(Table.TypeSpec, "Signature")[metadata.rid(token, Table.TypeSpec)]
         self._in_type_spec = True
@@ -233,16 +242,26 @@ class Decoder:
             raise self.metadata.buffer.damaged("a signature ends early") from error
 
     def _read_signature(self, data: Octets, position: int, depth: int) -> tuple[Signature, int]:
-        flags, arity = data[position], 0
+        count, arity, has_this, unmanaged, position = self.read_header(data, position)
+        types, position = self._read_run(data, position, count + 1, depth)
+        return Signature(types[0], types[1:], arity, has_this, unmanaged), position
+
+    def read_header(self, data: Octets, position: int) -> tuple[int, int, bool, bool, int]:
+        """Return a signature's count of parameters, its last three fields, and where its types start."""
+        convention, arity = data[position], 0
         position += 1
-        if flags & _GENERIC:
+        if convention & _GENERIC:
             arity, position = compressed_uint(data, position)
             if arity > 0xFFFF:
                 raise self.metadata.buffer.damaged("an impossible generic arity")
         count, position = compressed_uint(data, position)
-        types, position = self._read_run(data, position, count + 1, depth)
-        unmanaged = flags & 0x0F not in _MANAGED_CONVENTIONS
-        return Signature(types[0], types[1:], arity, bool(flags & _HAS_THIS), unmanaged), position
+        return (
+            count,
+            arity,
+            convention & _HAS_THIS > 0,
+            convention & 0x0F not in _MANAGED_CONVENTIONS,
+            position,
+        )
 
     def read_types(self, data: Octets, position: int, depth: int) -> tuple[tuple[TypeSig, ...], int]:
         """Return a counted list of types, and the position after it."""
@@ -254,7 +273,11 @@ class Decoder:
     ) -> tuple[tuple[TypeSig, ...], int]:
         types = []
         for _ in range(count):
-            item, position = self.read_type(data, position, depth)
+            # Most are primitives, for which a call would double the time.
+            if item := PRIMITIVES.get(data[position]):
+                position += 1
+            else:
+                item, position = self.read_type(data, position, depth)
             types.append(item)
         return tuple(types), position
 
@@ -312,6 +335,6 @@ class Decoder:
         coded, position = compressed_uint(data, position)
         table = _TYPE_TABLES[coded & 3]
         # The runtime forbids this too; it could describe a type of endless or exponential size.
-        if table == Table.TypeSpec and self._in_type_spec:
+        if table == _TYPE_SPEC and self._in_type_spec:
             raise self.metadata.buffer.damaged("a TypeSpec refers to a TypeSpec")
         return self.type(table << 24 | coded >> 2), position

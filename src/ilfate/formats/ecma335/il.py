@@ -9,6 +9,7 @@ import numpy as np
 
 from ilfate.base.arrays import Bytes, Ints, flags
 from ilfate.base.buffer import Buffer
+from ilfate.formats.columns import uint32_at
 from ilfate.formats.ecma335.opcodes import BY_CODE, TWO_BYTE_PREFIX, Opcode, Operand
 
 _TINY, _FAT, _MORE_SECTIONS = 2, 3, 8
@@ -198,12 +199,3 @@ def _lengths(data: Bytes, positions: Ints) -> Ints:
     codes = _codes(data, positions)
     lengths = _LENGTHS[codes] + 4 * uint32_at(data, positions + 1) * (codes == _SWITCH)
     return np.where(lengths > 0, lengths, _LOWER_HALF)
-
-
-def uint32_at(data: Bytes, positions: Ints) -> Ints:
-    """Return the number at each position. Past the end, the last byte repeats."""
-    last = len(data) - 4
-    if last >= 0 and positions.min(initial=0) >= 0 and positions.max(initial=0) <= last:
-        return np.ndarray(last + 1, "<u4", data, strides=(1,))[positions].astype(np.int64)
-    octets = data.take(positions[:, None] + np.arange(4), mode="clip")
-    return octets.view("<u4")[:, 0].astype(np.int64)

@@ -42,12 +42,17 @@ def compressed_int(data: Octets, position: int) -> tuple[int, int]:
     return (value >> 1) - ((value & 1) << bits), end
 
 
+def compressed_uints(heads: Bytes) -> tuple[Ints, Ints]:
+    """Return the compressed number with which each row of four bytes begins, and how many it takes up."""
+    word = np.ascontiguousarray(heads).view(">u4")[:, 0].astype(np.int64)
+    forms = [word >> 31 == 0, word >> 30 == 2]
+    return np.select(forms, [word >> 24, word >> 16 & 0x3FFF], word & 0x1FFFFFFF), np.select(forms, [1, 2], 4)
+
+
 def counted_ranges(data: Bytes, offsets: Ints) -> tuple[Ints, Ints]:
     """Return the start and end of what follows the compressed length at each offset. Nothing is checked."""
-    word = data.take(offsets[:, None] + np.arange(4), mode="clip").view(">u4")[:, 0].astype(np.int64)
-    forms = [word >> 31 == 0, word >> 30 == 2]
-    starts = offsets + np.select(forms, [1, 2], 4)
-    return starts, starts + np.select(forms, [word >> 24, word >> 16 & 0x3FFF], word & 0x1FFFFFFF)
+    lengths, widths = compressed_uints(data.take(offsets[:, None] + np.arange(4), mode="clip"))
+    return offsets + widths, offsets + widths + lengths
 
 
 def cli_header(pe: PeFile) -> Buffer:
@@ -216,17 +221,7 @@ class Metadata:
 
     def strings(self, offsets: Ints) -> list[str]:
         """Return the string at each offset. Equal offsets share one object."""
-        heap = bytes(self._string_heap.view)
-        starts, inverse = np.unique(offsets, return_inverse=True)
-        terminators = np.flatnonzero(self._string_heap.octets == 0)
-        with self.buffer.reading("the string heap"):
-            ends = terminators[np.searchsorted(terminators, starts)]
-        # Strings may share their tails, but not so much that they fill the memory.
-        if int((ends - starts).sum()) > 64 * len(heap) + (1 << 20):
-            raise self.buffer.damaged("names of impossible length")
-        pairs = zip(starts.tolist(), ends.tolist(), strict=True)
-        distinct = [heap[start:end].decode("utf-8", "replace") for start, end in pairs]
-        return [distinct[index] for index in inverse.tolist()]
+        return self._string_heap.cstrings(offsets, "a name")
 
     def names(self, table: Table, column: str = "Name") -> list[str]:
         return self.strings(self.column(table, column))
@@ -234,11 +229,16 @@ class Metadata:
     def blob(self, offset: int) -> bytes:
         return self._counted(self._blob_heap, offset)
 
-    def blob_heads(self, offsets: Ints, count: int) -> Ints:
+    def blobs(self, offsets: Ints) -> list[bytes]:
+        heap = Buffer(self._blob_heap or _EMPTY, self.buffer.name)
+        starts, ends = counted_ranges(heap.octets, offsets)
+        return heap.pieces(starts, ends, "a blob")
+
+    def blob_heads(self, offsets: Ints, count: int) -> Bytes:
         """Return a row with the first bytes of each blob. Past a blob's end they mean nothing."""
         heap = np.frombuffer(self._blob_heap or _EMPTY, np.uint8)
         starts = counted_ranges(heap, offsets)[0]
-        return heap.take(starts[:, None] + np.arange(count), mode="clip").astype(np.int64)
+        return heap.take(starts[:, None] + np.arange(count), mode="clip")
 
     def user_string(self, token: int) -> str:
         """Return the operand of an `ldstr`."""

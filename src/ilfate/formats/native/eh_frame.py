@@ -6,7 +6,7 @@ import numpy as np
 
 from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
-from ilfate.formats.native.columns import gather
+from ilfate.formats.columns import gather
 from ilfate.formats.native.extents import UnwindEntries
 from ilfate.formats.native.leb128 import unsigned_leb
 from ilfate.formats.native.sections import within

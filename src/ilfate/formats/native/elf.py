@@ -23,7 +23,7 @@ from ilfate.formats.native.sections import (
     check_addresses,
     unsupported_machine,
 )
-from ilfate.formats.native.symbols import SourceLine, SymbolFile, table_strings
+from ilfate.formats.native.symbols import SourceLine, SymbolFile
 
 MAGIC = b"\x7fELF"
 
@@ -100,7 +100,7 @@ class ElfFile:
             return []
         with self.buffer.reading("the section table"):
             table = self.contents(self.headers[index], "the names of the sections")
-        return table_strings(table, np.array([header.name for header in self.headers]))
+        return table.cstrings(np.array([header.name for header in self.headers]), "a section's name")
 
     def contents(self, header: _SectionHeader, what: str) -> Buffer:
         return self.buffer.window(header.offset if header.file_size else 0, header.file_size, what)
@@ -248,7 +248,7 @@ class ElfSymbols(SymbolFile):
         wanted[: len(headers)] = [h.loaded and bool(h.flags & _SHF_EXECINSTR) == executable for h in headers]
         rows = rows[wanted[rows["section"]] & (rows["info"] & 0x0F <= _STT_FUNC) & (rows["name"] != 0)]
         strings = self._file.contents(headers[table.link], "the names of the symbols")
-        return table_strings(strings, rows["name"].astype(np.int64)), rows["value"], rows["size"]
+        return strings.cstrings(rows["name"].astype(np.int64), "a symbol's name"), rows["value"], rows["size"]
 
     def _rows(self, start: int, end: int) -> list[SourceLine]:
         return self._lines.rows(start, end)

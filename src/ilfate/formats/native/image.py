@@ -8,8 +8,8 @@ import numpy as np
 
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.buffer import Buffer
+from ilfate.formats.columns import gather
 from ilfate.formats.native import instructions
-from ilfate.formats.native.columns import gather
 from ilfate.formats.native.extents import Extents, UnwindEntries
 from ilfate.formats.native.sections import (
     Architecture,

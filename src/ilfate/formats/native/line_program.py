@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ilfate.base.arrays import Bools, Bytes, Ints
-from ilfate.formats.native.columns import follow
+from ilfate.formats.columns import follow
 
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = (
     0,
@@ -84,7 +84,7 @@ def _instruction_offsets(code: Bytes, operand_counts: bytes) -> Ints:
     if len(operand_counts) >= _FIXED_ADVANCE_PC:
         fixed = np.flatnonzero(opcodes == _FIXED_ADVANCE_PC)
         successors[fixed] = fixed + 3
-    return follow(successors)
+    return follow(lambda start, end: successors[start:end] - np.arange(start, end), 0, len(successors))
 
 
 def _numbers(code: Bytes, offsets: Ints, signed: bool) -> Ints:

@@ -22,7 +22,7 @@ from ilfate.formats.native.sections import (
     unsupported_machine,
     within,
 )
-from ilfate.formats.native.symbols import SourceLine, SymbolFile, table_strings
+from ilfate.formats.native.symbols import SourceLine, SymbolFile
 
 _THIN = b"\xcf\xfa\xed\xfe"
 _THIN_32_BIT = b"\xce\xfa\xed\xfe"
@@ -228,7 +228,9 @@ class MachSymbols(SymbolFile):
         # Sections are numbered from 1.
         wanted = [n for n, section in enumerate(self._file.sections, 1) if section.executable == executable]
         rows = rows[(rows["type"] & _N_STAB_OR_TYPE == _N_SECT) & np.isin(rows["section"], wanted)]
-        names = table_strings(self.buffer.window(strings, size, what), rows["name"].astype(np.int64))
+        names = self.buffer.window(strings, size, what).cstrings(
+            rows["name"].astype(np.int64), "a symbol's name"
+        )
         return [name.removeprefix("_") for name in names], rows["value"], np.zeros(len(rows), np.int64)
 
     def _rows(self, start: int, end: int) -> list[SourceLine]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ilfate.base.arrays import Ints, Ranges
 from ilfate.base.buffer import Buffer
-from ilfate.formats.native.columns import gather
+from ilfate.formats.columns import gather
 from ilfate.formats.native.msf import MultiStreamFile
 from ilfate.formats.native.pdb_lines import ModuleLines
 from ilfate.formats.native.sections import Architecture, Section, unsupported_machine, within

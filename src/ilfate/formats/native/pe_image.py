@@ -12,7 +12,7 @@ import numpy as np
 
 from ilfate.base.arrays import Ints
 from ilfate.base.errors import InputError
-from ilfate.formats.native.columns import gather
+from ilfate.formats.columns import gather
 from ilfate.formats.native.extents import UnwindEntries
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.instructions import sign_extend

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints, Ranges
+from ilfate.base.arrays import NONE, Bools, Ints, Ranges, picked
 from ilfate.base.buffer import Buffer
 from ilfate.formats.native.sections import (
     Architecture,
@@ -22,9 +22,6 @@ from ilfate.formats.native.sections import (
 # Funclet labels, the bounds of sections, and arm64's marks for code and data.
 _LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b")
 _LABEL_STARTS = ("fram", "_fram", "__st", "section$", "__managedcode_", "__unbox_", "$")
-
-# A linker lets names share their tails, so they may add up to several times their table.
-_MAX_NAME_REUSE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +128,7 @@ class SymbolFile(ABC):
         ends[managed] = np.minimum(ends[managed], self.managed_code.stop)
         sizes = np.where((sizes[rows] > 0) & (sizes[rows] <= ends - addresses), sizes[rows], NONE)
         spans = np.where(sizes == NONE, np.minimum(following, ends) - addresses, sizes)
-        return Symbols([names[row] for row in rows.tolist()], addresses, sizes, managed, spans)
+        return Symbols(picked(names, rows), addresses, sizes, managed, spans)
 
 
 def _put_methods_first(names: list[str], addresses: Ints, rows: Ints, managed: Bools) -> None:
@@ -145,14 +142,3 @@ def _put_methods_first(names: list[str], addresses: Ints, rows: Ints, managed: B
 
 def _is_mangled(name: str) -> bool:
     return "__" in name.lstrip("_") and not name.startswith("__managed__")
-
-
-def table_strings(table: Buffer, offsets: Ints) -> list[str]:
-    """Return the NUL-ended names at `offsets` of a string table."""
-    with table.reading("a symbol's name"):
-        terminators = np.flatnonzero(table.octets == 0)
-        ends = terminators[np.searchsorted(terminators, offsets)]
-    if (ends - offsets).sum() > _MAX_NAME_REUSE * len(table):
-        raise table.damaged("the names of the symbols overlap")
-    view = table.view
-    return [str(view[a:b], "utf-8", "replace") for a, b in zip(offsets.tolist(), ends.tolist(), strict=True)]

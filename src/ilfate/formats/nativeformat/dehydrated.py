@@ -1,10 +1,12 @@
 """Data that the compiler packed, and that the runtime unpacks at start-up: MethodTables and literals."""
 
+from functools import partial
+
 import numpy as np
 
-from ilfate.base.arrays import Ints
+from ilfate.base.arrays import Bytes, Ints
 from ilfate.base.buffer import Buffer
-from ilfate.formats.native.columns import follow
+from ilfate.formats.columns import follow, uint32_at
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.nativeformat.header import HeaderRow
 
@@ -17,6 +19,23 @@ _SHORT_OPERAND = 28
 _READS = np.array([1, 0, 0, 0, 4, 4, 0, 0], np.int32)
 _WRITES = np.array([1, 1, 0, 0, 4, 8, 0, 0])
 _WRITES_ONCE = np.array([0, 0, 4, 8, 0, 0, 0, 0])
+_BYTES = np.arange(256)
+_SHORT_LENGTHS = 1 + _READS[_BYTES & 7] * (_BYTES >> 3)
+
+
+def _operands(code: Bytes, commands: Ints) -> tuple[Ints, Ints]:
+    """Return each command's operand, and where its payload starts. A long operand takes more bytes."""
+    short = (code[commands] >> 3).astype(np.int64)
+    widths = np.maximum(short - _SHORT_OPERAND, 0)
+    return short - widths + (uint32_at(code, commands + 1) & (1 << 8 * widths) - 1), commands + 1 + widths
+
+
+def _lengths(code: Bytes, start: int, end: int) -> Ints:
+    lengths: Ints = _SHORT_LENGTHS.take(code[start:end])
+    long = start + np.flatnonzero(code[start:end] >> 3 > _SHORT_OPERAND)
+    operands, payloads = _operands(code, long)
+    lengths[long - start] = payloads - long + _READS[code[long] & 7] * operands
+    return lengths
 
 
 class DehydratedData:
@@ -28,22 +47,11 @@ class DehydratedData:
         # The commands end where the table of their targets starts.
         start, end = (8, data.uint(4, 4, _WHAT)) if dotnet_version >= 11 else (4, row.size or 0)
         self._targets = row.address + end
-        code = np.append(data.window(0, end, _WHAT).octets, np.zeros(3, np.uint8))
-        operations, operands, payloads = (
-            code[:end] & 7,
-            (code[:end] >> 3).astype(np.int32),
-            np.arange(1, end + 1),
-        )
-        long = np.flatnonzero(operands > _SHORT_OPERAND)
-        widths = operands[long] - _SHORT_OPERAND
-        operands[long] = _SHORT_OPERAND
-        for index in range(3):
-            operands[long] += (code[long + 1 + index].astype(np.int64) << 8 * index) * (index < widths)
-        payloads[long] += widths
-
-        commands = follow(payloads + _READS.take(operations) * operands, start)
-        self._operations, self._operands = operations[commands], operands[commands]
-        self._payloads = row.address + payloads[commands]
+        code = np.append(data.window(0, end, _WHAT).octets, np.zeros(4, np.uint8))
+        commands = follow(partial(_lengths, code), start, end)
+        self._operations = code[commands] & 7
+        self._operands, payloads = _operands(code, commands)
+        self._payloads = row.address + payloads
         if np.any(self._operations > _INLINE_POINTER):
             raise data.damaged(f"{_WHAT} has an unknown command")
         sizes = _WRITES[self._operations] * self._operands + _WRITES_ONCE[self._operations]

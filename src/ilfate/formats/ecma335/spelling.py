@@ -1,0 +1,49 @@
+"""The text of very many signatures. Their parameters repeat, so each distinct one is decoded only once."""
+
+import re
+from functools import cache
+
+from ilfate.base.arrays import Ints
+from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.signatures import spell, type_text
+
+_NUMBER = rb"(?:[\x00-\x7f]|[\x80-\xbf].|[\xc0-\xdf]...)"
+# Pointer, reference, vector or modifier; a primitive, named type or variable; an instantiation's definition.
+_WRAPPERS = rb"(?:[\x0f\x10\x1d]|[\x1f\x20]%b)*" % _NUMBER
+_PLAIN = rb"[\x01-\x0e\x16\x18\x19\x1c]|[\x11-\x13\x1e]" + _NUMBER
+_GENERIC = rb"\x15[\x11\x12]" + _NUMBER
+
+
+@cache
+def _splitter() -> re.Pattern[bytes]:
+    """Return a pattern for one of the usual types, or else for all that is left."""
+    one = rb"%b(?:%b)" % (_WRAPPERS, _PLAIN)
+    for _depth in range(2):
+        one = rb"%b(?:%b|%b(?:\x01|\x02%b)%b)" % (_WRAPPERS, _PLAIN, _GENERIC, one, one)
+    return re.compile(one + b"|.+", re.DOTALL)
+
+
+class _Parameters(dict[bytes, str]):
+    """The text of each encoded type; empty for bytes that hold more than one."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+
+    def __missing__(self, encoded: bytes) -> str:
+        found, end = self._decoder.read_type(encoded, 0, 0)
+        text = self[encoded] = type_text(found) if end == len(encoded) else ""
+        return text
+
+
+def signature_texts(decoder: Decoder, offsets: Ints) -> list[str]:
+    """Return `str(decoder.signature(offset))` for each offset."""
+    split, text_of, texts = _splitter().findall, _Parameters(decoder).__getitem__, []
+    with decoder.metadata.buffer.reading("a signature"):
+        for offset, blob in zip(offsets.tolist(), decoder.metadata.blobs(offsets), strict=True):
+            count, arity, has_this, unmanaged, position = decoder.read_header(blob, 0)
+            pieces = split(blob, position)
+            if len(pieces) == count + 1 and all(types := list(map(text_of, pieces))):
+                texts.append(spell(types[0], types[1:], arity, has_this, unmanaged))
+            else:
+                texts.append(str(decoder.signature(offset)))
+    return texts

@@ -2,13 +2,17 @@
 
 import re
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from ilfate.aot.build import open_build
+from ilfate.aot.manifest import Role
 from ilfate.aot.why.causes import find_causes
 from ilfate.aot.why.explain import explain
+from ilfate.aot.why.fates import Generated, fates_of
+from ilfate.aot.why.names import Names
 from ilfate.aot.why.savings import retained_sizes
 from ilfate.base.errors import InputError
 from tests.fuzzing import fuzz
@@ -200,6 +204,25 @@ def test_a_step_on_shared_code_has_the_fate_of_that_code(corpus, sdk):
     paths = explain(open_build(corpus("shop-net10")), "Dispose").paths
     steps = [step for path in paths for step in path if "::OrderBy<Order, int>" in step.name]
     assert {step.fate for step in steps} == {"inlined"}
+
+
+@pytest.mark.parametrize("entry", ["fates-net10", "fates-net10-folded", "fates-net9-folded", "fates-net11"])
+def test_the_mstat_answers_for_the_codegen_log_only_as_that_would(corpus, sdk, entry):
+    def logged(kind):
+        nodes = ElementTree.parse(next(corpus(entry).rglob(f"*.{kind}.dgml.xml"))).iterfind(".//{*}Node")
+        return {node.get("Label") for node in nodes}
+
+    generated, expected = Generated(Names(open_build(corpus(entry)))), logged("codegen")
+    for label in logged("scan"):
+        if " " not in label and "__" in label and not label.startswith(("_", "NativeLayout")):
+            assert generated([label]).tolist() == [label in expected], label
+
+
+def test_an_inlined_step_needs_no_codegen_log_where_the_mstat_lists_what_was_folded(corpus, sdk):
+    build = open_build(corpus("fates-net10-folded"))
+    fates = fates_of(Names(build), ["Fates_Fates_Plain__InlinedTwoDeep"])
+    assert list(fates.values()) == ["inlined"]
+    assert Role.CODEGEN_LOG not in build.native.used
 
 
 def test_an_ordinary_log_gives_no_retained_sizes(fates):

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ilfate.aot.build import Build
 from ilfate.aot.model import Fate
+from ilfate.aot.why.dependencies import HOW_TO_GET_FULL_GRAPH
 from ilfate.aot.why.model import Condition, Explanation, Match, Saving, Share, Step
-from ilfate.aot.why.savings import HOW_TO_GET_FULL_GRAPH
 from ilfate.base.text import plural
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.views.build import build_fields

@@ -11,6 +11,7 @@ from ilfate.aot.finding.tree import Tree, is_dsym
 from ilfate.aot.manifest import Role
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
+from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.open import FileKind, architectures, open_image, sniff
 from ilfate.formats.rsp import ResponseFile, parse_response_file
 from ilfate.managed.assembly import is_ready_to_run
@@ -118,8 +119,12 @@ def build_name(file_name: str) -> str:
     return file_name[: -len(SIDECAR_SUFFIXES[role])] if role else _BINARY_SUFFIX.sub("", file_name, count=1)
 
 
+def _any_architecture(image: InputFile) -> NativeImage:
+    return open_image(image.buffer, next(iter(architectures(image.buffer)), None))
+
+
 def build_id(image: InputFile) -> str | None:
-    return open_image(image.buffer, next(iter(architectures(image.buffer)), None)).build_id
+    return _any_architecture(image).build_id
 
 
 class Search:
@@ -139,7 +144,7 @@ class Search:
             return [self._with_moved_sidecars(site, found) for site in own]
         # An `-o` folder repeats a build that the SDK's own folders hold.
         return [
-            site for site in found if site.layout or not any(_same_image(site, other) for other in laid_out)
+            site for site in found if site.layout or not any(_is_copy_of(site, other) for other in laid_out)
         ]
 
     def at(self, folder: PurePath, name: str, *, ready_to_run: bool = False) -> Site:
@@ -149,7 +154,7 @@ class Search:
             return site
         if layout := Layout.of(folder):
             return replace(site, layout=layout)
-        origins = (other for other in self._projects_above(folder, name) if _same_image(site, other))
+        origins = (other for other in self._projects_above(folder, name) if _is_copy_of(site, other))
         return replace(site, layout=next((other.layout for other in origins), None))
 
     def _projects(self, folder: PurePath) -> list[str]:
@@ -260,7 +265,7 @@ class Search:
     def image_name(self, image: InputFile, folder: PurePath) -> str:
         """Return the build's name. A binary that was renamed still names its symbol file."""
         own = build_name(image.name)
-        linked = open_image(image.buffer, next(iter(architectures(image.buffer)), None)).symbol_file_name
+        linked = _any_architecture(image).symbol_file_name
         present = {build_name(name) for name in self.tree.listing(folder).files if name != image.name}
         options = [own, own.removeprefix("lib"), *([build_name(linked)] if linked else [])]
         return next((name for name in options if name in present), own)
@@ -276,7 +281,7 @@ class Search:
         return names[0][: -len(".deps.json")] if len(names) == 1 else folder.name
 
 
-def _same_image(loose: Site, laid_out: Site) -> bool:
+def _is_copy_of(loose: Site, laid_out: Site) -> bool:
     if loose.name != laid_out.name:
         return False
     ours, theirs = loose.image_in(list(loose.folders)), laid_out.image_in(laid_out.linked_folders)

@@ -95,7 +95,7 @@ def _check_nothing_extra(
 def _with_walk(
     found: Findings, scan: Dgml, codegen: Dgml, nodes: Ints, methods: Ints, inputs: Inputs
 ) -> Findings:
-    walk = walk_up(scan, codegen, nodes, inputs)
+    walk = walk_up(scan, codegen.has, nodes, inputs)
     absorbed = np.zeros(len(found.has_il), np.bool_)
     # One instantiation is enough to call it inlined; it takes all of them to call it eliminated.
     absorbed[methods[walk.absorbed]] = True

@@ -4,7 +4,9 @@ The compiler records no inlining decision. So walk up the scan log until each br
 the codegen log has too. If the way passes what can never be inlined, the callers were dropped instead.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from ilfate.base.graph import Graph, nearest_marked
 from ilfate.formats.dgml import Dgml
 from ilfate.formats.ecma335.schema import Table
 from ilfate.managed.assembly import ImplFlags
+
+InCodegenLog: TypeAlias = Callable[[Sequence[str]], Bools]
 
 _TENTATIVE = "Tentative instance method: "
 _DROPPED_CONSTRUCTOR = "it is needed only by a method that", "is a static constructor, which was dropped"
@@ -29,8 +33,8 @@ class Walk:
     obstacles: list[str | None]
 
 
-def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
-    links, labels, grounded = _ways_up(scan, codegen, nodes)
+def walk_up(scan: Dgml, generated: InCodegenLog, nodes: Ints, inputs: Inputs) -> Walk:
+    links, labels, grounded = _ways_up(scan, generated, nodes)
     blockers, unknown = _classify(labels, inputs)
     # The searches need only what the walk met, under numbers of its own.
     met = distinct(np.concatenate((nodes, scan.sources[links])))
@@ -53,7 +57,7 @@ def walk_up(scan: Dgml, codegen: Dgml, nodes: Ints, inputs: Inputs) -> Walk:
     return Walk(absorbed[asked], reasons)
 
 
-def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Ints, dict[int, str], Ints]:
+def _ways_up(scan: Dgml, generated: InCodegenLog, nodes: Ints) -> tuple[Ints, dict[int, str], Ints]:
     """Return the links above `nodes`, the labels that only the scan log has, and the nodes that both have.
 
     The codegen log is known to lack `nodes` themselves.
@@ -66,7 +70,7 @@ def _ways_up(scan: Dgml, codegen: Dgml, nodes: Ints) -> tuple[Ints, dict[int, st
     while len(frontier):
         plain = frontier[~conditional[frontier]]
         texts = scan.labels(plain)
-        in_both = np.zeros(len(plain), np.bool_) if frontier is nodes else codegen.find(texts) != NONE
+        in_both = np.zeros(len(plain), np.bool_) if frontier is nodes else generated(texts)
         labels |= {
             node: text for node, text, both in zip(plain.tolist(), texts, in_both, strict=True) if not both
         }

@@ -61,7 +61,7 @@ def _judged_by_graph(dependencies: Dependencies, old: Dgml, nodes: Ints) -> tupl
     followed[via[via != NONE]] = True
     above = np.flatnonzero(log.graph.reversed.search(nodes, edges=followed).reached & ~log.conditional)
     texts = log.labels(above)
-    rows = np.flatnonzero(old.find(texts) != NONE)
+    rows = np.flatnonzero(old.has(texts))
     # Many bookkeeping nodes share a label, so only the others can be known to be old.
     certain = [row for row in rows.tolist() if labels.is_of_program(texts[row])]
     return log.graph.mask(above[rows]), log.graph.mask(above[certain])

@@ -15,6 +15,8 @@ from ilfate.aot.why.walks import Walks
 from ilfate.base.arrays import NONE, Ints
 from ilfate.formats.dgml import Dgml
 
+HOW_TO_GET_FULL_GRAPH = "publish with 'ilfate publish', which logs every edge"
+
 
 class MethodNodes(NamedTuple):
     """Nodes that stand for methods. An instantiation that runs on shared code has that code's symbol."""

@@ -9,7 +9,7 @@ from ilfate.aot.manifest import Role
 from ilfate.aot.sizes.from_mstat import mstat_items
 from ilfate.aot.sizes.items import Content
 from ilfate.aot.why import labels
-from ilfate.aot.why.dependencies import Dependencies
+from ilfate.aot.why.dependencies import HOW_TO_GET_FULL_GRAPH, Dependencies
 from ilfate.aot.why.model import Saving
 from ilfate.aot.why.names import Names
 from ilfate.aot.why.positions import position_of
@@ -22,8 +22,6 @@ from ilfate.base.progress import progress
 from ilfate.formats.mstat import Mstat
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
-
-HOW_TO_GET_FULL_GRAPH = "publish with 'ilfate publish', which logs every edge"
 
 # The first is a packed copy of what other rows count, and the second does not shrink with the code.
 _NOT_TABLES = (Content.DEHYDRATED_DATA, Content.RESOURCES)

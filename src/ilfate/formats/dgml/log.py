@@ -99,6 +99,9 @@ class Dgml:
         first = dict(zip(self._raw_labels(nodes)[::-1], nodes[::-1].tolist(), strict=True))
         return np.fromiter(map(first.get, wanted.raw_labels, repeat(NONE)), np.int64, len(labels))
 
+    def has(self, labels: Sequence[str]) -> Bools:
+        return np.not_equal(self.find(labels), NONE)
+
     def lacking(self, wanted: "Wanted") -> Ints:
         """Return the positions of labels that no node has. It is faster than `find`, and may miss a few."""
         present = self._nodes[1].fingerprints[self._alike(wanted.fingerprints)]

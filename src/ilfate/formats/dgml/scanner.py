@@ -4,6 +4,7 @@ import codecs
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
 
@@ -24,11 +25,13 @@ from ilfate.formats.dgml.words import (
     words_at,
 )
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 2 << 20
 _THREADS = 2
-_THREADED_CHUNKS = 4
-_RELEASE_CHUNKS = 8
+_THREADED_CHUNKS = 8
+_RELEASE_CHUNKS = 16
 _TAIL_BYTES = 4096
+# Real lines are longer on average, and room that is never written costs nothing.
+_SHORT_NODE, _SHORT_LINK = 150, 75
 
 _T = TypeVar("_T")
 _Columns = TypeVar("_Columns", "Nodes", "Links")
@@ -80,10 +83,12 @@ class Scanner:
         buffer.release()
 
     def nodes(self) -> Nodes:
-        return _joined(self._numbered(self._scan(self._nodes_start, self._nodes_end, self._nodes_in)))
+        chunks = self._numbered(self._scan(self._nodes_start, self._nodes_end, self._nodes_in))
+        return _joined(chunks, (self._nodes_end - self._nodes_start) // _SHORT_NODE)
 
     def links(self) -> Links:
-        return _joined(self._scan(self._links_start, self._links_end, self._links_in))
+        chunks = self._scan(self._links_start, self._links_end, self._links_in)
+        return _joined(chunks, (self._links_end - self._links_start) // _SHORT_LINK)
 
     def _numbered(self, chunks: Iterator[tuple[Ints, Nodes]]) -> Iterator[Nodes]:
         count = 0
@@ -109,7 +114,7 @@ class Scanner:
         return bytes(self.buffer.view[tag : tag + 6]) != b"<Node "
 
     def _scan(self, start: int, end: int, read: Callable[[int, int], _T]) -> Iterator[_T]:
-        """Yield the columns of each chunk of whole lines."""
+        """Yield the columns of each chunk of whole lines. A chunk fits the processor's cache."""
         cuts = [start]
         while cuts[-1] < end or len(cuts) < 2:
             newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)
@@ -188,13 +193,14 @@ class Scanner:
         return Links(sources, targets, kinds, reasons)
 
 
-def _joined(chunks: Iterator[_Columns]) -> _Columns:
-    """Join columns as they arrive. A bytearray grows in place, so no column is ever held twice."""
+def _joined(chunks: Iterator[_Columns], most_likely: int) -> _Columns:
+    """Join columns as they arrive. They grow in place, so none is ever held twice."""
     first = next(chunks)
-    columns = [bytearray(column.data) for column in first]
-    for chunk in chunks:
+    columns, count = [np.empty(most_likely, piece.dtype) for piece in first], 0
+    for chunk in chain([first], chunks):
+        start, count = count, count + len(chunk[0])
         for column, piece in zip(columns, chunk, strict=True):
-            column.extend(piece.data)
-    return type(first)(
-        *(np.frombuffer(column, like.dtype) for column, like in zip(columns, first, strict=True))
-    )
+            if count > len(column):
+                column.resize(count + count // 8, refcheck=False)
+            column[start:count] = piece
+    return type(first)(*(column[:count] for column in columns))

@@ -21,7 +21,7 @@ from ilfate.formats.native.sections import (
 
 # Funclet labels, the bounds of sections, and arm64's marks for code and data.
 _LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b")
-_LABEL_STARTS = ("fram", "_fram", "__st", "section$", "__managedcode_", "__unbox_", "$")
+_LABEL_STARTS = "f_s$"
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +111,7 @@ class SymbolFile(ABC):
         sections = [section for section in self.sections if section.size]
         owners = section_ranges(sections).find_all(addresses)
         keep = owners != NONE
-        keep[[n for n, name in enumerate(names) if name.startswith(_LABEL_STARTS) and _LABEL.match(name)]] = (
-            False
-        )
+        keep[[n for n, name in enumerate(names) if name[:1] in _LABEL_STARTS and _LABEL.match(name)]] = False
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         addresses = addresses[rows]

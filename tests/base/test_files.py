@@ -10,8 +10,9 @@ import pytest
 from ilfate import InputError
 from ilfate.base.arrays import Ranges
 from ilfate.base.buffer import Buffer
-from ilfate.base.files import DiskFile, zip_members
+from ilfate.base.files import DiskFile
 from ilfate.base.output import atomic_output, protecting_inputs
+from ilfate.base.zips import zip_members
 from tests.fuzzing import fuzz
 
 

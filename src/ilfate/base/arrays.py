@@ -1,5 +1,6 @@
 """Array types, and the few operations on columns that several layers need."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -89,9 +90,9 @@ class Ranges:
 
     def find(self, address: int) -> int | None:
         """Return the row of the range that holds `address`."""
-        if not 0 <= address < 1 << 64:
-            return None
-        return optional(self.find_all(np.array([address], dtype=np.uint64))[0])
+        slot = bisect_right(self._starts.data, address) - 1
+        inside = slot >= 0 and address - self._starts.item(slot) < self._sizes.item(slot)
+        return int(self._rows[slot]) if inside else None
 
     def find_all(self, addresses: NDArray[np.integer[Any]]) -> Ints:
         """Return a row for each address, or `NONE` where no range holds it."""

@@ -2,25 +2,19 @@
 
 import mmap
 import os
-import shutil
 import stat
-import tempfile
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from functools import cached_property
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 from typing import IO, TypeAlias
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError, os_error
-from ilfate.base.limits import MAX_TEXT_BYTES, RATIO_FREE_BYTES, is_bomb
+from ilfate.base.limits import MAX_TEXT_BYTES
 from ilfate.base.output import protect
 from ilfate.base.text import encoding_of
 
 StrPath: TypeAlias = str | os.PathLike[str]
-
-_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 class InputFile(ABC):
@@ -77,46 +71,6 @@ class DiskFile(InputFile):
                 return map_stream(stream, self.label)
         except OSError as error:
             raise os_error(self.label, error, "check the path, its permissions and free memory") from error
-
-
-class ZipMember(InputFile):
-    """A member is read into memory or into a nameless temporary file, so its name never reaches the disk."""
-
-    def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
-        self._archive = archive
-        self._info = info
-        self.path = PurePosixPath(info.filename.replace("\\", "/"))
-        self.label = f"{archive.filename}/{self.path}"
-
-    def _load(self) -> Buffer:
-        try:
-            with self._archive.open(self._info) as member:
-                if self._info.file_size <= RATIO_FREE_BYTES:
-                    return Buffer(member.read(self._info.file_size + 1), self.label)
-                with tempfile.TemporaryFile() as copy:
-                    shutil.copyfileobj(member, copy, 1 << 20)
-                    copy.flush()
-                    return map_stream(copy, self.label)
-        except _ZIP_FAULTS as error:
-            raise InputError(self.label, f"cannot be unpacked ({error})", "copy the archive again") from error
-        except OSError as error:
-            raise os_error(self.label, error, "check the archive and the temporary folder's space") from error
-
-
-def zip_members(file: DiskFile) -> list[InputFile]:
-    """Return the files of a zip, without unpacking any."""
-    try:
-        archive = zipfile.ZipFile(file.path)
-    except _ZIP_FAULTS as error:
-        raise InputError(file.label, "not a whole zip archive", "copy or pack it again") from error
-    except OSError as error:
-        raise os_error(file.label, error, "check the path and the archive") from error
-    members = [info for info in archive.infolist() if info.filename and not info.is_dir()]
-    if is_bomb(len(file.buffer), sum(info.file_size for info in members)):
-        raise InputError(file.label, "unpacks to far more than a real build does", "check where it came from")
-    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members):
-        raise InputError(file.label, "uses a compression other than deflate", "unpack it and give the folder")
-    return [ZipMember(archive, info) for info in members]
 
 
 def map_stream(stream: IO[bytes], label: str) -> Buffer:

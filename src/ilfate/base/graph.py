@@ -1,15 +1,14 @@
 """Walks over directed graphs whose nodes and edges are row numbers."""
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 
 
-@dataclass(frozen=True, eq=False)
-class Search:
+class Search(NamedTuple):
     """What a breadth-first search found: a forest of shortest paths from its starts."""
 
     depth: Ints

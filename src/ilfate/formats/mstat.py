@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -80,15 +81,13 @@ class FrozenObjectRows(Rows):
     """The type whose static field holds the object, or NONE, as for a string literal."""
 
 
-@dataclass(frozen=True, slots=True)
-class Resource:
+class Resource(NamedTuple):
     assembly: str
     name: str
     size: int
 
 
-@dataclass(frozen=True, slots=True)
-class Fold:
+class Fold(NamedTuple):
     """Method tokens: a body that was dropped, and the identical one that serves in its place."""
 
     loser: int

@@ -1,8 +1,8 @@
 """The PE container: headers, sections and directories. Assemblies, mstat and Windows images all use it."""
 
 import uuid
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
@@ -21,8 +21,7 @@ class Directory(IntEnum):
     CLI = 14
 
 
-@dataclass(frozen=True, slots=True)
-class PeSection:
+class PeSection(NamedTuple):
     name: str
     virtual_size: int
     rva: int
@@ -31,8 +30,7 @@ class PeSection:
     characteristics: int
 
 
-@dataclass(frozen=True, slots=True)
-class DebugEntry:
+class DebugEntry(NamedTuple):
     """One row of the debug directory."""
 
     type: int
@@ -40,8 +38,7 @@ class DebugEntry:
     data: Buffer
 
 
-@dataclass(frozen=True, slots=True)
-class CodeView:
+class CodeView(NamedTuple):
     """What ties a PE file to its PDB."""
 
     guid: uuid.UUID

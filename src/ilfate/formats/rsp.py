@@ -1,7 +1,7 @@
 """The compiler's response file, `App.ilc.rsp`: one argument per line."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ilfate.base.errors import InputError
 
@@ -10,8 +10,7 @@ _LONG_NAMES = {"-r": "--reference", "-o": "--out", "-O": "--optimize", "-g": "--
 _OPTIMISING = ("--optimize", "--optimize-space", "--optimize-time", "--os", "--ot")
 
 
-@dataclass(frozen=True)
-class ResponseFile:
+class ResponseFile(NamedTuple):
     """Paths are as written, on the machine that built. Options are keyed by their long, lower-case names."""
 
     inputs: tuple[str, ...]

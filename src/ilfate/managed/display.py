@@ -1,7 +1,7 @@
 """How types and methods are written for people. Whatever is written here can be read back as a pattern."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ilfate.formats.signatures import (
     ArrayType,
@@ -43,8 +43,7 @@ RETURNS = " -> "
 _CONVERSIONS = ("op_Implicit", "op_Explicit", "op_CheckedExplicit")
 
 
-@dataclass(frozen=True, slots=True)
-class Variables:
+class Variables(NamedTuple):
     """What to write for `!n` and `!!n`. Where no name is known, they are T, T2... and M, M2..."""
 
     of_type: Sequence[str] = ()

@@ -1,8 +1,8 @@
 """The names that the C# compiler makes up for lambdas, local functions, state machines and closures."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from ilfate.managed.identity import namespace_of
 
@@ -14,8 +14,7 @@ _ARITY = re.compile(r"(.+)(`[0-9]{1,5})", re.DOTALL)
 _MAX_DEPTH = 8
 
 
-@dataclass(frozen=True, slots=True)
-class GeneratedName:
+class GeneratedName(NamedTuple):
     """A made-up name taken apart. `ordinal` shifts whenever a member is added before its parent."""
 
     kind: str

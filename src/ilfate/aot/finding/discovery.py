@@ -18,7 +18,7 @@ from ilfate.aot.finding.sites import (
 from ilfate.aot.finding.tree import DiskTree, Tree, ZipTree, is_dsym
 from ilfate.aot.manifest import AssemblyEntry, Manifest, Origin, Role
 from ilfate.base.errors import InputError
-from ilfate.base.files import DiskFile, InputFile, StrPath, zip_members
+from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.formats.dgml import Dgml
 from ilfate.formats.native.open import FileKind, sniff
 from ilfate.managed.assembly import Assembly, is_ready_to_run
@@ -68,6 +68,7 @@ def find_builds(path: StrPath, overrides: Overrides) -> list[Manifest]:
         candidates = _from_file(tree, place)
     else:
         from ilfate.aot.archive import read_archive
+        from ilfate.base.zips import zip_members
 
         members = zip_members(file)
         if packed := read_archive(file.label, members):

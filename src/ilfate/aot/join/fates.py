@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,8 +37,7 @@ class Findings:
     is_intrinsic: Bools | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class _Rule:
+class _Rule(NamedTuple):
     applies: Bools | bool | None
     fate: Fate
     evidence: Evidence | Mapping[int, Evidence]

@@ -5,8 +5,7 @@ the codegen log has too. If the way passes what can never be inlined, the caller
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,8 +24,7 @@ _DROPPED_CONSTRUCTOR = "it is needed only by a method that", "is a static constr
 _NO_INLINING = ImplFlags.NO_INLINING.value
 
 
-@dataclass(frozen=True, eq=False)
-class Walk:
+class Walk(NamedTuple):
     """A cell for each node that was asked about. With neither answer, IL on the way was missing."""
 
     absorbed: Bools

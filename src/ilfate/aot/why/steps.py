@@ -1,7 +1,6 @@
 """A chain of the graph's links, told as steps that a person can read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -37,8 +36,7 @@ _BOOKKEEPING = {
 }
 
 
-@dataclass(frozen=True)
-class Thing:
+class Thing(NamedTuple):
     """What one node is."""
 
     node: int

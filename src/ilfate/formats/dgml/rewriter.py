@@ -1,7 +1,6 @@
 """A log that an editor or a tool has saved, rewritten in the compiler's layout by a real XML parser."""
 
 import shutil
-import tempfile
 from pathlib import PurePath
 from typing import IO
 from xml.parsers import expat
@@ -20,6 +19,8 @@ _REMEDY = "give a .dgml.xml file that the compiler wrote (IlcGenerateDgmlFile=tr
 
 def rewritten(buffer: Buffer) -> Buffer:
     """Return the same graph in a nameless temporary file, with nodes numbered in their order."""
+    import tempfile
+
     try:
         with tempfile.TemporaryFile() as nodes, tempfile.TemporaryFile() as links:
             nodes.write(layout.HEADER.encode())

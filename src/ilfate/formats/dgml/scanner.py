@@ -3,7 +3,6 @@
 import codecs
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import PurePath
 from typing import NamedTuple, TypeVar
@@ -115,6 +114,8 @@ class Scanner:
 
     def _scan(self, start: int, end: int, read: Callable[[int, int], _T]) -> Iterator[_T]:
         """Yield the columns of each chunk of whole lines. A chunk fits the processor's cache."""
+        from concurrent.futures import ThreadPoolExecutor
+
         cuts = [start]
         while cuts[-1] < end or len(cuts) < 2:
             newline = self.buffer.find(b"\n", cuts[-1] + _CHUNK_BYTES, end)

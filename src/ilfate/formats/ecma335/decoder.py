@@ -1,9 +1,8 @@
 """Tokens and signature blobs (ECMA-335 II.23.2) to the values of `formats.signatures`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -50,8 +49,7 @@ _TYPE_TABLES = _TYPE_DEF, _TYPE_REF, _TYPE_SPEC = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class MethodReference:
+class MethodReference(NamedTuple):
     """What a method token names. The signature is that of the uninstantiated definition."""
 
     owner: TypeSig
@@ -60,8 +58,7 @@ class MethodReference:
     arguments: tuple[TypeSig, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class FieldReference:
+class FieldReference(NamedTuple):
     owner: TypeSig
     name: str
     type: TypeSig

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.formats.native.leb128 import unsigned_leb
 from ilfate.formats.native.line_program import LineProgram, run_line_program
-from ilfate.formats.native.sections import within
-from ilfate.formats.native.symbols import SourceLine
+from ilfate.formats.native.sections import Architecture, within
+from ilfate.formats.native.symbols import SourceLine, SymbolFile
 
 SectionReader: TypeAlias = Callable[[str], Buffer | None]
 
@@ -74,6 +74,40 @@ class DwarfLines:
         self._units.append(_Unit(header, self._managed_code))
         self._offset += 4 + length
         return True
+
+
+class Container(Protocol):
+    """An ELF or Mach-O file."""
+
+    buffer: Buffer
+    architecture: Architecture
+    base: int
+
+    @property
+    def build_id(self) -> str | None: ...
+    @property
+    def managed_code(self) -> range: ...
+    def section_data(self, name: str) -> Buffer | None: ...
+
+
+class DwarfSymbols(SymbolFile):
+    """A symbol file whose lines are in sections that are named `prefix` and then `debug_line` or the like."""
+
+    def __init__(self, file: Container, prefix: str) -> None:
+        self._container = file
+        self.buffer, self.architecture, self.base = file.buffer, file.architecture, file.base
+        self._lines = DwarfLines(lambda name: file.section_data(prefix + name), file.managed_code)
+
+    @property
+    def build_id(self) -> str | None:
+        return self._container.build_id
+
+    @property
+    def managed_code(self) -> range:
+        return self._container.managed_code
+
+    def _rows(self, start: int, end: int) -> list[SourceLine]:
+        return self._lines.rows(start, end)
 
 
 def _join(folder: str, name: str) -> str:

@@ -10,7 +10,7 @@ from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
-from ilfate.formats.native.dwarf import DwarfLines
+from ilfate.formats.native.dwarf import DwarfSymbols
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
 from ilfate.formats.native.image import NativeImage
@@ -23,7 +23,6 @@ from ilfate.formats.native.sections import (
     check_addresses,
     unsupported_machine,
 )
-from ilfate.formats.native.symbols import SourceLine, SymbolFile
 
 MAGIC = b"\x7fELF"
 
@@ -222,22 +221,13 @@ class ElfImage(NativeImage):
         )
 
 
-class ElfSymbols(SymbolFile):
+class ElfSymbols(DwarfSymbols):
     operating_system = "linux"
 
     def __init__(self, file: ElfFile) -> None:
+        super().__init__(file, ".")
         self._file = file
-        self.buffer, self.architecture = file.buffer, file.architecture
-        self.base, self.sections, self.segments = file.base, file.sections, file.segments
-        self._lines = DwarfLines(lambda name: file.section_data(f".{name}"), file.managed_code)
-
-    @property
-    def build_id(self) -> str | None:
-        return self._file.build_id
-
-    @property
-    def managed_code(self) -> range:
-        return self._file.managed_code
+        self.sections, self.segments = file.sections, file.segments
 
     def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
         table, headers = self._file.symbol_table, self._file.headers
@@ -249,6 +239,3 @@ class ElfSymbols(SymbolFile):
         rows = rows[wanted[rows["section"]] & (rows["info"] & 0x0F <= _STT_FUNC) & (rows["name"] != 0)]
         strings = self._file.contents(headers[table.link], "the names of the symbols")
         return strings.cstrings(rows["name"].astype(np.int64), "a symbol's name"), rows["value"], rows["size"]
-
-    def _rows(self, start: int, end: int) -> list[SourceLine]:
-        return self._lines.rows(start, end)

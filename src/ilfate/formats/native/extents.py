@@ -1,8 +1,7 @@
 """Where each managed body starts and ends, from the unwind entries of its main part and its funclets."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,16 +13,14 @@ _FILTER = 2
 _HAS_ASSOCIATED_DATA = 0x10
 
 
-@dataclass(frozen=True, slots=True)
-class Funclet:
+class Funclet(NamedTuple):
     """A `catch`, `finally` or `fault` block (a handler), or the `when` clause of a `catch` (a filter)."""
 
     address: int
     kind: Literal["handler", "filter"]
 
 
-@dataclass(frozen=True)
-class UnwindEntries:
+class UnwindEntries(NamedTuple):
     """One row for each body and each funclet, with the address of its flag byte."""
 
     starts: Ints

@@ -1,6 +1,6 @@
 """DWARF's line-number state machine (DWARF 5, section 6.2.5), run over a whole program at once."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _SLACK = 32
 _MAX_OPERANDS = 2
 
 
-@dataclass(frozen=True, slots=True)
-class LineProgram:
+class LineProgram(NamedTuple):
     code: memoryview
     instruction_size: int
     line_base: int

@@ -8,7 +8,7 @@ import numpy as np
 from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
-from ilfate.formats.native.dwarf import DwarfLines
+from ilfate.formats.native.dwarf import DwarfSymbols
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
 from ilfate.formats.native.image import NativeImage
@@ -22,7 +22,6 @@ from ilfate.formats.native.sections import (
     unsupported_machine,
     within,
 )
-from ilfate.formats.native.symbols import SourceLine, SymbolFile
 
 _THIN = b"\xcf\xfa\xed\xfe"
 _THIN_32_BIT = b"\xce\xfa\xed\xfe"
@@ -203,22 +202,13 @@ class MachImage(NativeImage):
         return pairs[0::2][managed], pairs[1::2][managed]
 
 
-class MachSymbols(SymbolFile):
+class MachSymbols(DwarfSymbols):
     operating_system = "osx"
 
     def __init__(self, file: MachFile) -> None:
+        super().__init__(file, "__")
         self._file = file
-        self.buffer, self.architecture, self.base = file.buffer, file.architecture, file.base
         self.sections = [s for s in file.sections if not s.name.startswith(("__debug_", "__apple_"))]
-        self._lines = DwarfLines(lambda name: file.section_data(f"__{name}"), file.managed_code)
-
-    @property
-    def build_id(self) -> str | None:
-        return self._file.build_id
-
-    @property
-    def managed_code(self) -> range:
-        return self._file.managed_code
 
     def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
         what = "the symbol table"
@@ -232,6 +222,3 @@ class MachSymbols(SymbolFile):
             rows["name"].astype(np.int64), "a symbol's name"
         )
         return [name.removeprefix("_") for name in names], rows["value"], np.zeros(len(rows), np.int64)
-
-    def _rows(self, start: int, end: int) -> list[SourceLine]:
-        return self._lines.rows(start, end)

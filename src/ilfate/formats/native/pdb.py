@@ -3,8 +3,8 @@
 import struct
 import uuid
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,7 @@ def pdb_id(guid: uuid.UUID, age: int) -> str:
     return f"{str(guid).upper()}-{age}"
 
 
-@dataclass(frozen=True, slots=True)
-class _Module:
+class _Module(NamedTuple):
     """An object file. Its stream holds symbols, lines in an older form, and then C13 lines."""
 
     name: str

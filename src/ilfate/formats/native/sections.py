@@ -1,8 +1,7 @@
 """What images and symbol files both describe: the target, and named ranges of memory and of the file."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,8 +21,7 @@ MAX_ADDRESS = 1 << 62
 """No real image is linked this high, and below it sums of addresses fit a signed column."""
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(NamedTuple):
     """A named range of the loaded image. `file_size` is 0 for one that is filled at run time."""
 
     name: str
@@ -38,8 +36,7 @@ class Section:
         return range(self.address, self.address + self.size)
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
+class Segment(NamedTuple):
     """Bytes of the file that the loader maps to an address."""
 
     address: int
@@ -48,8 +45,7 @@ class Segment:
     executable: bool
 
 
-@dataclass(frozen=True, slots=True)
-class FileRange:
+class FileRange(NamedTuple):
     """Bytes of the file. A name in brackets is ours, not a section's."""
 
     name: str

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,7 @@ _LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedco
 _LABEL_STARTS = "f_s$"
 
 
-@dataclass(frozen=True, slots=True)
-class SourceLine:
+class SourceLine(NamedTuple):
     """A row of a line table: the code from `address` to the next row came from this line."""
 
     address: int

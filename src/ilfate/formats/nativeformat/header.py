@@ -1,7 +1,7 @@
 """The ReadyToRun header of a Native AOT image: the directory of the tables that the runtime reads."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
@@ -35,16 +35,14 @@ class Table(IntEnum):
         return known.get(number, f"table {number}")
 
 
-@dataclass(frozen=True, slots=True)
-class HeaderRow:
+class HeaderRow(NamedTuple):
     """`size` is None for a table whose end the header does not give."""
 
     address: int
     size: int | None
 
 
-@dataclass(frozen=True, slots=True)
-class RuntimeHeader:
+class RuntimeHeader(NamedTuple):
     dotnet_version: int
     rows: dict[int, HeaderRow]
 

@@ -64,8 +64,7 @@ class NamedBodies:
         return len(self.methods)
 
 
-@dataclass(frozen=True, slots=True)
-class JumpStub:
+class JumpStub(NamedTuple):
     """All that a folded method left of itself: a jump to the body that it shares."""
 
     method: ImageMethod

@@ -2,10 +2,9 @@
 
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
@@ -55,8 +54,7 @@ class Kind(IntEnum):
     TYPE_VARIABLE = 0x3F
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(NamedTuple):
     """An assembly with reflection metadata."""
 
     name: str
@@ -65,8 +63,7 @@ class Scope:
     global_type: int
 
 
-@dataclass(frozen=True, slots=True)
-class _TypeLists:
+class _TypeLists(NamedTuple):
     nested: list[int]
     methods: list[int]
     generic_parameters: list[int]

@@ -52,12 +52,7 @@ class References:
         current = list(site.folders)
         for folder in site.compiler_folders:
             copy = response and folder.name == COLLECTED and self._tree.file(folder, response.name)
-            if (
-                response
-                and copy
-                and copy.buffer.view == response.buffer.view
-                and _has_no_newer_image(site, folder)
-            ):
+            if response and copy and copy.buffer.view == response.buffer.view and _images_agree(site, folder):
                 current.append(folder)
         return current
 
@@ -170,7 +165,7 @@ class References:
         return sorted(entries, key=lambda entry: entry.name != self._site.name)
 
 
-def _has_no_newer_image(site: Site, collected: PurePath) -> bool:
+def _images_agree(site: Site, collected: PurePath) -> bool:
     copy, linked = site.image_in([collected]), site.image_in(site.linked_folders)
     return copy is None or linked is None or build_id(copy) == build_id(linked)
 

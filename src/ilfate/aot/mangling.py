@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ilfate.base.arrays import Bytes
+from ilfate.base.arrays import Bools, Bytes
 from ilfate.formats.ecma335.decoder import CORELIB
 
 GENERATED_ASSEMBLY = "System.Private.CompilerGenerated"
@@ -104,7 +104,7 @@ def _without_groups(text: Bytes) -> Bytes:
     floors, symbol_of = depths[is_end], np.cumsum(is_end) - 1
     balanced = np.append(floors[:-1] == floors[1:], False)[symbol_of]
     outside = (depths <= floors[symbol_of]) | ~balanced
-    kept = np.repeat(outside, np.diff(marks, append=len(text)))
+    kept: Bools = np.repeat(outside, np.diff(marks, append=len(text)))
     kept[marks[closing & balanced]] = False
     return text[kept]
 

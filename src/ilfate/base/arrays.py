@@ -49,7 +49,8 @@ def picked(items: Sequence[_T], rows: Ints) -> list[_T]:
 def distinct(values: Ints) -> Ints:
     """Return each value once, rising. `np.unique` would import masked arrays, which is slow."""
     rising = np.sort(values)
-    return rising[np.append(True, rising[1:] != rising[:-1])[: len(rising)]]
+    is_first: Bools = np.append(True, rising[1:] != rising[:-1])
+    return rising[is_first[: len(rising)]]
 
 
 def places_of(data: Bytes, byte: int) -> Ints:

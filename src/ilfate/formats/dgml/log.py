@@ -61,7 +61,7 @@ class Dgml:
         sources, targets, *rest = (column[edges] for column in links)
         part = Dgml.__new__(Dgml)
         part.name, part.is_full = self.name, self.is_full
-        part._nodes = labels, Nodes(*(column[rows] for column in all_nodes))
+        part._nodes = labels, Nodes._make(column[rows] for column in all_nodes)
         part._links = reasons, Links(rows.searchsorted(sources), rows.searchsorted(targets), *rest)
         return part, rows
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Ints
+from ilfate.base.arrays import Ints, Records
 from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
@@ -194,10 +194,11 @@ class Scanner:
         return Links(sources, targets, kinds, reasons)
 
 
-def _joined(chunks: Iterator[_Columns], most_likely: int) -> _Columns:
+def _joined(chunks: Iterator[_Columns], capacity: int) -> _Columns:
     """Join columns as they arrive. They grow in place, so none is ever held twice."""
     first = next(chunks)
-    columns, count = [np.empty(most_likely, piece.dtype) for piece in first], 0
+    columns: list[Records] = [np.empty(capacity, piece.dtype) for piece in first]
+    count = 0
     for chunk in chain([first], chunks):
         start, count = count, count + len(chunk[0])
         for column, piece in zip(columns, chunk, strict=True):

@@ -46,7 +46,7 @@ def sparse_places(data: Bytes, byte: int) -> Ints:
 
 def _clear_bytes(words: Words) -> Bytes:
     """Return how many zero bytes each word begins with."""
-    counts: Bytes = np.bitwise_count(~words & words - np.uint64(1)) >> 3
+    counts: Bytes = np.bitwise_count(~words & words - np.uint64(1)) >> np.uint8(3)
     return counts
 
 

@@ -270,11 +270,7 @@ class Decoder:
     ) -> tuple[tuple[TypeSig, ...], int]:
         types = []
         for _ in range(count):
-            # Most are primitives, for which a call would double the time.
-            if item := PRIMITIVES.get(data[position]):
-                position += 1
-            else:
-                item, position = self.read_type(data, position, depth)
+            item, position = self.read_type(data, position, depth)
             types.append(item)
         return tuple(types), position
 

@@ -1,7 +1,8 @@
 """Where each managed body starts and ends, from the unwind entries of its main part and its funclets."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -13,14 +14,16 @@ _FILTER = 2
 _HAS_ASSOCIATED_DATA = 0x10
 
 
-class Funclet(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Funclet:
     """A `catch`, `finally` or `fault` block (a handler), or the `when` clause of a `catch` (a filter)."""
 
     address: int
     kind: Literal["handler", "filter"]
 
 
-class UnwindEntries(NamedTuple):
+@dataclass(frozen=True)
+class UnwindEntries:
     """One row for each body and each funclet, with the address of its flag byte."""
 
     starts: Ints

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ilfate.base.limits import MAX_NESTING
@@ -103,7 +103,7 @@ class Signatures(Decoder):
         table = Table.MemberRef if flags & _IS_REFERENCE else Table.Field
         token = self.token(self.module, table, compressed_uint(data, position)[0])
         field = None if self.module.decoder is None else self.module.decoder.field(token)
-        return replace(field, owner=owner) if field and owner else field
+        return field._replace(owner=owner) if field and owner else field
 
     def token(self, module: Module, table: Table, rid: int) -> int:
         """Return the token of a row, which must exist."""

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from ilfate.aot.finding.discovery import Overrides, find_build
 from ilfate.aot.inputs import Inputs
 from ilfate.aot.join.bodies import Bodies
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.compiled import compiled_bodies
 from ilfate.aot.join.findings import find_reflectable, gather_findings
 from ilfate.aot.join.index import Inquiry, ManagedNativeIndex
 from ilfate.aot.join.ownership import Ownership
-from ilfate.aot.join.sources import Catalog
 from ilfate.aot.manifest import Manifest, Origin, Role
 from ilfate.aot.model import Overloads
 from ilfate.aot.native import NativeFiles

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ilfate.aot.il_checks import Compiled, find_difference, is_made, unexplained_symbol
 from ilfate.aot.join.bodies import Bodies
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.claims import Claims
-from ilfate.aot.join.sources import AssemblySource, Catalog, CompiledSource, Declared, Source
+from ilfate.aot.join.sources import AssemblySource, CompiledSource, Declared, Source, declared_info
 from ilfate.aot.mangling import GENERATED_ASSEMBLY, symbol_prefixes
 from ilfate.aot.manifest import AssemblyEntry, Origin
-from ilfate.aot.model import MethodDefInfo
 from ilfate.aot.native import NativeFiles
 from ilfate.base.arrays import NONE
 from ilfate.base.errors import InputError
@@ -102,7 +102,7 @@ class Inputs:
         candidates = () if source is None else source.candidates(declared)
         if source is not None and len(candidates) == 1:
             return source.identity(candidates[0])
-        return _info(declared).identity(declared.assembly or "")
+        return declared_info(declared).identity(declared.assembly or "")
 
     def assemblies_of_symbol(self, symbol: str) -> list[str]:
         """Return the assemblies whose prefix a symbol has. `Fates_` also begins `Fates_Lib_`."""
@@ -179,9 +179,7 @@ class Inputs:
         for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
             distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
             methods += distinct.values() or group
-        return CompiledSource(
-            name, {method: _info(method) for method in methods}, self._native.dotnet_version
-        )
+        return CompiledSource(name, methods, self._native.dotnet_version)
 
     def _open(self, name: str) -> AssemblySource | None:
         if name not in self._opened:
@@ -235,17 +233,3 @@ class Inputs:
 
 def _loose(method: Declared) -> object:
     return method.signature and stable_signature(method.signature)
-
-
-def _info(method: Declared) -> MethodDefInfo:
-    names = (
-        (method.type_parameters, method.method_parameters) if isinstance(method, ImageMethod) else ((), ())
-    )
-    return MethodDefInfo(
-        None,
-        method.type,
-        method.name,
-        signature=method.signature,
-        type_parameters=names[0],
-        method_parameters=names[1],
-    )

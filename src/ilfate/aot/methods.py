@@ -7,9 +7,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ilfate.aot.build import Build
+from ilfate.aot.join.catalog import Catalog, NameColumns
 from ilfate.aot.join.index import IndexColumns
 from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
-from ilfate.aot.join.sources import Catalog, NameColumns, Source
+from ilfate.aot.join.sources import Source
 from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.model import Fate, MethodCorrelation, Outcome
 from ilfate.base.arrays import NONE, Ints, flags

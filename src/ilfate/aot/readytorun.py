@@ -9,10 +9,11 @@ import numpy as np
 
 from ilfate.aot.inputs import Inputs
 from ilfate.aot.join.bodies import Bodies, column
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.fates import Findings
 from ilfate.aot.join.index import Inquiry
 from ilfate.aot.join.ownership import Ownership
-from ilfate.aot.join.sources import AssemblySource, Catalog
+from ilfate.aot.join.sources import AssemblySource
 from ilfate.base.arrays import NONE, Bools
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.schema import RID_MASK, Table

@@ -3,7 +3,6 @@
 import mmap
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,13 +39,9 @@ class Buffer:
         if offset < 0 or size < 0 or offset + size > len(self.view):
             raise self.damaged(f"{what} lies outside the data")
 
-    @contextmanager
-    def reading(self, what: str) -> Iterator[None]:
+    def reading(self, what: str) -> "_Reading":
         """Guard a hot loop that indexes `view`, or a column, without a check of its own."""
-        try:
-            yield
-        except (IndexError, OverflowError, struct.error) as error:
-            raise self.damaged(f"{what} is malformed") from error
+        return _Reading(self, what)
 
     def window(self, offset: int, size: int | None, what: str) -> "Buffer":
         """Return part of this buffer without copying. A size of None means all the rest."""
@@ -130,3 +125,19 @@ class Buffer:
             start = (self._start + offset) // mmap.PAGESIZE * mmap.PAGESIZE
             if start < end:
                 self._source.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
+class _Reading:
+    """Not a generator, since it is entered for every record and that would cost several times as much."""
+
+    __slots__ = ("_buffer", "_what")
+
+    def __init__(self, buffer: Buffer, what: str) -> None:
+        self._buffer, self._what = buffer, what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and isinstance(error, IndexError | OverflowError | struct.error):
+            raise self._buffer.damaged(f"{self._what} is malformed") from error

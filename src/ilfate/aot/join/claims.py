@@ -7,7 +7,8 @@ from itertools import repeat
 
 import numpy as np
 
-from ilfate.aot.join.sources import Catalog, Source
+from ilfate.aot.join.catalog import Catalog
+from ilfate.aot.join.sources import Source
 from ilfate.aot.mangling import definition_keys, sanitise_all, type_stems
 from ilfate.base.arrays import NONE, Ints
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ilfate.aot.inputs import Inputs
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.fates import Findings
 from ilfate.aot.join.folding import find_folded
 from ilfate.aot.join.inlining import walk_up
 from ilfate.aot.join.ownership import NOT_IN_IMAGE, Ownership
 from ilfate.aot.join.preinitialised import find_preinitialised
-from ilfate.aot.join.sources import AssemblySource, Catalog
+from ilfate.aot.join.sources import AssemblySource
 from ilfate.aot.mangling import CORELIB_PREFIX, symbol_prefixes
 from ilfate.aot.model import Evidence
 from ilfate.aot.native import SAME_PUBLISH, NativeFiles

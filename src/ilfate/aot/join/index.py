@@ -8,9 +8,10 @@ from typing import overload
 import numpy as np
 
 from ilfate.aot.join.bodies import plain_bodies
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.fates import Findings, Verdicts
 from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES, Ownership
-from ilfate.aot.join.sources import Catalog, Declared, ListedSource
+from ilfate.aot.join.sources import Declared, ListedSource
 from ilfate.aot.model import (
     FATE_OF_STATUS,
     Evidence,

@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from ilfate.aot.join.bodies import Bodies
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.claims import Claims
-from ilfate.aot.join.sources import Catalog, Declared
+from ilfate.aot.join.sources import Declared
 from ilfate.aot.model import MethodCorrelationStatus, Overloads
 from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 from ilfate.base.errors import UsageError

@@ -1,19 +1,19 @@
-"""The managed side of the join: each assembly's methods, numbered from 0, and all of them in one catalog."""
+"""The managed side of the join: each assembly's methods, numbered from 0."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import NamedTuple, Protocol
+from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
 from ilfate.aot.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.aot.model import MethodDefInfo
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked
+from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.ecma335.spelling import signature_texts
+from ilfate.formats.nativeformat.maps import ImageMethod
 from ilfate.formats.signatures import Signature
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.identity import MethodIdentity, stable_signature
@@ -35,14 +35,16 @@ class Declared(Protocol):
     def signature(self) -> Signature | None: ...
 
 
-class NameColumns(NamedTuple):
-    """What identifies each of some methods."""
-
-    assemblies: list[str]
-    tokens: list[int | None]
-    types: list[str]
-    names: list[str]
-    signatures: list[str | None]
+def declared_info(method: Declared) -> MethodDefInfo:
+    """Return a method that has no IL at hand. Only an image has the names of its generic parameters."""
+    return MethodDefInfo(
+        None,
+        method.type,
+        method.name,
+        signature=method.signature,
+        type_parameters=method.type_parameters if isinstance(method, ImageMethod) else (),
+        method_parameters=method.method_parameters if isinstance(method, ImageMethod) else (),
+    )
 
 
 class Source(ABC):
@@ -112,21 +114,31 @@ class Source(ABC):
         return pattern.select_named(self.type_names, self.owners, self.names, self.identity)
 
 
-class ListedSource(Source):
-    """Methods given one by one, as plain data."""
+class _NamedSource(Source):
+    """Methods given one by one, each by its type and name."""
 
-    def __init__(
-        self, assembly_name: str, methods: Sequence[MethodDefInfo], dotnet: int | None = None
-    ) -> None:
-        self.assembly_name, self.dotnet, self._methods = assembly_name, dotnet, methods
+    def __init__(self, assembly_name: str, methods: Sequence[tuple[str, str]], dotnet: int | None) -> None:
+        self.assembly_name, self.dotnet = assembly_name, dotnet
         types: dict[str, int] = {}
-        self.owners = [types.setdefault(method.declaring_type, len(types)) for method in methods]
+        self.owners = [types.setdefault(type_name, len(types)) for type_name, _ in methods]
         self.type_names = list(types)
-        self.names = [method.name for method in methods]
+        self.names = [name for _, name in methods]
         self._groups: dict[tuple[str, str], list[int]] = {}
+        for position, method in enumerate(methods):
+            self._groups.setdefault(method, []).append(position)
+
+    def group(self, type_name: str, name: str) -> Sequence[int]:
+        return self._groups.get((type_name, name), ())
+
+
+class ListedSource(_NamedSource):
+    """Plain data."""
+
+    def __init__(self, assembly_name: str, methods: Sequence[MethodDefInfo]) -> None:
+        super().__init__(assembly_name, [(method.declaring_type, method.name) for method in methods], None)
+        self._methods = methods
         self._tokens: dict[int | None, int] = {}
         for position, method in enumerate(methods):
-            self._groups.setdefault((method.declaring_type, method.name), []).append(position)
             self._tokens.setdefault(method.token, position)
 
     def info(self, position: int) -> MethodDefInfo:
@@ -141,21 +153,29 @@ class ListedSource(Source):
     def position(self, token: int) -> int | None:
         return None if token is None else self._tokens.get(token)
 
-    def group(self, type_name: str, name: str) -> Sequence[int]:
-        return self._groups.get((type_name, name), ())
 
-
-class CompiledSource(ListedSource):
+class CompiledSource(_NamedSource):
     """The methods that an image or an mstat names, for an assembly whose IL is missing."""
 
     is_vouched_for = True
     claims_symbols = False
 
-    def __init__(
-        self, assembly_name: str, methods: Mapping[Declared, MethodDefInfo], dotnet: int | None
-    ) -> None:
-        super().__init__(assembly_name, list(methods.values()), dotnet)
+    def __init__(self, assembly_name: str, methods: Sequence[Declared], dotnet: int | None) -> None:
+        super().__init__(assembly_name, [(method.type, method.name) for method in methods], dotnet)
+        self._methods = methods
         self._positions = {declared: [position] for position, declared in enumerate(methods)}
+
+    def info(self, position: int) -> MethodDefInfo:
+        return declared_info(self._methods[position])
+
+    def token(self, position: int) -> None:
+        return None
+
+    def signature(self, position: int) -> Signature | None:
+        return self._methods[position].signature
+
+    def position(self, token: int) -> None:
+        return None
 
     def candidates(self, declared: Declared) -> Sequence[int]:
         return self._positions.get(declared) or super().candidates(declared)
@@ -231,69 +251,3 @@ class AssemblySource(Source):
         """Whether the compiler may expand each method by itself."""
         tokens = self.assembly.attributed("System.Runtime.CompilerServices.IntrinsicAttribute")
         return flags((tokens[tokens >> 24 == Table.MethodDef] & RID_MASK) - 1, len(self))
-
-
-class Catalog:
-    """The methods of several sources under one numbering, in source order."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self.starts = list(accumulate(map(len, sources), initial=0))
-        self._by_name: dict[str | None, list[tuple[Source, int]]] = {}
-        for source, start in self.placed():
-            self._by_name.setdefault(source.assembly_name, []).append((source, start))
-
-    def __len__(self) -> int:
-        return self.starts[-1]
-
-    def placed(self) -> list[tuple[Source, int]]:
-        """Return each source with the number of its first method."""
-        return list(zip(self.sources, self.starts, strict=False))
-
-    def named(self, assembly_name: str | None) -> Sequence[tuple[Source, int]]:
-        return self._by_name.get(assembly_name, ())
-
-    def locate(self, method: int) -> tuple[Source, int]:
-        slot = bisect_right(self.starts, method) - 1
-        return self.sources[slot], method - self.starts[slot]
-
-    def identity(self, method: int) -> MethodIdentity:
-        source, position = self.locate(method)
-        return source.identity(position)
-
-    def names(self, methods: Ints) -> NameColumns:
-        """Return the identities of many methods, with no object for each."""
-        by_source = Groups(np.searchsorted(self.starts, methods, side="right") - 1, len(self.sources))
-        found = NameColumns([], [], [], [], [])
-        for slot in np.flatnonzero(by_source.sizes).tolist():
-            source, rows = self.sources[slot], methods[by_source[slot]] - self.starts[slot]
-            positions = rows.tolist()
-            found.assemblies.extend([source.assembly_name] * len(rows))
-            found.tokens.extend(map(source.token, positions))
-            found.types.extend(map(source.type_names.__getitem__, map(source.owners.__getitem__, positions)))
-            found.names.extend(map(source.names.__getitem__, positions))
-            found.signatures.extend(source.signature_texts(rows))
-        places = np.argsort(by_source.rows)
-        return NameColumns._make(picked(column, places) for column in found)
-
-    def by_token(self, assembly_name: str | None, token: int) -> int | None:
-        for source, start in self.named(assembly_name):
-            if (position := source.position(token)) is not None:
-                return start + position
-        return None
-
-    def group(self, declared: Declared) -> list[int]:
-        placed = self.named(declared.assembly)
-        return [start + n for source, start in placed for n in source.group(declared.type, declared.name)]
-
-    def candidates(self, declared: Declared) -> list[int]:
-        """Return the methods that `declared` can be. A token, which only ReadyToRun gives, settles it."""
-        if isinstance(declared, MethodIdentity) and declared.token is not None:
-            found = self.by_token(declared.assembly, declared.token)
-            return [] if found is None else [found]
-        return [
-            start + n for source, start in self.named(declared.assembly) for n in source.candidates(declared)
-        ]
-
-    def select(self, pattern: Pattern) -> list[int]:
-        return [start + position for source, start in self.placed() for position in source.select(pattern)]

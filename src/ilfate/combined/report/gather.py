@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from ilfate.aot.build import Build
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.index import IndexColumns
-from ilfate.aot.join.sources import Catalog
 from ilfate.aot.manifest import Role
 from ilfate.aot.sizes.diff import SizeDiff, diff_builds
 from ilfate.aot.sizes.from_code import names_methods

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ilfate.aot.build import Build
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.index import IndexColumns
-from ilfate.aot.join.sources import Catalog
 from ilfate.aot.methods import Selection, listing_of
 from ilfate.aot.model import Evidence, Fate
 from ilfate.base.progress import progress

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ilfate.aot.join.sources import Catalog
+from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.sizes.items import Content, Items
 from ilfate.aot.sizes.levels import Classifier, Level, identity_of
 from ilfate.base.arrays import NONE, Ints

@@ -15,6 +15,7 @@ from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.model import Fate, MethodCorrelation, Outcome
 from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern, no_match, parse_patterns
 
 Order: TypeAlias = Literal["size", "name", "address", "fate", "token"]
@@ -52,9 +53,11 @@ class Selection:
         return self.columns.correlations(self.methods.tolist())
 
 
-def without_reflection(listing: MethodListing) -> Sequence[MethodCorrelation]:
-    """Return the methods with `reflectable` unknown, which spares reading a large image's invoke map."""
-    return listing._selection.columns.correlations(listing._selection.methods.tolist(), reflection=False)
+def outcomes_of(listing: MethodListing, limit: int | None) -> Iterator[tuple[MethodIdentity, Outcome]]:
+    """Yield the first methods with `reflectable` unknown, which spares reading a large image's invoke map."""
+    columns = listing._selection.columns
+    for method in listing._selection.methods[:limit].tolist():
+        yield columns.catalog.identity(method), columns.outcome(method, reflection=False)
 
 
 def names_of(listing: MethodListing) -> NameColumns:

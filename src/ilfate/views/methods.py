@@ -1,18 +1,20 @@
 """The list of methods with their fates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import islice, repeat, starmap
 from operator import add
+from typing import TypeAlias
 
 from msgspec import Raw, Struct, defstruct
 from msgspec.json import encode
 
 from ilfate.aot.build import Build
-from ilfate.aot.methods import MethodListing, names_of, runs_of, without_reflection
+from ilfate.aot.methods import MethodListing, names_of, outcomes_of, runs_of
 from ilfate.aot.model import Fate, MethodCorrelation, Outcome
 from ilfate.base.text import plural
 from ilfate.managed.display import method_name
+from ilfate.managed.identity import MethodIdentity
 from ilfate.views.build import build_fields, build_title
 from ilfate.views.document import (
     Block,
@@ -30,6 +32,8 @@ from ilfate.views.document import (
     rows_left_out,
     token_text,
 )
+
+_Result: TypeAlias = MethodCorrelation | Outcome
 
 FATE_STYLES = {
     Fate.COMPILED: "green",
@@ -100,13 +104,13 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None, caveat: str
                 for fate, n in listing.fate_counts.items()
             ],
         )
-        yield methods_table(without_reflection(listing)[:limit], build.name)
+        yield methods_table(outcomes_of(listing, limit), build.name)
     yield from rows_left_out(count, limit, "a pattern or --fate narrows")
     if caveat:
         yield Paragraph(caveat)
 
 
-def methods_table(methods: Sequence[MethodCorrelation], main_assembly: str) -> Table:
+def methods_table(methods: Iterable[tuple[MethodIdentity, _Result]], main_assembly: str) -> Table:
     """Return a row for each method. Those of other assemblies than the main one are written with theirs."""
     columns = [
         Column("Bytes", Kind.BYTES),
@@ -115,27 +119,28 @@ def methods_table(methods: Sequence[MethodCorrelation], main_assembly: str) -> T
         Column("Method", Kind.NAME),
         Column("", Kind.PROSE),
     ]
-    return Table(columns, (_row(method, main_assembly) for method in methods))
+    return Table(columns, (_row(*method, main_assembly) for method in methods))
 
 
-def _row(method: MethodCorrelation, main_assembly: str) -> list[Cell]:
+def _row(identity: MethodIdentity, method: _Result, main_assembly: str) -> list[Cell]:
     symbols, shared = method.native_symbols, method.fate is Fate.AMBIGUOUS
     return [
         method.native_size if method.fate is Fate.COMPILED else None,
         fate_cell(method.fate),
         address_text(symbols[0].virtual_address) if symbols and not shared else None,
-        method_name(method.identity, assembly=method.assembly_name != main_assembly),
+        method_name(identity, assembly=identity.assembly != main_assembly),
         Styled(_remark(method, main_assembly), "dim"),
     ]
 
 
-def _remark(method: MethodCorrelation, main_assembly: str) -> str:
+def _remark(method: _Result, main_assembly: str) -> str:
     if (survivor := method.folded_into) is not None:
         return f"into {method_name(survivor, assembly=survivor.assembly != main_assembly)}"
     if method.fate is Fate.AMBIGUOUS:
         size = method.shared_candidate_size
         return "shares a pool" if size is None else f"shares {plural(size, 'byte')}"
-    bodies = max(len(method.native_symbols), len(method.mstat_methods))
+    listed = method.mstat_rows if isinstance(method, Outcome) else method.mstat_methods
+    bodies = max(len(method.native_symbols), len(listed))
     return f"{bodies} bodies" if bodies > 1 else ""
 
 
@@ -155,7 +160,7 @@ def correlation_fields(method: MethodCorrelation) -> JsonObject:
     return method_fields(method.identity) | _outcome_fields(method)
 
 
-def _outcome_fields(method: MethodCorrelation | Outcome) -> JsonObject:
+def _outcome_fields(method: _Result) -> JsonObject:
     inliners = method.inlined_into
     return {
         "status": method.status,

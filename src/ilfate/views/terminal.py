@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from ilfate.base.text import printable
 from ilfate.views.document import (
@@ -111,18 +112,24 @@ def _table_lines(table: Table, screen: Screen) -> Iterator[str]:
     else:
         _fit(widths, kinds, screen.width)
     shown = [(index, width, is_numeric(kinds[index])) for index, width in enumerate(widths) if width]
-    for cells in rows:
-        wrapped = [
-            _wrap_cell(cells[index].text, width, kinds[index]) if screen.width else [cells[index].text]
-            for index, width, _ in shown
-        ]
-        for line in range(max(map(len, wrapped), default=0)):
+    for cells in rows if shown else ():
+        for line in _wrapped(cells, widths, kinds) if screen.width else [cells]:
             parts = []
-            for (index, width, numeric), texts in zip(shown, wrapped, strict=True):
-                text = texts[line] if line < len(texts) else ""
-                padding, painted = " " * (width - _width(text)), screen.paint(text, cells[index].style)
+            for index, width, numeric in shown:
+                text, style = line[index]
+                padding, painted = " " * (width - _width(text)), screen.paint(text, style)
                 parts.append(padding + painted if numeric else painted + padding)
             yield _GAP.join(parts).rstrip()
+
+
+def _wrapped(cells: list[Styled], widths: list[int], kinds: list[Kind]) -> Iterator[list[Styled]]:
+    """Yield the lines of one row. A column of no width is not shown."""
+    columns = [
+        _wrap_cell(cell.text, width, kind) if width else []
+        for cell, width, kind in zip(cells, widths, kinds, strict=True)
+    ]
+    for texts in zip_longest(*columns, fillvalue=""):
+        yield [Styled(text, cell.style) for text, cell in zip(texts, cells, strict=True)]
 
 
 def _fit(widths: list[int], kinds: list[Kind], available: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import overload
 
 import numpy as np
@@ -171,9 +171,9 @@ class ManagedNativeIndex:
     def _inliners(self) -> Mapping[int, tuple[MethodIdentity, ...] | None] | None:
         return self._inquiry.inliners(self._ownership)
 
-    def _correlate(self, method: int, reflection: bool = True) -> MethodCorrelation:
+    def _correlate(self, method: int) -> MethodCorrelation:
         source, position = self._ownership.catalog.locate(method)
-        outcome = self._outcome(method, reflection)
+        outcome = self._outcome(method)
         return MethodCorrelation(
             source.assembly_name,
             source.info(position),
@@ -187,7 +187,7 @@ class ManagedNativeIndex:
             inlined_into=outcome.inlined_into,
         )
 
-    def _outcome(self, method: int, reflection: bool = True) -> Outcome:
+    def _outcome(self, method: int, *, reflection: bool = True) -> Outcome:
         owned, bodies, code = self._ownership, self._ownership.bodies, self._statuses[method]
         reflectable, inliners = self._reflectable if reflection else None, self._inliners
         status, rows = STATUSES[code], [] if code == NOT_IN_IMAGE else owned.rows(method)
@@ -247,14 +247,13 @@ class IndexColumns:
         self.ownership = index._ownership
         self.catalog = index._ownership.catalog
 
-    def correlations(self, methods: Sequence[int], *, reflection: bool = True) -> Sequence[MethodCorrelation]:
-        make = self._index._correlate
-        return Correlations(make if reflection else partial(make, reflection=False), methods)
+    def correlations(self, methods: Sequence[int]) -> Sequence[MethodCorrelation]:
+        return Correlations(self._index._correlate, methods)
 
-    def just(self, methods: Sequence[int]) -> Sequence[MethodCorrelation]:
-        """Return a few correlations, without `reflectable`, and without working out the fates of the rest."""
+    def just(self, methods: Sequence[int]) -> list[Outcome]:
+        """Return a few outcomes, without `reflectable`, and without working out the fates of the rest."""
         index = ManagedNativeIndex(self.ownership, self._index._inquiry, flags(methods, len(self.catalog)))
-        return IndexColumns(index).correlations(methods, reflection=False)
+        return [index._outcome(method, reflection=False) for method in methods]
 
     def fates(self, methods: Ints) -> Ints:
         """Return an index into `list(Fate)` for each method. The logs are read only if one has no body."""
@@ -263,8 +262,8 @@ class IndexColumns:
         missing = statuses == NOT_IN_IMAGE
         return np.where(missing, self._index._verdicts.fates[methods], fates) if missing.any() else fates
 
-    def outcome(self, method: int) -> Outcome:
-        return self._index._outcome(method)
+    def outcome(self, method: int, *, reflection: bool = True) -> Outcome:
+        return self._index._outcome(method, reflection=reflection)
 
     def outcome_numbers(self, methods: Ints) -> Ints:
         """Return a number for each method. Where two are equal, so are their outcomes."""

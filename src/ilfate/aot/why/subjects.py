@@ -247,9 +247,12 @@ class _Finder:
         return any(one.name == method.name and _identity(one) == method for one in declared)
 
     def _selected(self, pattern: Pattern, selection: Selection) -> Subject:
+        columns, methods = selection.columns, selection.methods.tolist()
         matches = [
-            Match(one.identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
-            for one in selection.columns.just(selection.methods.tolist())
+            Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
+            for identity, one in zip(
+                map(columns.catalog.identity, methods), columns.just(methods), strict=True
+            )
         ]
         return _of_methods(pattern, matches)
 

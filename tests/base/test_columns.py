@@ -9,6 +9,7 @@ from ilfate.base import arrays
 from ilfate.base.arrays import NONE, Groups, distinct, picked, places_of
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
+from ilfate.base.texts import Texts
 from ilfate.formats import columns
 
 
@@ -46,6 +47,10 @@ def test_strings_that_share_their_tails(generator):
     offsets = numbers(generator, range(len(table)))
     expected = [table[offset:].partition(b"\0")[0].decode("utf-8", "replace") for offset in offsets]
     assert window.cstrings(offsets, "a name") == expected
+    for texts in (Texts.in_table(window, offsets), Texts.of(expected)):
+        assert list(texts) == [texts[row] for row in range(len(texts))] == expected
+        assert list(texts[np.arange(len(texts))[::-1]]) == expected[::-1]
+        assert list(texts.without("a")) == [text.removeprefix("a") for text in expected]
     for outside in (-1, len(table)):
         with pytest.raises(InputError, match="a name"):
             window.cstrings(np.append(offsets, outside), "a name")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ilfate.aot.mangling import CORELIB_PREFIX
 from ilfate.aot.manifest import Manifest, Role
-from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
+from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
@@ -180,7 +180,7 @@ class NativeFiles:
         if self.symbols is None:
             return []
         code = self.symbols.code_symbols
-        return picked(code.names, np.flatnonzero(code.managed))
+        return list(code.names[np.flatnonzero(code.managed)])
 
     @cached_property
     def dotnet_version(self) -> int | None:
@@ -202,12 +202,11 @@ class NativeFiles:
 def _rows_by_name(code: Symbols, names: list[str]) -> Ints:
     # The compiler writes both in one order, and the linker seldom changes it.
     rows = np.flatnonzero(code.managed)
-    if len(rows) == len(names) and picked(code.names, rows) == names:
+    if len(rows) == len(names) and list(code.names[rows]) == names:
         return rows
     # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
-    found = {
-        code.names[row]: row for row in np.flatnonzero(_at_any_of(code.addresses, code.managed)).tolist()
-    }
+    rows = np.flatnonzero(_at_any_of(code.addresses, code.managed))
+    found = dict(zip(code.names[rows], rows.tolist(), strict=True))
     return np.array([found.get(name, NONE) for name in names], np.int64)
 
 

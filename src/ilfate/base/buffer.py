@@ -92,13 +92,18 @@ class Buffer:
     def cstrings(self, offsets: Ints, what: str) -> list[str]:
         """Return `cstring` of each offset. Equal offsets share one object."""
         starts, places = np.unique(offsets, return_inverse=True)
+        return picked(self.texts(starts, self.cstring_ends(starts, what), what), places)
+
+    def cstring_ends(self, offsets: Ints, what: str) -> Ints:
+        """Return where the NUL after each offset stands."""
         if self._terminators is None:
             self._terminators = places_of(self.octets, 0)
+        self.check(int(offsets.min(initial=0)), 0, what)
         with self.reading(what):
-            ends = self._terminators[self._terminators.searchsorted(starts)]
-        if int((ends - starts).sum()) > _MAX_NAME_REUSE * len(self) + (1 << 20):
+            ends = self._terminators[self._terminators.searchsorted(offsets)]
+        if int((ends - offsets).sum()) > _MAX_NAME_REUSE * len(self) + (1 << 20):
             raise self.damaged(f"{what} overlaps too many others")
-        return picked(self.texts(starts, ends, what), places)
+        return ends
 
     def texts(self, starts: Ints, ends: Ints, what: str) -> list[str]:
         """Return the UTF-8 text of each range."""

@@ -64,7 +64,7 @@ def _placed_bodies(
             for address, method in zip(bodies.addresses.tolist(), bodies.methods, strict=True):
                 named[address] = None if address in named else method
         sizes, padded = _symbol_sizes(files, code, rows)
-        names = picked(code.names, rows)
+        names = list(code.names[rows])
         return names, [named.get(address) for address in addresses.tolist()], addresses, sizes, padded
     if maps is None or image is None:
         if files.mstat is None:

@@ -53,7 +53,7 @@ def _stubs(files: NativeFiles, owned: Ownership) -> Iterator[tuple[int, int]]:
     if files.symbols is not None:
         code, image = files.symbols.code_symbols, files.image
         rows = np.flatnonzero(~code.managed)
-        methods = owned.claims.find([code.names[row] for row in rows.tolist()])
+        methods = owned.claims.find(list(code.names[rows]))
         for method, address in zip(methods.tolist(), code.addresses[rows].tolist(), strict=True):
             if method != NONE and owned.pool_sizes[method] == 1:
                 is_alias = address in files.symbols.managed_code

@@ -10,6 +10,7 @@ from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
+from ilfate.base.texts import Texts
 from ilfate.formats.native.dwarf import DwarfSymbols
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
@@ -229,7 +230,7 @@ class ElfSymbols(DwarfSymbols):
         self._file = file
         self.sections, self.segments = file.sections, file.segments
 
-    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+    def _symbols(self, executable: bool) -> tuple[Texts, Ints, Ints]:
         table, headers = self._file.symbol_table, self._file.headers
         if table is None or table.link >= len(headers):
             raise self.buffer.damaged("no symbol table")
@@ -238,4 +239,4 @@ class ElfSymbols(DwarfSymbols):
         wanted[: len(headers)] = [h.loaded and bool(h.flags & _SHF_EXECINSTR) == executable for h in headers]
         rows = rows[wanted[rows["section"]] & (rows["info"] & 0x0F <= _STT_FUNC) & (rows["name"] != 0)]
         strings = self._file.contents(headers[table.link], "the names of the symbols")
-        return strings.cstrings(rows["name"].astype(np.int64), "a symbol's name"), rows["value"], rows["size"]
+        return Texts.in_table(strings, rows["name"].astype(np.int64)), rows["value"], rows["size"]

@@ -8,6 +8,7 @@ import numpy as np
 from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
+from ilfate.base.texts import Texts
 from ilfate.formats.native.dwarf import DwarfSymbols
 from ilfate.formats.native.eh_frame import read_eh_frame
 from ilfate.formats.native.extents import UnwindEntries
@@ -210,7 +211,7 @@ class MachSymbols(DwarfSymbols):
         self._file = file
         self.sections = [s for s in file.sections if not s.name.startswith(("__debug_", "__apple_"))]
 
-    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+    def _symbols(self, executable: bool) -> tuple[Texts, Ints, Ints]:
         what = "the symbol table"
         command = self._file.commands.get(_LC_SYMTAB)
         offset, count, strings, size = (0, 0, 0, 0) if command is None else command.unpack("<4I", 0, what)
@@ -218,7 +219,5 @@ class MachSymbols(DwarfSymbols):
         # Sections are numbered from 1.
         wanted = [n for n, section in enumerate(self._file.sections, 1) if section.executable == executable]
         rows = rows[(rows["type"] & _N_STAB_OR_TYPE == _N_SECT) & np.isin(rows["section"], wanted)]
-        names = self.buffer.window(strings, size, what).cstrings(
-            rows["name"].astype(np.int64), "a symbol's name"
-        )
-        return [name.removeprefix("_") for name in names], rows["value"], np.zeros(len(rows), np.int64)
+        names = Texts.in_table(self.buffer.window(strings, size, what), rows["name"].astype(np.int64))
+        return names.without("_"), rows["value"], np.zeros(len(rows), np.int64)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ilfate.base.arrays import Ints, Ranges
 from ilfate.base.buffer import Buffer
+from ilfate.base.texts import Texts
 from ilfate.formats.columns import gather
 from ilfate.formats.native.msf import MultiStreamFile
 from ilfate.formats.native.pdb_lines import ModuleLines
@@ -110,7 +111,7 @@ class PdbSymbols(SymbolFile):
                         return range(start, start + size)
         return range(0)
 
-    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+    def _symbols(self, executable: bool) -> tuple[Texts, Ints, Ints]:
         """Procedures have sizes. Public symbols add data, stubs, and the exported names of methods."""
         wanted = [n for n, section in enumerate(self.sections, 1) if section.executable == executable]
         names: list[str] = []
@@ -131,7 +132,7 @@ class PdbSymbols(SymbolFile):
         publics = _names(data, records[new], _PUBLIC_NAME)
         places = places[new][[name not in known for name in publics]]
         names += [name for name in publics if name not in known]
-        return names, np.append(addresses, places), np.append(sizes, np.zeros_like(places))
+        return Texts.of(names), np.append(addresses, places), np.append(sizes, np.zeros_like(places))
 
     def _located(self, data: Buffer, records: Ints, field: int, sections: list[int]) -> tuple[Ints, Ints]:
         """Return the records in `sections`, and their addresses. At `field` lie an offset and a section."""

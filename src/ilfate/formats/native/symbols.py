@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints, Ranges, picked
+from ilfate.base.arrays import NONE, Bools, Ints, Ranges
 from ilfate.base.buffer import Buffer
+from ilfate.base.texts import Texts
 from ilfate.formats.native.sections import (
     Architecture,
     OperatingSystem,
@@ -22,7 +23,7 @@ from ilfate.formats.native.sections import (
 
 # Funclet labels, the bounds of sections, and arm64's marks for code and data.
 _LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b")
-_LABEL_STARTS = "f_s$"
+_LABEL_INITIALS = list(b"f_s$")
 
 
 class SourceLine(NamedTuple):
@@ -37,7 +38,7 @@ class SourceLine(NamedTuple):
 class Symbols:
     """Columns in address order. Of symbols that share an address, a method's mangled name comes first."""
 
-    names: list[str]
+    names: Texts
     addresses: Ints
 
     sizes: Ints
@@ -83,7 +84,7 @@ class SymbolFile(ABC):
         """The addresses of all method bodies."""
 
     @abstractmethod
-    def _symbols(self, executable: bool) -> tuple[list[str], Ints, Ints]:
+    def _symbols(self, executable: bool) -> tuple[Texts, Ints, Ints]:
         """Return the names, addresses and sizes (0 for none) of the symbols of code, or of data."""
 
     @abstractmethod
@@ -107,11 +108,12 @@ class SymbolFile(ABC):
         rows = self._rows(function_start, address + 1)
         return rows[-1] if rows and rows[-1].line else None
 
-    def _arrange(self, names: list[str], addresses: Ints, sizes: Ints) -> Symbols:
+    def _arrange(self, names: Texts, addresses: Ints, sizes: Ints) -> Symbols:
         sections = [section for section in self.sections if section.size]
         owners = section_ranges(sections).find_all(addresses)
         keep = owners != NONE
-        keep[[n for n, name in enumerate(names) if name[:1] in _LABEL_STARTS and _LABEL.match(name)]] = False
+        likely = np.flatnonzero(np.isin(names.initials, _LABEL_INITIALS))
+        keep[likely[np.fromiter(map(_LABEL.match, names[likely]), np.bool_)]] = False
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         addresses = addresses[rows]
@@ -126,10 +128,10 @@ class SymbolFile(ABC):
         ends[managed] = np.minimum(ends[managed], self.managed_code.stop)
         sizes = np.where((sizes[rows] > 0) & (sizes[rows] <= ends - addresses), sizes[rows], NONE)
         spans = np.where(sizes == NONE, np.minimum(following, ends) - addresses, sizes)
-        return Symbols(picked(names, rows), addresses, sizes, managed, spans)
+        return Symbols(names[rows], addresses, sizes, managed, spans)
 
 
-def _put_methods_first(names: list[str], addresses: Ints, rows: Ints, managed: Bools) -> None:
+def _put_methods_first(names: Texts, addresses: Ints, rows: Ints, managed: Bools) -> None:
     """Reorder the `rows` that share an address, and take `managed` from those that are only aliases."""
     _, firsts, counts = np.unique(addresses, return_index=True, return_counts=True)
     for first, count in zip(firsts[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True):

@@ -9,6 +9,8 @@ from ilfate.base.buffer import Buffer
 
 Data: TypeAlias = bytes | memoryview
 
+_WIDTHS = [(first ^ first + 1).bit_length() for first in range(256)]
+
 
 def unsigned(data: Data, offset: int) -> tuple[int, int]:
     """The trailing 1 bits of the first byte count the bytes that follow."""
@@ -46,6 +48,13 @@ def unsigned_run(data: Data, offset: int, count: int) -> tuple[list[int], int]:
             values.append(first >> 1)
             offset += 1
     return values, offset
+
+
+def skip_run(data: Data, offset: int, count: int) -> int:
+    """Return the offset after `count` integers, which is much quicker than reading them."""
+    for _ in range(count):
+        offset += _WIDTHS[data[offset]]
+    return offset
 
 
 def hashtable_values(table: Buffer, what: str, start: int = 0) -> list[int]:

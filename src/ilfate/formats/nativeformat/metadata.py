@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.nativeformat.encoding import signed, unsigned, unsigned_run
+from ilfate.formats.nativeformat.encoding import signed, skip_run, unsigned, unsigned_run
 from ilfate.formats.signatures import (
     ArrayType,
     ByRefType,
@@ -65,8 +65,10 @@ class Scope(NamedTuple):
 
 class _TypeLists(NamedTuple):
     nested: list[int]
-    methods: list[int]
+    methods: int
+    """The offset of their list."""
     generic_parameters: list[int]
+    member_bytes: int
 
 
 class EmbeddedMetadata:
@@ -159,8 +161,8 @@ class EmbeddedMetadata:
                 elif offset := types.pop():
                     lists = self._type_lists(offset)
                     types += lists.nested
-                    budget -= len(lists.nested) + len(lists.methods)
-                    for method in lists.methods if lists.generic_parameters else ():
+                    budget -= len(lists.nested) + lists.member_bytes
+                    for method in self._list(lists.methods)[0] if lists.generic_parameters else ():
                         owners[method].append(offset)
                 if budget < 0:
                     raise self._malformed()
@@ -194,11 +196,12 @@ class EmbeddedMetadata:
         )
 
     def _type_lists(self, offset: int) -> _TypeLists:
-        nested, offset = self._list(unsigned_run(self._data, offset, 7)[1])
-        methods, offset = self._list(offset)
-        for _ in ("fields", "properties", "events"):
-            offset = self._list(offset)[1]
-        return _TypeLists(nested, methods, self._list(offset)[0])
+        nested, methods = self._list(skip_run(self._data, offset, 7))
+        offset = methods
+        for _ in ("methods", "fields", "properties", "events"):
+            count, offset = unsigned(self._data, offset)
+            offset = skip_run(self._data, offset, count)
+        return _TypeLists(nested, methods, self._list(offset)[0], offset - methods)
 
     def _parameter_names(self, parameters: list[int]) -> tuple[str, ...]:
         """A GenericParameter is a number, flags, a raw byte for its kind, and its name."""

@@ -83,7 +83,7 @@ def usual_cases(scratch: Path) -> Iterator[Case]:
     yield Case(
         "`why` on shop", ["why", shop, "System.Text.Json.JsonSerializer::*"], *xmllint("shop-net10"), 0.6, 300
     )
-    yield Case("`why` on shop, at its slowest", ["why", shop, "System.Math::Max"], *xmllint("shop-net10"))
+    yield Case("`why` on shop, inlined CoreLib", ["why", shop, "System.Math::Max"], *xmllint("shop-net10"))
 
     mstats = [
         shutil.copy(one(entry.name, "obj/**/*.mstat"), scratch / f"{entry.name}.mstat")

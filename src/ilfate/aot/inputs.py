@@ -153,7 +153,7 @@ class Inputs:
     @cached_property
     def _folded(self) -> dict[str, list[Declared]]:
         mstat, found = self._native.mstat, dict[str, list[Declared]]()
-        for loser in () if mstat is None else mstat.definitions([fold.loser for fold in mstat.folds or ()]):
+        for loser in () if mstat is None else mstat.losers:
             found.setdefault(loser.assembly, []).append(loser)
         return found
 
@@ -219,8 +219,7 @@ class Inputs:
         name = source.assembly_name
         if not (source.is_vouched_for or self.entry(name).in_response):
             return False
-        names, rows = self._bodies().names, sorted(self._declared_rows.get(name, ()))
-        symbols = [*filter(None, map(names.__getitem__, rows)), *self._undeclared.get(name, ())]
+        symbols = [symbol for _, symbol in self._compiled(name) if symbol] + self._undeclared.get(name, [])
         if symbol := unexplained_symbol(source, symbols, self._rivals):
             cause = f"no input assembly explains the symbol {symbol}"
             self._warn(f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name")

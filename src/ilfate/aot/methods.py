@@ -13,7 +13,7 @@ from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE
 from ilfate.aot.join.sources import Source
 from ilfate.aot.manifest import Origin, Role
 from ilfate.aot.model import Fate, MethodCorrelation, Outcome
-from ilfate.base.arrays import NONE, Ints, flags
+from ilfate.base.arrays import NONE, Ints, distinct, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern, no_match, parse_patterns
@@ -151,7 +151,7 @@ def listing_of(
     _note_what_is_missing(build, columns.fates(selection.methods))
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
     counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
-    slots = np.flatnonzero(np.bincount(np.searchsorted(columns.catalog.starts, methods, side="right") - 1))
+    slots = distinct(columns.catalog.slots(methods))
     ordered = Selection(columns, methods[_order(columns, methods, codes, sort)])
     return MethodListing(
         ordered.correlations,

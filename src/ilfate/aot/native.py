@@ -173,7 +173,7 @@ class NativeFiles:
     def _body_labels(self) -> Wanted:
         return Wanted(self._body_names)
 
-    @property
+    @cached_property
     def _body_names(self) -> list[str]:
         if self.mstat is not None and self.mstat.methods.names is not None:
             return self.mstat.methods.names

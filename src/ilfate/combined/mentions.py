@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import Groups
+from ilfate.base.arrays import Groups, distinct
 from ilfate.combined.runs import Key
 from ilfate.formats.ecma335.decoder import Decoder
 from ilfate.formats.ecma335.il import TokenUses
@@ -92,7 +92,7 @@ class _Table:
     def tokens(self) -> dict[Key, list[int]]:
         calls = np.isin(self.uses.codes, [each.code for each in _OPCODES if each.operand is Operand.METHOD])
         found: dict[Key, list[int]] = {}
-        for token in np.unique(self.uses.tokens[calls]).tolist():
+        for token in distinct(self.uses.tokens[calls]).tolist():
             if mention := self.decode(BY_NAME["call"], token):
                 found.setdefault(mention.key, []).append(token)
         return found

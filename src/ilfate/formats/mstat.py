@@ -185,6 +185,11 @@ class Mstat:
                 position += 2 + 2 * count
         return folds
 
+    @cached_property
+    def losers(self) -> list[MstatDefinition]:
+        """The definition of each method that `folds` drops."""
+        return self.definitions([fold.loser for fold in self.folds or ()])
+
     def definitions(self, method_tokens: Ints | Sequence[int]) -> list[MstatDefinition]:
         """Return the definition behind each method token. Its instantiations share one object."""
         metadata, tokens = self._metadata, np.array(method_tokens, np.int64)

@@ -95,7 +95,7 @@ class LinkedReader(BodyReader):
     def _folds(self) -> dict[tuple[str, str], list[tuple[Fold, MstatDefinition]]]:
         mstat, found = self._native.mstat, dict[tuple[str, str], list[tuple[Fold, MstatDefinition]]]()
         if mstat is not None and (folds := mstat.folds):
-            for fold, loser in zip(folds, mstat.definitions([fold.loser for fold in folds]), strict=True):
+            for fold, loser in zip(folds, mstat.losers, strict=True):
                 found.setdefault((loser.type, loser.name), []).append((fold, loser))
         return found
 

@@ -47,13 +47,17 @@ class Catalog:
         slot = bisect_right(self.starts, method) - 1
         return self.sources[slot], method - self.starts[slot]
 
+    def slots(self, methods: Ints) -> Ints:
+        """Return the place in `sources` of each method's source."""
+        return np.searchsorted(self.starts, methods, side="right") - 1
+
     def identity(self, method: int) -> MethodIdentity:
         source, position = self.locate(method)
         return source.identity(position)
 
     def names(self, methods: Ints) -> NameColumns:
         """Return the identities of many methods, with no object for each."""
-        by_source = Groups(np.searchsorted(self.starts, methods, side="right") - 1, len(self.sources))
+        by_source = Groups(self.slots(methods), len(self.sources))
         found = NameColumns([], [], [], [], [])
         for slot in np.flatnonzero(by_source.sizes).tolist():
             source, rows = self.sources[slot], methods[by_source[slot]] - self.starts[slot]
@@ -84,6 +88,10 @@ class Catalog:
         return [
             start + n for source, start in self.named(declared.assembly) for n in source.candidates(declared)
         ]
+
+    def namesakes(self, method: MethodIdentity) -> list[int]:
+        """Return the methods of this name and signature. The token may be another build's: it is ignored."""
+        return self.candidates(MethodIdentity(method.assembly, method.type, method.name, method.signature))
 
     def select(self, pattern: Pattern) -> list[int]:
         return [start + position for source, start in self.placed() for position in source.select(pattern)]

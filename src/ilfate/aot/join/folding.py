@@ -29,10 +29,8 @@ def find_folded(
         return owned.statuses[method] == NOT_IN_IMAGE and method not in evidence
 
     if files.mstat is not None and (folds := files.mstat.folds):
-        losers = files.mstat.definitions([fold.loser for fold in folds])
-        for loser, survivor in zip(
-            losers, files.mstat.definitions([fold.survivor for fold in folds]), strict=True
-        ):
+        kept = files.mstat.definitions([fold.survivor for fold in folds])
+        for loser, survivor in zip(files.mstat.losers, kept, strict=True):
             candidates = owned.catalog.candidates(loser)
             if len(candidates) == 1 and is_new(candidates[0]):
                 evidence[candidates[0]], survivors[candidates[0]] = _LISTED, inputs.identity(survivor)

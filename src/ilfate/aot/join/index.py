@@ -11,7 +11,7 @@ from ilfate.aot.join.bodies import plain_bodies
 from ilfate.aot.join.catalog import Catalog
 from ilfate.aot.join.fates import Findings, Verdicts
 from ilfate.aot.join.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES, Ownership
-from ilfate.aot.join.sources import Declared, ListedSource
+from ilfate.aot.join.sources import ListedSource
 from ilfate.aot.model import (
     FATE_OF_STATUS,
     Evidence,
@@ -137,8 +137,7 @@ class ManagedNativeIndex:
 
     def find_by_identity(self, method: MethodIdentity) -> Sequence[MethodCorrelation]:
         """Return the methods of this name and signature. The token may be another build's: it is ignored."""
-        bare: Declared = MethodIdentity(method.assembly, method.type, method.name, method.signature)
-        return Correlations(self._correlate, self._ownership.catalog.candidates(bare))
+        return Correlations(self._correlate, self._ownership.catalog.namesakes(method))
 
     def select(self, pattern: str | Pattern) -> Sequence[MethodCorrelation]:
         """Return the methods that a pattern selects, in source order."""

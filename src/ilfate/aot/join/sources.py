@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -239,10 +238,10 @@ class AssemblySource(Source):
         stems = dict(zip(written, sanitise_all(written, self.dotnet), strict=True))
         names = list(map(stems.__getitem__, self.names))
         types = make_unique(type_stems(self.assembly_name, self.type_names[1:], self.dotnet))
-        starts = self.assembly.metadata.cells(Table.TypeDef, "MethodList")[1:]
         symbols: list[str] = []
-        for owner, (start, end) in zip(types, pairwise([*starts, len(names) + 1]), strict=True):
-            own = names[start - 1 : end - 1]
+        for rid, owner in enumerate(types, 1):
+            rids = self.assembly.methods_of(rid)
+            own = names[rids.start - 1 : rids.stop - 1]
             symbols += map(f"{owner}__".__add__, own if len(set(own)) == len(own) else make_unique(own))
         return symbols
 

@@ -20,7 +20,7 @@ from ilfate.aot.native import NativeFiles
 from ilfate.aot.readytorun import Precompiled
 from ilfate.aot.sizes.items import Basis, Content, Home, Items, Meaning
 from ilfate.aot.sizes.matching import Keys
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, picked
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.readytorun.layout import CODE
 from ilfate.formats.signatures import NamedType, TypeSig
@@ -115,8 +115,8 @@ def _with_unnamed(build: Build, code: Code) -> Code:
 
 def _named(build: Build, bodies: Bodies, rows: Ints, sizes: Ints) -> tuple[list[Row], bool]:
     """Return the rows, and whether any assembly had to be inferred from a symbol."""
-    symbols = [bodies.names[row] for row in rows.tolist()]
-    declared: list[Declared | None] = [bodies.declared[row] for row in rows.tolist()]
+    symbols = picked(bodies.names, rows)
+    declared: list[Declared | None] = picked(bodies.declared, rows)
     unknown = [n for n, method in enumerate(declared) if method is None]
     names = [symbols[n] or "" for n in unknown]
     keys = definition_keys(names)

@@ -148,9 +148,8 @@ class MethodNames:
         if mstat is not None and (folds := mstat.folds):
             names = mstat.methods.names if self._native.has_symbols else None
             symbols = dict(zip(mstat.methods.tokens.tolist(), names or (), strict=False))
-            losers = mstat.definitions([fold.loser for fold in folds])
             survivors = mstat.definitions([fold.survivor for fold in folds])
-            for fold, loser, kept in zip(folds, losers, survivors, strict=True):
+            for fold, loser, kept in zip(folds, mstat.losers, survivors, strict=True):
                 found[symbols.get(fold.survivor, kept.name)].append((loser, kept))
         return found
 

@@ -40,7 +40,7 @@ class Generated:
         mstat = self._names.mstat
         if mstat is None or not mstat.folds:
             return None
-        return {(each.type, each.name) for each in mstat.definitions([fold.loser for fold in mstat.folds])}
+        return {(each.type, each.name) for each in mstat.losers}
 
 
 def fates_of(names: Names, symbols: Sequence[str]) -> dict[str, Fate]:

@@ -136,13 +136,10 @@ class Names:
         """Return what the mstat has for some of `types`."""
         if self.mstat is None:
             return []
-        table, rows = (
-            self.mstat.types,
-            np.array([n for key in keys for n in self.types.get(key, ())], np.int64),
-        )
-        names = (
-            [""] * len(rows) if table.name_offsets is None else self.mstat.names_at(table.name_offsets[rows])
-        )
+        table = self.mstat.types
+        rows = np.array([row for key in keys for row in self.types.get(key, ())], np.int64)
+        offsets = table.name_offsets
+        names = [""] * len(rows) if offsets is None else self.mstat.names_at(offsets[rows])
         return list(map(TypeRow, names, table.tokens[rows].tolist(), table.sizes[rows].tolist()))
 
 

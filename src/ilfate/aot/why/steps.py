@@ -47,7 +47,7 @@ class Thing(NamedTuple):
     symbol: str | None = None
 
 
-class _Stop(NamedTuple):
+class Stop(NamedTuple):
     thing: Thing
     reason: str
     also: Condition | None
@@ -100,24 +100,27 @@ class Narrator:
     def steps(self, links: Sequence[int]) -> tuple[Step, ...]:
         """Return the steps of a chain that starts at a root."""
         stops = self._stops(links)
-        things = [stop.thing for stop in stops]
-        fates = fates_of(self._names, [thing.symbol for thing in things if thing.symbol])
-        return tuple(
+        return tuple(self._as_steps(stops, [*(stop.thing for stop in stops[1:]), None]))
+
+    def _as_steps(self, stops: Sequence[Stop], uses: Sequence[Thing | None]) -> list[Step]:
+        """Each step's position is that of its use of the thing beside it; with None, its first line."""
+        fates = fates_of(self._names, [stop.thing.symbol for stop in stops if stop.thing.symbol])
+        return [
             Step(
                 thing.name,
                 thing.kind,
                 reason,
                 also,
                 thing.method,
-                bool(self._walks.own[thing.node]),
+                self._walks.own.item(thing.node),
                 fates.get(thing.symbol or ""),
-                self._position(thing, following),
+                self._position(thing, used),
             )
-            for (thing, reason, also), following in zip(stops, [*things[1:], None], strict=True)
-        )
+            for (thing, reason, also), used in zip(stops, uses, strict=True)
+        ]
 
-    def _stops(self, links: Sequence[int]) -> list[_Stop]:
-        log, stops = self._log, list[_Stop]()
+    def _stops(self, links: Sequence[int]) -> list[Stop]:
+        log, stops = self._log, list[Stop]()
         reasons, also = list[str](), None
         for link in links:
             node = int(log.targets[link])
@@ -126,7 +129,7 @@ class Narrator:
             if log.conditional[node]:
                 also = self._condition(link) or also
             elif self._all_nodes or self._is_shown(node) or link == links[-1]:
-                stop = _Stop(self.thing(node), _best_reason(reasons, first=not stops), also)
+                stop = Stop(self.thing(node), _best_reason(reasons, first=not stops), also)
                 reasons, also = [], None
                 if self._all_nodes:
                     stops.append(

@@ -8,9 +8,8 @@ from ilfate.aot.join.findings import catalog_prefixes, logged_methods
 from ilfate.aot.join.ownership import Ownership
 from ilfate.aot.sizes.items import Items
 from ilfate.aot.why.dependencies import Dependencies
-from ilfate.aot.why.fates import fates_of
-from ilfate.aot.why.model import Condition, Step
-from ilfate.aot.why.steps import Narrator, Thing
+from ilfate.aot.why.model import Condition
+from ilfate.aot.why.steps import Narrator, Stop, Thing
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.progress import progress
 from ilfate.combined.report.model import Causes, ChainForest
@@ -69,7 +68,7 @@ class _Teller(Narrator):
 
     def __init__(self, dependencies: Dependencies) -> None:
         super().__init__(dependencies, dependencies.walks.whole)
-        self._told: list[tuple[Thing, str, Condition | None]] = []
+        self._told: list[Stop] = []
         self._parents: list[int] = []
         self._step_of_node: dict[int, int] = {}
         self._shows = cache(super()._is_shown)
@@ -116,21 +115,8 @@ class _Teller(Narrator):
         return len(self._told) - 1
 
     def chains(self, row_of_node: Ints, ends: Ints) -> ChainForest:
-        things = [thing for thing, _, _ in self._told]
-        fates = fates_of(self._names, [thing.symbol for thing in things if thing.symbol])
-        steps = [
-            Step(
-                thing.name,
-                thing.kind,
-                reason,
-                also,
-                thing.method,
-                self._walks.own.item(thing.node),
-                fates.get(thing.symbol or ""),
-                self._position(thing, None),
-            )
-            for thing, reason, also in self._told
-        ]
+        things = [stop.thing for stop in self._told]
+        steps = self._as_steps(self._told, [None] * len(things))
         uses = [
             None if parent == NONE else self._position(things[parent], thing)
             for parent, thing in zip(self._parents, things, strict=True)

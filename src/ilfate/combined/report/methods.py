@@ -14,7 +14,7 @@ from ilfate.managed.identity import MethodIdentity
 
 def row_of(catalog: Catalog, method: MethodIdentity) -> int | None:
     """Return the one row with this name and signature. The token may be another build's, so it is ignored."""
-    rows = catalog.candidates(MethodIdentity(method.assembly, method.type, method.name, method.signature))
+    rows = catalog.namesakes(method)
     return rows[0] if len(rows) == 1 else None
 
 

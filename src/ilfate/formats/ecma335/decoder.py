@@ -42,11 +42,7 @@ _FNPTR, _SZARRAY, _MVAR, _CMOD_REQD, _CMOD_OPT, _SENTINEL, _PINNED = 0x1B, 0x1D,
 _FIELD, _GENERIC, _HAS_THIS = 0x06, 0x10, 0x20
 _MANAGED_CONVENTIONS = (0, 5)
 _MAX_RANK = 32
-_TYPE_TABLES = _TYPE_DEF, _TYPE_REF, _TYPE_SPEC = (
-    Table.TypeDef.value,
-    Table.TypeRef.value,
-    Table.TypeSpec.value,
-)
+_TYPE_TABLES = (Table.TypeDef, Table.TypeRef, Table.TypeSpec)
 
 
 class MethodReference(NamedTuple):
@@ -158,7 +154,7 @@ class Decoder:
         specs = np.flatnonzero((tokens >> 24 == Table.TypeSpec) & (rids <= metadata.count(Table.TypeSpec)))
         heads = metadata.blob_heads(metadata.column(Table.TypeSpec, "Signature")[rids[specs]], 6)
         kinds, coded = heads[:, 0], compressed_uints(heads[:, 2:])[0]
-        usual = (kinds == _GENERICINST) & (coded & 3 == _TYPE_TABLES.index(_TYPE_REF))
+        usual = (kinds == _GENERICINST) & (coded & 3 == _TYPE_TABLES.index(Table.TypeRef))
         usual &= coded >> 2 <= RID_MASK
         plain[specs[usual]] = Table.TypeRef << 24 | coded[usual] >> 2
         rids = plain & RID_MASK
@@ -171,9 +167,9 @@ class Decoder:
 
     def _decode_type_token(self, token: int) -> TypeSig:
         metadata = self.metadata
-        if token >> 24 == _TYPE_DEF:
+        if token >> 24 == Table.TypeDef:
             return NamedType(self.type_names[metadata.rid(token, Table.TypeDef)], self._assembly_name)
-        if token >> 24 == _TYPE_REF:
+        if token >> 24 == Table.TypeRef:
             return self.type_references[metadata.rid(token, Table.TypeRef)]
         offset = metadata.cells(Table.TypeSpec, "Signature")[metadata.rid(token, Table.TypeSpec)]
         self._in_type_spec = True
@@ -328,6 +324,6 @@ class Decoder:
         coded, position = compressed_uint(data, position)
         table = _TYPE_TABLES[coded & 3]
         # The runtime forbids this too; it could describe a type of endless or exponential size.
-        if table == _TYPE_SPEC and self._in_type_spec:
+        if table == Table.TypeSpec and self._in_type_spec:
             raise self.metadata.buffer.damaged("a TypeSpec refers to a TypeSpec")
         return self.type(table << 24 | coded >> 2), position

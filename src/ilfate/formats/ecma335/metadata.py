@@ -229,11 +229,6 @@ class Metadata:
     def blob(self, offset: int) -> bytes:
         return self._counted(self._blob_heap, offset)
 
-    def blobs(self, offsets: Ints) -> list[bytes]:
-        heap = Buffer(self._blob_heap or _EMPTY, self.buffer.name)
-        starts, ends = counted_ranges(heap.octets, offsets)
-        return heap.pieces(starts, ends, "a blob")
-
     def blob_heads(self, offsets: Ints, count: int) -> Bytes:
         """Return a row with the first bytes of each blob. Past a blob's end they mean nothing."""
         heap = np.frombuffer(self._blob_heap or _EMPTY, np.uint8)

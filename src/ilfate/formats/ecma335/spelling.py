@@ -23,23 +23,19 @@ def _splitter() -> re.Pattern[bytes]:
     return re.compile(one + b"|.+", re.DOTALL)
 
 
-class _Parameters(dict[bytes, str]):
-    """The text of each encoded type; empty for bytes that hold more than one."""
-
-    def __init__(self, decoder: Decoder) -> None:
-        self._decoder = decoder
-
-    def __missing__(self, encoded: bytes) -> str:
-        found, end = self._decoder.read_type(encoded, 0, 0)
-        text = self[encoded] = type_text(found) if end == len(encoded) else ""
-        return text
-
-
 def signature_texts(decoder: Decoder, offsets: Ints) -> list[str]:
     """Return `str(decoder.signature(offset))` for each offset."""
-    split, text_of, texts = _splitter().findall, _Parameters(decoder).__getitem__, []
+
+    @cache
+    def text_of(encoded: bytes) -> str:
+        """Empty for bytes that hold more than one type."""
+        found, end = decoder.read_type(encoded, 0, 0)
+        return type_text(found) if end == len(encoded) else ""
+
+    split, texts = _splitter().findall, []
     with decoder.metadata.buffer.reading("a signature"):
-        for offset, blob in zip(offsets.tolist(), decoder.metadata.blobs(offsets), strict=True):
+        for offset in offsets.tolist():
+            blob = decoder.metadata.blob(offset)
             count, arity, has_this, unmanaged, position = decoder.read_header(blob, 0)
             pieces = split(blob, position)
             if len(pieces) == count + 1 and all(types := list(map(text_of, pieces))):

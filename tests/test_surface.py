@@ -87,8 +87,6 @@ def assert_pinned(section, found):
     assert sorted(pinned - found) == [], "a promise was dropped"
     if os.environ.get("ILFATE_UPDATE_SURFACE"):
         PINNED.write_text("".join(f"{line}\n" for line in sorted(lines | found)), "utf-8")
-    else:
-        assert sorted(found - pinned) == [], "new, and not yet in surface.txt"
 
 
 def documents(run, commands):

@@ -1,16 +1,22 @@
 """One opened build: the entry point of every question about an ahead-of-time compilation."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.bodies import compiled_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.findings import check_codegen_log, find_reflectable, gather_findings
+from ilfate.base.answers import Answer
 from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
 from ilfate.base.progress import progress
+from ilfate.base.stages import Stages
 from ilfate.builds.discovery import Overrides, find_build
 from ilfate.builds.manifest import Manifest, Origin, Role
 from ilfate.index.bodies import Bodies
@@ -38,6 +44,18 @@ _REMEDIES = {
 }
 
 
+class BuildInfo(Struct, frozen=True):
+    """Which build an answer is about."""
+
+    name: str
+    location: str
+    rid: str | None
+    configuration: str | None
+    target_framework: str | None
+    files: dict[str, str]
+    warnings: tuple[str, ...]
+
+
 class Build:
     """A Native AOT or ReadyToRun build. Nothing is read until an answer needs it.
 
@@ -57,12 +75,13 @@ class Build:
         self.location = manifest.location
         self.framework = framework
         self._overloads = overloads
-        self._warnings = dict.fromkeys(manifest.warnings)
+        self.stages = Stages(lambda: (manifest.key, framework, overloads, strict))
         self._strict, self._is_closed = strict, False
         self._forget()
 
     def _forget(self) -> None:
         vars(self).pop("bodies", None)
+        self.stages.results.clear()
         self._indexes: dict[tuple[str, ...], ManagedNativeIndex] = {}
         self.native = NativeFiles(self.manifest, self.warn, lambda log: self.inputs.contradiction_with(log))
         self.inputs: Inputs = Inputs(self.native, lambda: self.bodies, self.warn, strict=self._strict)
@@ -132,10 +151,15 @@ class Build:
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was ignored or missing, among the files that have been looked at so far."""
-        return tuple(self._warnings)
+        return (*self.manifest.warnings, *self.stages.notes.warnings)
 
     def warn(self, text: str) -> None:
-        self._warnings[text] = None
+        self.stages.warn(text)
+
+    def info(self) -> BuildInfo:
+        """Return the `build` of an answer. Ask last, when all its warnings are known."""
+        kind = self.rid, self.manifest.configuration, self.manifest.target_framework
+        return BuildInfo(self.name, self.location, *kind, self.files, self.warnings)
 
     def note_missing(self, role: Role, consequence: str) -> None:
         """If the build lacks a file, warn what that costs and which property would produce it."""
@@ -211,14 +235,20 @@ class Build:
 
 
 def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Mark a public query, which first checks each build that it is given."""
+    """Mark a public query, which first checks each build that it is given. An `Answer` gets its warnings."""
 
     @wraps(ask)
     def checked(*args: _P.args, **options: _P.kwargs) -> _T:
-        for given in (*args, *options.values()):
-            if isinstance(given, Build):
-                given.check_open()
-        return ask(*args, **options)
+        builds = dict.fromkeys(given for given in (*args, *options.values()) if isinstance(given, Build))
+        with ExitStack() as stack:
+            for build in builds:
+                build.check_open()
+                stack.enter_context(build.stages.noting())
+            answer = ask(*args, **options)
+            if not isinstance(answer, Answer):
+                return answer
+            heard = (warning for build in builds for warning in build.warnings)
+            return replace(answer, warnings=tuple(dict.fromkeys((*heard, *answer.warnings))))
 
     return checked
 

@@ -57,7 +57,7 @@ def test_no_csv_cell_is_a_formula_and_numbers_stay_numbers():
 
 def test_no_control_character_reaches_any_output():
     blocks = [table_of(CONTROLS), Listing(CONTROLS), *map(Heading, CONTROLS), *map(Paragraph, CONTROLS)]
-    document = "".join(json_chunks("x", {"names": iter(CONTROLS), "none": [], "one": "计算😀"}))
+    document = "".join(json_chunks({"names": iter(CONTROLS), "none": [], "one": "计算😀"}.items()))
     outputs = [
         *text_lines(blocks, Screen(40)),
         *markdown_lines(blocks),
@@ -66,8 +66,6 @@ def test_no_control_character_reaches_any_output():
     ]
     assert all(text.replace("\n", "").isprintable() for text in outputs)
     assert json.loads(document) == {
-        "schema": 1,
-        "command": "x",
         "names": CONTROLS,
         "none": [],
         "one": "计算😀",

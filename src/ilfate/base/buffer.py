@@ -78,6 +78,15 @@ class Buffer:
         """Yield all the bytes, in the memory of one chunk."""
         return (self.peek(offset, size) for offset in range(0, self._size, size))
 
+    def digest(self) -> str:
+        """Return the SHA-256 of all the bytes, in hexadecimal."""
+        import hashlib
+
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
     def unpack(self, layout: str, offset: int, what: str) -> tuple[Any, ...]:
         """Return the fields of a `struct` layout, which must state its byte order."""
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout), what))

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -25,6 +26,10 @@ from ilfate.base.pages import Pages
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
+_COARSE_NS = 10_000_000
+"""FAT, HFS+ and some network shares keep only multiples of this."""
+_TICK_NS = 50_000_000
+"""Two changes within one tick of the system's clock get the same time."""
 _REMEDY = "check the path and its permissions"
 
 
@@ -87,6 +92,11 @@ class InputFile(ABC):
         """The file as it was first seen, which is the only state ever read. None if it is only in memory."""
         return None
 
+    @property
+    def version(self) -> object:
+        """What differs once the contents do."""
+        return self.buffer.digest()
+
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise `ChangedError` unless the file still has its `stamp`. Every read from the disk does this."""
 
@@ -127,6 +137,7 @@ class DiskFile(InputFile):
         self.label = label or str(path)
         self.on_disk = self._place = self.path.absolute()
         self._stamp: Stamp | None = None
+        self._seen_ns = time.time_ns()
         protect(self.path)
         # Whoever reads the file hears why it cannot be read.
         with suppress(OSError, ValueError):
@@ -148,6 +159,14 @@ class DiskFile(InputFile):
         if self._stamp is None:
             raise InputError(self.label, "not a regular file", "give the path of a file")
         return self._stamp
+
+    @cached_property
+    def version(self) -> object:
+        """The stamp, with a digest where a change might not move it."""
+        changed = self.stamp.ctime_ns
+        if changed % _COARSE_NS and changed < self._seen_ns - _TICK_NS:
+            return self.stamp
+        return self.stamp, self._load().digest()
 
     def check_unchanged(self) -> None:
         with suppress(OSError):

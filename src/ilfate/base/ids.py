@@ -1,4 +1,10 @@
-"""A number that is more than a count."""
+"""Numbers that are more than a count. JSON has both kinds as hexadecimal text."""
+
+from typing import Annotated, TypeAlias
+
+ADDRESS = "address"
+Address: TypeAlias = Annotated[int, ADDRESS]
+"""A virtual address, as linked."""
 
 
 class Token(int):

@@ -54,6 +54,10 @@ class ZipMember(InputFile):
     def stamp(self) -> Stamp:
         return self._file.stamp._replace(member=self._info.filename)
 
+    @property
+    def version(self) -> object:
+        return self._file.version
+
     def check_unchanged(self) -> None:
         self._file.check_unchanged()
 

@@ -65,6 +65,8 @@ class Index(_Header, kw_only=True):
 class _LeftOut(InputFile):
     """A ReadyToRun assembly of a baseline. Were it merely missing, it would seem to have no methods."""
 
+    version = None
+
     def __init__(self, name: str, label: str) -> None:
         self.path, self.label = PurePath(f"{name}.dll"), label
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ilfate.base.files import InputFile
 
@@ -85,6 +86,12 @@ class Manifest(Struct, frozen=True):
         il = (file for entry in self.assemblies for file in (entry.file, *entry.pdbs))
         table = self.recorded.size_table if self.recorded else None
         return list(filter(None, (*self.files.values(), *il, self.seal, table)))
+
+    @property
+    def key(self) -> object:
+        """All that a table of this build can rest on."""
+        # The order of a set differs from one process to the next.
+        return replace(self, named=frozenset()), sorted(self.named), [file.version for file in self.inputs]
 
     @property
     def paths(self) -> set[Path]:

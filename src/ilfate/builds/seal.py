@@ -1,6 +1,5 @@
 """The list of digests that `ilfate.targets` writes last into its folder, in the format of `sha256sum`."""
 
-import hashlib
 import re
 
 from ilfate.base.errors import InputError
@@ -17,7 +16,4 @@ class Seal:
             raise InputError(file.label, "not a list of digests", "publish again")
 
     def __contains__(self, file: InputFile) -> bool:
-        digest = hashlib.sha256()
-        for chunk in file.buffer.chunks():
-            digest.update(chunk)
-        return digest.hexdigest() in self._digests
+        return file.buffer.digest() in self._digests

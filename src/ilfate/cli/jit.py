@@ -299,7 +299,11 @@ def _write(result: "JitResult", args: argparse.Namespace, rows: int | None) -> N
     elif form == "chrome":
         from ilfate.render.data import json_chunks
 
-        write(json_chunks("jit", jit.timeline_fields(result)), args.output, stream)
+        write(
+            json_chunks({"schema": 1, "command": "jit", **jit.timeline_fields(result)}.items()),
+            args.output,
+            stream,
+        )
     else:
         emit(jit.jit_document(result), args, rows=rows, stream=stream)
 

@@ -32,6 +32,7 @@ COMMANDS = {
     "calls": "live code, call-site morphicity and InlineStats, from the IL",
     "check": "what ran under the JIT and cannot run in the AOT image",
     "report": "all of it on one HTML page",
+    "cache": "where the tables of builds are kept between questions; clear them",
     "completion": "the script that completes commands and flags in your shell",
 }
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from ilfate.cli.console import clear_of_progress, screen_of
 
 if TYPE_CHECKING:
-    from ilfate.render.document import Document
+    from ilfate.render.document import Document, View
     from ilfate.render.terminal import Screen
 
 FORMATS = ("text", "json", "csv", "markdown")
@@ -42,7 +42,11 @@ def chosen_format(args: argparse.Namespace) -> str:
 
 
 def emit(
-    document: "Document", args: argparse.Namespace, *, rows: int | None = None, stream: TextIO | None = None
+    document: "Document | View",
+    args: argparse.Namespace,
+    *,
+    rows: int | None = None,
+    stream: TextIO | None = None,
 ) -> None:
     """Write a document as the options ask. `rows` is how many to show as text where `-n` does not say."""
     from ilfate.render.terminal import Screen
@@ -53,15 +57,17 @@ def emit(
     write(_chunks(document, form, limit, screen), args.output, stream)
 
 
-def _chunks(document: "Document", form: str, limit: int | None, screen: "Screen") -> Iterator[str]:
+def _chunks(document: "Document | View", form: str, limit: int | None, screen: "Screen") -> Iterator[str]:
     if form in ("json", "csv"):
         from ilfate.render.data import csv_chunks, json_chunks
+        from ilfate.render.document import View
+        from ilfate.render.shapes import SCHEMA, document_fields
 
-        return (
-            json_chunks(document.command, document.fields())
-            if form == "json"
-            else csv_chunks(document.table())
-        )
+        if form == "csv":
+            return csv_chunks(document.table())
+        if isinstance(document, View):
+            return json_chunks(document_fields(document.answer))
+        return json_chunks({"schema": SCHEMA, "command": document.command, **document.fields()}.items())
     from ilfate.render.markdown import markdown_lines
     from ilfate.render.terminal import text_lines
 

@@ -2,11 +2,12 @@
 
 import re
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from ilfate.base.answers import LibraryOnly, published
 from ilfate.base.ids import Token
 from ilfate.formats.signatures import NO_VARIABLES, ModifiedType, NamedType, Signature, TypeSig, Variables
 
@@ -26,7 +27,7 @@ class MethodIdentity(Struct, frozen=True, gc=False):
     name: str
     signature: Signature | None = None
     token: Token | None = None
-    line: int | None = None
+    line: LibraryOnly[int | None] = None
     """Only of a lambda or a like part of a method, whose own name does not tell it from others."""
 
     def __eq__(self, other: object) -> bool:
@@ -60,6 +61,37 @@ class MethodIdentity(Struct, frozen=True, gc=False):
         from ilfate.managed.display import method_name
 
         return method_name(self)
+
+
+class NamesMethod:
+    """Gives a value that has an `identity` the five fields by which JSON names a method."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def identity(self) -> MethodIdentity | None: ...
+
+    @published
+    def assembly(self) -> str | None:
+        return self.identity.assembly if self.identity else None
+
+    @published
+    def token(self) -> Token | None:
+        return self.identity.token if self.identity else None
+
+    @published
+    def type(self) -> str | None:
+        return self.identity.type if self.identity else None
+
+    @published
+    def name(self) -> str | None:
+        return self.identity.name if self.identity else None
+
+    @published
+    def signature(self) -> Signature | None:
+        return self.identity.signature if self.identity else None
 
 
 def stable_type_name(name: str) -> str:

@@ -4,23 +4,23 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import msgspec
 
 from ilfate.base.text import printable
-from ilfate.render.document import SCHEMA, Cell, Kind, Styled, Table
+from ilfate.render.document import Cell, Kind, Styled, Table
 
 _BATCH = 500
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
-def json_chunks(command: str, fields: Mapping[str, object]) -> Iterator[str]:
+def json_chunks(fields: Iterable[tuple[str, object]]) -> Iterator[str]:
     """Yield a JSON document in pieces, with one line for each field and for each item of an array."""
     separator = "{\n"
-    for key, value in {"schema": SCHEMA, "command": command, **fields}.items():
+    for key, value in fields:
         yield f'{separator}  "{key}": '
         separator = ",\n"
         if not isinstance(value, Iterator | list | tuple):

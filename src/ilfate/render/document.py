@@ -6,9 +6,8 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from ilfate.base.answers import Answer
 from ilfate.managed.identity import MethodIdentity
-
-SCHEMA = 1
 
 
 class Styled(NamedTuple):
@@ -75,6 +74,16 @@ class Listing(Struct, frozen=True):
 
 
 Block: TypeAlias = Heading | Paragraph | Table | Listing
+
+
+class View(Struct, frozen=True):
+    """An answer with its layouts. JSON comes from the answer; only the form that is asked for gets built."""
+
+    answer: Answer
+    blocks: Callable[[int | None], Iterable[Block]]
+    """For text and Markdown. It takes the most rows to show, or None for all."""
+    table: Callable[[], Table]
+    """For CSV."""
 
 
 class Document(Struct, frozen=True):

@@ -1,0 +1,222 @@
+"""The user's cache folder: one file for each table, mapped when it is asked for again.
+
+A file holds the table's arrays, then the rest as MessagePack, then where that starts and a checksum of all.
+It gets its name only when it is whole. Whatever goes wrong here costs the time to make the table again.
+"""
+
+import hashlib
+import mmap
+import os
+import struct
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, get_origin, get_type_hints
+
+import msgspec
+import numpy as np
+
+from ilfate.base.answers import Answer
+from ilfate.base.buffer import Buffer
+from ilfate.base.errors import InputError
+from ilfate.base.version import __version__
+
+LIMIT = 2 << 30
+_SUFFIXES = (".table", ".partial")
+_TRAILER = struct.Struct("<QI")
+_ALIGNMENT = 64
+# A map holds a handle, and a build can have hundreds of small tables.
+_MAPPED_FROM = 1 << 20
+
+
+def _folder() -> Path | None:
+    """Return where tables are kept, or None if the cache is off."""
+    setting = os.environ.get("ILFATE_CACHE", "").strip()
+    if setting.lower() == "off":
+        return None
+    if setting:
+        return Path(setting, "tables").expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("ilfate", appauthor=False) / "tables"
+
+
+def _entries(folder: Path) -> list[tuple[Path, int]]:
+    """Return each file of the cache with its size, first the one that was used longest ago."""
+    found = []
+    for entry in os.scandir(folder) if folder.is_dir() else ():
+        # Another process may remove it meanwhile.
+        with suppress(FileNotFoundError):
+            if entry.name.endswith(_SUFFIXES):
+                found.append((entry.stat().st_mtime_ns, entry.path, entry.stat().st_size))
+    return [(Path(path), size) for _, path, size in sorted(found)]
+
+
+class CacheStatus(Answer, frozen=True):
+    command = "cache"
+    folder: str | None
+    """None if the cache is off."""
+    tables: int
+    size: int
+    limit: int
+    freed: int | None
+
+
+def cache_status(*, clear: bool = False) -> CacheStatus:
+    """Return what the cache holds, after removing every table if `clear` says so."""
+    if (folder := _folder()) is None:
+        return CacheStatus(None, 0, 0, LIMIT, None)
+    freed = _evict(_entries(folder), None) if clear else None
+    sizes = [size for _, size in _entries(folder)]
+    warnings = []
+    if folder.exists() and not (_is_private(folder) and os.access(folder, os.W_OK)):
+        warnings.append("Nothing is stored there, since the folder is not yours alone to write; remove it.")
+    elif clear and sizes:
+        warnings.append("The rest is in use by another ilfate.")
+    return CacheStatus(str(folder), len(sizes), sum(sizes), LIMIT, freed, warnings=tuple(warnings))
+
+
+def _evict(entries: Iterable[tuple[Path, int]], wanted: int | None) -> int:
+    """Remove files until so many bytes are free, or else all, and return how many bytes that freed."""
+    freed = 0
+    for path, size in entries:
+        # Windows keeps a file that another process has mapped.
+        with suppress(PermissionError):
+            if wanted is None or freed < wanted:
+                path.unlink(missing_ok=True)
+                freed += size
+    return freed
+
+
+def _is_private(folder: Path) -> bool:
+    found = folder.stat()
+    return sys.platform == "win32" or (found.st_uid == os.getuid() and not found.st_mode & 0o077)
+
+
+@cache
+def _code_stamps() -> list[object]:
+    """A checkout changes without a new version."""
+    files = [Path(top, name) for top, _, names in os.walk(Path(__file__).parents[1]) for name in names]
+    stats = [file.stat() for file in files if file.suffix == ".py"]
+    return [__version__, sorted((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats)]
+
+
+class Cache:
+    """The tables that were made from one set of inputs, which `key` stands for."""
+
+    def __init__(self, folder: Path, key: object) -> None:
+        self._folder = folder
+        self._key = hashlib.sha256(ascii((_code_stamps(), key)).encode()).digest()
+        self._room = 0
+
+    @classmethod
+    def open(cls, key: Callable[[], object]) -> "Cache | None":
+        """Return the cache, unless it is off, cannot be made, or is not this user's alone."""
+        # Whoever needs a file that cannot be read hears of that.
+        with suppress(OSError, RuntimeError, InputError):
+            if (folder := _folder()) is not None:
+                folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+                folder.mkdir(0o700, exist_ok=True)
+                return cls(folder, key()) if _is_private(folder) else None
+        return None
+
+    def _path(self, name: str) -> Path:
+        return self._folder / (hashlib.sha256(self._key + name.encode()).hexdigest()[:32] + _SUFFIXES[0])
+
+    def load(self, name: str, kind: Any) -> Any:
+        """Return the table of this name and type, or None."""
+        path = self._path(name)
+        try:
+            with path.open("rb") as file:
+                data = _verified(file, path.name)
+        except OSError:
+            return None
+        if data is None:
+            return None
+        with suppress(OSError):
+            os.utime(path)
+
+        def decode(wanted: Any, parts: Any) -> object:
+            wanted = get_origin(wanted) or wanted
+            if wanted is np.ndarray:
+                dtype, shape, offset, count = parts
+                return np.frombuffer(data, dtype, count, offset).reshape(shape)
+            if wanted is Buffer:
+                return Buffer(data, *parts)
+            if issubclass(wanted, int):
+                return wanted(parts)
+            value, fields = object.__new__(wanted), _fields(wanted)
+            for (field, hint), part in zip(fields.items(), parts, strict=True):
+                setattr(value, field, msgspec.convert(part, hint, dec_hook=decode))
+            return value
+
+        start = _TRAILER.unpack(data[-_TRAILER.size :])[0]
+        return msgspec.msgpack.decode(data[start : -_TRAILER.size], type=kind, dec_hook=decode)
+
+    def store(self, name: str, table: object) -> None:
+        """Keep a table: arrays, buffers, what msgspec knows, and any object by its annotated attributes."""
+        pieces: list[memoryview | bytes] = []
+        size = 0
+
+        def place(data: memoryview) -> int:
+            nonlocal size
+            pieces.extend((data, bytes(-len(data) % _ALIGNMENT)))
+            start, size = size, size + len(data) + len(pieces[-1])
+            return start
+
+        def encode(value: Any) -> object:
+            if isinstance(value, np.ndarray):
+                return value.dtype.str, value.shape, place(value.ravel().view(np.uint8).data), value.size
+            if isinstance(value, Buffer):
+                return value.name, place(value.view), len(value)
+            if isinstance(value, int):
+                return int(value)
+            return [getattr(value, field) for field in _fields(value.__class__)]
+
+        # A path that is not Unicode has no place in MessagePack.
+        with suppress(OSError, UnicodeEncodeError):
+            pieces.append(msgspec.msgpack.encode(table, enc_hook=encode))
+            if self._make_room(size + len(pieces[-1]) + _TRAILER.size):
+                self._write(self._path(name), pieces, size)
+
+    def _make_room(self, size: int) -> bool:
+        if self._room < size <= LIMIT // 2:
+            entries = _entries(self._folder)
+            free = LIMIT - sum(used for _, used in entries)
+            # Others fill the folder too, so look again soon.
+            self._room = min(free + _evict(entries, size - free), size + LIMIT // 200)
+        fits = size <= self._room
+        self._room -= size * fits
+        return fits
+
+    def _write(self, path: Path, pieces: Iterable[memoryview | bytes], start: int) -> None:
+        partial, checksum = (
+            path.with_name(os.urandom(16).hex() + _SUFFIXES[1]),
+            zlib.crc32(path.name.encode()),
+        )
+        try:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                for piece in (*pieces, start.to_bytes(8, "little")):
+                    checksum = zlib.crc32(piece, checksum)
+                    file.write(piece)
+                file.write(checksum.to_bytes(4, "little"))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _verified(file: BinaryIO, name: str) -> bytes | mmap.mmap | None:
+    """Plain reads check the file, so that only the pages that a question needs count as its memory."""
+    size, checksum = os.fstat(file.fileno()).st_size, zlib.crc32(name.encode())
+    for start in range(0, size - 4, _MAPPED_FROM):
+        checksum = zlib.crc32(file.read(min(_MAPPED_FROM, size - 4 - start)), checksum)
+    if size < _TRAILER.size or file.read(4) != checksum.to_bytes(4, "little"):
+        return None
+    file.seek(0)
+    return file.read() if size < _MAPPED_FROM else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+_fields = cache(get_type_hints)

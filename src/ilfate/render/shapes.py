@@ -1,0 +1,129 @@
+"""The JSON shape of a typed value. Its conversion and its schema come from one walk, and so cannot differ."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from ilfate.base.answers import LIBRARY_ONLY, Answer, published
+from ilfate.base.ids import ADDRESS, Token
+
+SCHEMA = 1
+_PRIMITIVES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+_HEX = {"type": "string", "pattern": "^0x[0-9a-f]+$"}
+
+
+class _Shape(NamedTuple):
+    schema: Mapping[str, Any]
+    convert: Callable[[Any], object] | None = None
+    """None where the encoder takes the value as it is."""
+    classes: tuple[type, ...] = ()
+    """Those that the schema refers to."""
+    item: "_Shape | None" = None
+
+
+def _hint(owner: type, annotation: object) -> Any:
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"return": annotation}
+    return get_type_hints(holder, vars(sys.modules[owner.__module__]), include_extras=True)["return"]
+
+
+@cache
+def _members(kind: type) -> dict[str, _Shape]:
+    found = {}
+    for owner in reversed(kind.__mro__):
+        hints = dict(getattr(owner, "__annotations__", {}))
+        for name, member in vars(owner).items():
+            if isinstance(member, published):
+                hints[name] = member.fget.__annotations__["return"]
+        for name in (name for name in hints if not name.startswith("_")):
+            hint = _hint(owner, hints[name])
+            if get_origin(hint) is not ClassVar and LIBRARY_ONLY not in getattr(hint, "__metadata__", ()):
+                found[name] = _shape(hint)
+    return found
+
+
+def _is_record(kind: type) -> bool:
+    markers = ("__struct_fields__", "__dataclass_fields__", "_fields")
+    members = (member for owner in kind.__mro__ for member in vars(owner).values())
+    return any(hasattr(kind, name) for name in markers) or any(isinstance(m, published) for m in members)
+
+
+def _shape(hint: Any) -> _Shape:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _Shape(_HEX, hex) if ADDRESS in arguments else _shape(arguments[0])
+    if origin in (Union, UnionType):
+        return _union([_shape(option) for option in arguments], NoneType in arguments)
+    if origin is Literal:
+        return _Shape({"enum": list(arguments)})
+    if origin is not None and issubclass(origin, Mapping):
+        schema, each, classes, _ = _shape(arguments[1])
+        convert = dict if each is None else lambda values: {key: each(values[key]) for key in values}
+        return _Shape({"type": "object", "additionalProperties": schema}, convert, classes)
+    if origin is not None and issubclass(origin, Iterable):
+        item = _shape(arguments[0])
+        return _Shape(
+            {"type": "array", "items": item.schema}, lambda all_: list(_items(item, all_)), item.classes, item
+        )
+    if hint in _PRIMITIVES:
+        return _Shape({"type": _PRIMITIVES[hint]})
+    if hint is Token:
+        return _Shape(_HEX, "{:#010x}".format)
+    if issubclass(hint, Enum):
+        return _Shape({"enum": [member.value for member in hint]})
+    if _is_record(hint):
+        return _Shape({"$ref": f"#/$defs/{hint.__name__}"}, plain, (hint,))
+    return _Shape({"type": "string"}, str)
+
+
+def _union(options: list[_Shape], is_optional: bool) -> _Shape:
+    converters = {option.convert for option in options if option.schema.get("type") != "null"}
+    if len(converters) > 1:
+        raise TypeError("the members of a union must all be primitives, or all be records")
+    each = converters.pop()
+    convert = (lambda value: None if value is None else each(value)) if each and is_optional else each
+    classes = tuple(kind for option in options for kind in option.classes)
+    return _Shape({"anyOf": [option.schema for option in options]}, convert, classes)
+
+
+def _items(item: _Shape, values: Iterable[object]) -> Iterator[object]:
+    return iter(values) if item.convert is None else map(item.convert, values)
+
+
+def plain(value: Any) -> dict[str, object]:
+    """Return a record as the dictionary that JSON has."""
+    return {
+        name: getattr(value, name) if shape.convert is None else shape.convert(getattr(value, name))
+        for name, shape in _members(value.__class__).items()
+    }
+
+
+def document_fields(answer: Answer) -> Iterator[tuple[str, object]]:
+    """Yield the fields of an answer's JSON. An array is an iterator, so that it is never held whole."""
+    yield from (("schema", SCHEMA), ("command", answer.command))
+    for name, shape in _members(answer.__class__).items():
+        value = getattr(answer, name)
+        yield name, _items(shape.item, value) if shape.item else (shape.convert or (lambda same: same))(value)
+
+
+def json_schema(answer: type[Answer]) -> dict[str, object]:
+    """Return the JSON Schema of the documents that answers of this type give."""
+    records: dict[type, dict[str, Any]] = {}
+    pending: list[type] = [answer]
+    while pending:
+        if (kind := pending.pop()) not in records:
+            shapes = _members(kind)
+            properties = {name: shape.schema for name, shape in shapes.items()}
+            if kind is answer:
+                properties = {"schema": {"const": SCHEMA}, "command": {"const": answer.command}, **properties}
+            records[kind] = {"type": "object", "properties": properties, "required": list(properties)}
+            pending += (each for shape in shapes.values() for each in shape.classes)
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"ilfate {answer.command}"}
+    top, definitions = records.pop(answer), {kind.__name__: schema for kind, schema in records.items()}
+    if len(definitions) < len(records):
+        raise TypeError(f"two records of {answer.__name__} have one name")
+    return {**head, **top, "$defs": dict(sorted(definitions.items()))}

@@ -1,12 +1,18 @@
-"""What is promised to users: public names, commands, flags and JSON fields.
+"""What is promised to users: the library's names that the docs show, commands, flags and JSON fields.
 
-`surface.txt` lists them. Nothing may leave it. To add what is new, run with ILFATE_UPDATE_SURFACE=1.
+`surface.txt` lists them, and nothing may leave it. ILFATE_UPDATE_SURFACE=1 adds new flags and JSON fields.
+The library's lines are added by editing the file:
+
+    Type.member      an attribute
+    function(2)      it takes two arguments by position
+    function(name=)  it takes that keyword
+    Enum=value       a member has that value
 """
 
-import dataclasses
-import enum
 import inspect
 import os
+import re
+from operator import attrgetter
 from pathlib import Path
 
 import ilfate
@@ -16,48 +22,31 @@ from tests.conftest import ROOT
 
 PINNED = Path(__file__).with_name("surface.txt")
 DEMO = Path(ilfate.demo.__file__).parent
-# The rest of these classes serves ilfate's own analyses.
-ONLY = {"Build": {"name", "location", "rid", "files", "warnings", "index", "close"}}
-MADE_BY_ILFATE = {"Build", "ManagedNativeIndex", "CallGraph"}
+LIBRARY = re.findall(r"^library (.*)", PINNED.read_text("utf-8"), re.MULTILINE)
 
 
-def parameters(prefix, function):
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{position}:"
-        if parameter.name != "self" and not parameter.name.startswith("_"):
-            yield f"{prefix}({place}{parameter.name})"
+def has_member(kind, name):
+    """Return whether instances have the attribute: as a class's, as a field, or set by the constructor."""
+    constructor = getattr(kind.__init__, "__code__", None)
+    return (
+        hasattr(kind, name)
+        or any(name in inspect.get_annotations(base) for base in kind.__mro__)
+        or (constructor is not None and name in constructor.co_names)
+    )
 
 
-def class_surface(name, value):
-    if issubclass(value, enum.Enum):
-        yield from (f"{name}.{member.name}={member.value}" for member in value)
-        return
-    own = {
-        key: item
-        for base in value.__mro__
-        if base.__module__.startswith("ilfate")
-        for key, item in vars(base).items()
-    }
-    fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-    if (
-        "__init__" in own
-        and name not in MADE_BY_ILFATE
-        and (not fields or value.__module__ == "ilfate.index.model")
-    ):
-        yield from parameters(name, value)
-    for member in {*fields, *own}:
-        if not member.startswith("_") and member in ONLY.get(name, [member]):
-            yield f"{name}.{member}"
-            if inspect.isroutine(method := getattr(value, member, None)) and callable(method):
-                yield from parameters(f"{name}.{member}", method)
-
-
-def library_surface():
-    for name in ilfate.__all__:
-        value = getattr(ilfate, name)
-        yield name
-        if callable(value):
-            yield from class_surface(name, value) if inspect.isclass(value) else parameters(name, value)
+def is_kept(promise):
+    if call := re.fullmatch(r"(.+)\((?:(\d)|(\w+)=)\)", promise):
+        path, count, keyword = call.groups()
+        signature = inspect.signature(attrgetter(path)(ilfate))
+        if keyword:
+            return keyword in signature.parameters
+        return bool(signature.bind_partial(*range(int(count) + ("self" in signature.parameters))))
+    if "=" in promise:
+        name, value = promise.split("=")
+        return value in [member.value for member in getattr(ilfate, name)]
+    name, _, member = promise.partition(".")
+    return has_member(getattr(ilfate, name), member) if member else hasattr(ilfate, name)
 
 
 def command_surface():
@@ -94,7 +83,15 @@ def documents(run, commands):
 
 
 def test_library():
-    assert_pinned("library", library_surface())
+    assert [promise for promise in LIBRARY if not is_kept(promise)] == []
+
+
+def test_the_docs_show_every_pinned_name():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    shown = {word for page in pages for word in re.findall(r"\w+", page.read_text("utf-8"))}
+    pinned = {word for promise in LIBRARY for word in re.findall(r"[A-Za-z_]\w*", promise)}
+    assert sorted(pinned - shown) == []
+    assert sorted(set(ilfate.__all__) - set(LIBRARY)) == []
 
 
 def test_commands_and_flags():
@@ -105,11 +102,7 @@ def test_json_of_builds(run, fates):
     till = DEMO / "till.zip"
     commands = [
         ["methods", fates],
-        [
-            "show",
-            till,
-            "Till.Receipt::Print",
-        ],
+        ["show", till, "Till.Receipt::Print"],
         ["show", till, "Till.Money::Times"],
         ["symbolicate", till, DEMO / "crash.txt"],
         ["size", till, "--budget", "max=9mb"],

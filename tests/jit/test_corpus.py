@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from ilfate.base.files import DiskFile
-from ilfate.formats.nettrace.names import as_traced
 from ilfate.jit.inlining import InliningReport
 from ilfate.jit.selection import MethodFilter
 from ilfate.jit.trace import read_trace
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.matching import traced_signature
 from ilfate.managed.patterns import Pattern
 
 SMALL = ["sample-net8", "sample-net9", "sample-net10", "shapes-net8", "shapes-net10"]
@@ -112,8 +112,8 @@ def test_identities_equal_those_of_the_assemblies(recorded, sdk_environment):
         assert full.traced.is_exact
         # From the text alone: the same where the text says everything, and otherwise what is left of it.
         assert parsed.key == truth.key or not bare.traced.is_exact
-        assert replace(parsed, signature=as_traced(parsed.signature)) == replace(
-            truth, signature=as_traced(truth.signature)
+        assert replace(parsed, signature=traced_signature(parsed.signature)) == replace(
+            truth, signature=traced_signature(truth.signature)
         )
         assert len(bare.type_arguments) == len(truth.variables.of_type)
         kinds[parsed.key == truth.key] += 1

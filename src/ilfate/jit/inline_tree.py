@@ -11,11 +11,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.nettrace.names import as_traced, parse_signature
+from ilfate.formats.nettrace.names import parse_signature
 from ilfate.formats.nettrace.runtime import Names
 from ilfate.formats.signatures import Signature, definition_of
 from ilfate.jit.compilations import InliningDecision
 from ilfate.jit.methods import TracedMethod, TracedModule
+from ilfate.managed.matching import traced_signature
 
 if TYPE_CHECKING:
     from ilfate.managed.assembly import Assembly
@@ -64,7 +65,7 @@ class CallSites:
                 for file in self._files
                 if method.type in file.type_rids
                 for rid in file.methods_named(file.type_rids[method.type], method.name)
-                if as_traced(file.signature(rid)) == signature
+                if traced_signature(file.signature(rid)) == signature
             ]
             self._calls[method.names] = max(bodies, key=len, default=None)
         calls = self._calls[method.names]
@@ -73,7 +74,7 @@ class CallSites:
 
 def _signature(method: TracedMethod) -> Signature | None:
     signature = parse_signature(method.names[2])
-    return signature and as_traced(signature)
+    return signature and traced_signature(signature)
 
 
 def _calls_in(file: "Assembly", rid: int) -> list[_Call]:
@@ -83,7 +84,7 @@ def _calls_in(file: "Assembly", rid: int) -> list[_Call]:
             target = file.decoder.method(instruction.operand)
             if owner := definition_of(target.owner)[0]:
                 virtual = instruction.opcode.name == "callvirt"
-                calls.append((owner.name, target.name, as_traced(target.signature), virtual))
+                calls.append((owner.name, target.name, traced_signature(target.signature), virtual))
     return calls
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from ilfate.base.errors import InputError
 from ilfate.base.ids import Token
 from ilfate.formats.nettrace.names import (
-    as_traced,
     is_exact,
     parse_signature,
     parse_type,
@@ -22,6 +21,7 @@ from ilfate.formats.signatures import TypeSig
 from ilfate.managed.display import method_name
 from ilfate.managed.generated import written
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import traced_signature
 
 if TYPE_CHECKING:
     from ilfate.managed.assembly import Assembly
@@ -141,7 +141,7 @@ class TracedMethod:
     def method_arguments(self) -> tuple[TypeSig, ...] | None:
         """A generic method's own. A trace has them only if it asked for `GENERIC_ARGUMENT_KEYWORDS`.
 
-        A nested type has only its innermost name here; compare through `names.traced_part`.
+        A nested type has only its innermost name here; compare through `traced_type`.
         """
         if self._argument_names is None:
             return None if self.names[2].startswith(("generic ", "instance generic ")) else ()
@@ -180,9 +180,13 @@ class TracedMethod:
         found, signature = file.identity(rid), parse_signature(self.names[2])
         if (found.assembly, found.type, found.name) != (self.assembly, self.type, self.name):
             return None
-        return found if signature is None or as_traced(file.signature(rid)) == as_traced(signature) else None
+        return (
+            found
+            if signature is None or traced_signature(file.signature(rid)) == traced_signature(signature)
+            else None
+        )
 
     @property
     def is_exact(self) -> bool:
-        """Whether `identity` surely has the signature that metadata gives. If not, see `names.as_traced`."""
+        """Whether `identity` surely has the signature that metadata gives. If not, see `traced_signature`."""
         return is_exact(self.names[2]) or self.identity is self._exact

@@ -1,9 +1,8 @@
 """Which methods to report: patterns, the assistant's configuration file, and a baseline."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,14 +12,12 @@ from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.signatures import TypeVariable
 from ilfate.jit.compilations import Compilation, gaps_of
 from ilfate.jit.methods import TracedMethod, TracedModule
-from ilfate.managed.identity import stable_type_name
+from ilfate.managed.matching import run_key
 from ilfate.managed.patterns import Pattern, parse_patterns
 from ilfate.managed.type_patterns import generic_arguments, type_expression, types_match
 
 if TYPE_CHECKING:
     from ilfate.managed.assembly import Assembly
-
-_ADDRESS = re.compile(r"pMT: (?:0x)?[0-9A-Fa-f]+")
 
 
 @dataclass(frozen=True)
@@ -222,12 +219,5 @@ def _instance(compilation: Compilation) -> tuple[int | None, float]:
     return compilation.process_id, compilation.start_ms if dynamic else compilation.method_id
 
 
-def _key(compilation: Compilation) -> tuple[str | None, str, str, str]:
-    """The runtime's own text is the same in every run, whether or not the assemblies are at hand."""
-    owner, name, signature = compilation.traced.names
-    return (
-        compilation.traced.assembly,
-        stable_type_name(owner),
-        name,
-        stable_type_name(_ADDRESS.sub("", signature)),
-    )
+def _key(compilation: Compilation) -> Hashable:
+    return run_key(compilation.traced.assembly, *compilation.traced.names)

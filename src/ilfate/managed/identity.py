@@ -1,19 +1,23 @@
-"""What makes a method the same method, whichever evidence names it."""
+"""A method definition, whichever evidence names it."""
 
-import re
-from functools import lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from ilfate.base.answers import LibraryOnly, published
 from ilfate.base.ids import Token
-from ilfate.formats.signatures import NO_VARIABLES, ModifiedType, NamedType, Signature, TypeSig, Variables
+from ilfate.formats.signatures import NO_VARIABLES, Signature, Variables
+from ilfate.managed.matching import MethodKey, method_key, stable_signature, stable_type_name
 
-_FILE_HASH = re.compile(r"(?<=>F)[0-9A-F]{64}(?=__)")
-
-MethodKey: TypeAlias = tuple[str | None, str, str, Signature | None]
+__all__ = [
+    "MethodIdentity",
+    "MethodKey",
+    "NamesMethod",
+    "namespace_of",
+    "stable_signature",
+    "stable_type_name",
+]
 
 
 class MethodIdentity(Struct, frozen=True, gc=False):
@@ -50,12 +54,8 @@ class MethodIdentity(Struct, frozen=True, gc=False):
 
     @property
     def key(self) -> MethodKey:
-        """What to match on across builds and kinds of evidence.
-
-        Overloads that differ only in custom modifiers share a key, so allow for several methods per key.
-        """
-        signature = None if self.signature is None else stable_signature(self.signature)
-        return self.assembly, stable_type_name(self.type), self.name, signature
+        """What to match on across builds and kinds of evidence."""
+        return method_key(self)
 
     def __str__(self) -> str:
         from ilfate.managed.display import method_name
@@ -92,26 +92,6 @@ class NamesMethod:
     @published
     def signature(self) -> Signature | None:
         return self.identity.signature if self.identity else None
-
-
-def stable_type_name(name: str) -> str:
-    """Return a type's name without the hash in `<File>F<hash>__Name`, which follows the file's path."""
-    return _FILE_HASH.sub("", name) if ">F" in name else name
-
-
-@lru_cache(maxsize=1 << 14)
-def stable_signature(signature: Signature) -> Signature:
-    """Return a signature without what some evidence lacks: custom modifiers and file hashes."""
-    return signature.map(stable_part)
-
-
-def stable_part(sig: TypeSig) -> TypeSig:
-    """The change that `signatures.rewrite` needs to make a type comparable across builds."""
-    if isinstance(sig, ModifiedType):
-        return sig.element
-    if isinstance(sig, NamedType) and ">F" in sig.name:
-        return NamedType(stable_type_name(sig.name), sig.assembly)
-    return sig
 
 
 def namespace_of(type_name: str) -> str:

@@ -7,14 +7,13 @@ from functools import cache, cached_property
 
 from ilfate.base.errors import InputError
 from ilfate.build import Build
-from ilfate.formats.nettrace.names import traced_part
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.signatures import Module
-from ilfate.formats.signatures import TypeSig, rewrite
 from ilfate.jit.compilations import Compilation
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.matching import traced_type
 
 
 class JitCause(Enum):
@@ -81,8 +80,10 @@ class JitCauses:
             if method.method_arguments is None:
                 # With precompiled code in use, the runtime itself has looked for this one in vain.
                 return JitCause.GENERIC_INSTANTIATION if module.ready_to_run else JitCause.UNKNOWN
-            wanted = _as_traced(method.method_arguments)
-            fitting = [body for body in fitting if _as_traced(body.method.method_arguments) == wanted]
+            wanted = [*map(traced_type, method.method_arguments)]
+            fitting = [
+                body for body in fitting if [*map(traced_type, body.method.method_arguments)] == wanted
+            ]
         if fitting:
             return JitCause.SWITCHED_OFF if module.ready_to_run is False else JitCause.REJECTED
         if not assembly.is_ready_to_run:
@@ -110,10 +111,6 @@ class JitCauses:
             if body.method.module != file.module and (method := self._precompiled.definition(body.method)):
                 found[method.assembly, method.token].append(body)
         return found
-
-
-def _as_traced(arguments: Sequence[TypeSig]) -> list[TypeSig]:
-    return [rewrite(argument, traced_part) for argument in arguments]
 
 
 def _is_generic(method: TracedMethod) -> bool:

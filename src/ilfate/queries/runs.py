@@ -11,7 +11,6 @@ from ilfate.base.files import StrPath
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.nettrace import runtime
-from ilfate.formats.nettrace.names import as_traced
 from ilfate.formats.signatures import Signature
 from ilfate.index.correlations import IndexColumns
 from ilfate.index.sources import AssemblySource, Declared
@@ -19,12 +18,11 @@ from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.monitor import JitMonitor
 from ilfate.jit.trace import Trace, read_trace
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.identity import stable_signature, stable_type_name
+from ilfate.managed.matching import could_be, traced_key, unnumbered
 from ilfate.managed.resolution import Definition
 
 Traces: TypeAlias = Trace | StrPath | Iterable[Trace | StrPath]
 
-_ORDINAL = re.compile(r"(?:(?<=>[bdc]__)|(?<=__DisplayClass)|(?<=\|))[0-9_]+")
 # A file-local type has such a name too, but is the author's. The attributes are those that it embeds.
 _GENERATED_TYPE = re.compile(
     r"(?:^|\+)<(?![^<>]*>F__)|^(?:System\.Runtime\.CompilerServices|Microsoft\.CodeAnalysis)\.\w+Attribute$"
@@ -50,8 +48,7 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, method: Declared) -> "Key":
-        signature = method.signature and as_traced(stable_signature(method.signature))
-        return cls(method.assembly, stable_type_name(method.type), method.name, signature)
+        return cls(*traced_key(method))
 
     @property
     def is_generated(self) -> bool:
@@ -130,26 +127,17 @@ class Counterparts:
         A key without an assembly, as an inlining event gives, is looked for in all.
         """
         catalog = self.columns.catalog
-        found = []
-        for number in self._named.get((_unnumbered(key.type), _unnumbered(key.name)), ()):
-            other = Key.of(catalog.identity(number))
-            signatures = key.signature, other.signature
-            if key.assembly in (None, other.assembly) and (None in signatures or _same(*signatures)):
-                found.append(number)
-        return found
+        named = self._named.get((unnumbered(key.type), unnumbered(key.name)), ())
+        return [number for number in named if could_be(traced_key(key), traced_key(catalog.identity(number)))]
 
     def knows_type(self, key: Key) -> bool:
         """Return whether the compiler is known to have seen a method's type."""
-        return (key.assembly, _unnumbered(key.type)) in self._types
+        return (key.assembly, unnumbered(key.type)) in self._types
 
     @cached_property
     def _types(self) -> set[tuple[str, str]]:
         sources = self.columns.catalog.sources
-        return {
-            (each.assembly_name, _unnumbered(stable_type_name(name)))
-            for each in sources
-            for name in each.type_names
-        }
+        return {(each.assembly_name, unnumbered(name)) for each in sources for name in each.type_names}
 
     def definition(self, number: int) -> Definition | None:
         """Return a method's row in the compiler's input, if that is at hand."""
@@ -160,16 +148,7 @@ class Counterparts:
     def _named(self) -> dict[tuple[str, str], list[int]]:
         named: dict[tuple[str, str], list[int]] = {}
         for source, start in self.columns.catalog.placed():
-            types = [_unnumbered(stable_type_name(name)) for name in source.type_names]
+            types = [unnumbered(name) for name in source.type_names]
             for number, (owner, name) in enumerate(zip(source.owners, source.names, strict=True), start):
-                named.setdefault((types[owner], _unnumbered(name)), []).append(number)
+                named.setdefault((types[owner], unnumbered(name)), []).append(number)
         return named
-
-
-def _unnumbered(name: str) -> str:
-    return _ORDINAL.sub("", name) if "<" in name else name
-
-
-def _same(one: Signature | None, other: Signature | None) -> bool:
-    # A local function takes its closure as a parameter.
-    return one == other or _unnumbered(str(one)) == _unnumbered(str(other))

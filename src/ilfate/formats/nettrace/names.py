@@ -2,7 +2,7 @@
 
 A signature's text says less than metadata does: a nested type has only its innermost name, a generic
 method has no count of type parameters, and a function pointer may not say that it is unmanaged.
-`as_traced` drops the same from a signature that came from elsewhere, so that the two can be compared.
+`managed.matching` drops the same from a signature that came from elsewhere, so that the two compare.
 """
 
 import re
@@ -63,6 +63,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
+        self.least_arity = 1
 
     def take(self, expression: re.Pattern[str]) -> re.Match[str]:
         if (found := expression.match(self.text, self.position)) is None:
@@ -108,6 +109,7 @@ class _Parser:
             sig = FunctionPointer(self.signature(depth + 1))
         else:
             sig = TypeVariable(int(index), marks == "!!")
+            self.least_arity = max(self.least_arity, sig.index + 1 if sig.of_method else 1)
         return self.suffixes(sig, depth)
 
     def class_name(self) -> str:
@@ -165,7 +167,7 @@ def parse_signature(text: str) -> Signature | None:
         parser.check_end()
     except ValueError:
         return None
-    return _with_least_arity(signature)
+    return signature.with_arity(parser.least_arity) if signature.generic_arity else signature
 
 
 @lru_cache(maxsize=1 << 13)
@@ -206,40 +208,3 @@ def is_exact(text: str) -> bool:
     signature = parse_signature(text)
     # A nested type has no namespace, and so looks like a type of the global one.
     return bool(signature and signature.map(note)) and all("." in name.partition("<")[0] for name in names)
-
-
-def as_traced(signature: Signature) -> Signature:
-    """Return what is left of a signature in a trace, without custom modifiers."""
-    return _with_least_arity(signature.map(traced_part))
-
-
-def traced_part(sig: TypeSig) -> TypeSig:
-    """The change that `signatures.rewrite` needs to do the same to a type."""
-    match sig:
-        case NamedType():
-            return NamedType(sig.name.rpartition("+")[2])
-        case ModifiedType():
-            return sig.element
-        case FunctionPointer():
-            inner = sig.signature
-            return FunctionPointer(
-                Signature(inner.return_type, inner.parameters, inner.generic_arity, inner.has_this)
-            )
-        case ArrayType(rank=1):
-            return ArrayType(sig.element)
-    return sig
-
-
-def _with_least_arity(signature: Signature) -> Signature:
-    """Give a generic method as many type parameters as its signature mentions."""
-    if not signature.generic_arity:
-        return signature
-    indexes = [0]
-
-    def note(sig: TypeSig) -> TypeSig:
-        if isinstance(sig, TypeVariable) and sig.of_method:
-            indexes.append(sig.index)
-        return sig
-
-    signature.map(note)
-    return signature.with_arity(max(indexes) + 1)

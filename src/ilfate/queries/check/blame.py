@@ -21,7 +21,7 @@ from ilfate.formats.signatures import (
     type_text,
 )
 from ilfate.jit.methods import TracedMethod
-from ilfate.managed.identity import stable_type_name
+from ilfate.managed.matching import stable_type_name
 from ilfate.queries.check.image import Image
 from ilfate.queries.check.results import Call, Excuse, SwitchDifference
 from ilfate.queries.check.stacks import caller_of_reflection, is_reflection

@@ -15,7 +15,8 @@ from ilfate.index.labels import type_symbol
 from ilfate.index.mangling import assembly_prefix, definition_keys, sanitise, type_stems
 from ilfate.index.model import Fate
 from ilfate.managed.display import type_name
-from ilfate.managed.identity import MethodIdentity, stable_type_name
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import stable_type_name
 from ilfate.managed.resolution import Definition
 from ilfate.queries.check.results import Call
 from ilfate.queries.mentions import Mentions, is_dispatch_target, simple_name

@@ -10,20 +10,18 @@ from ilfate import InputError
 from ilfate.base.buffer import Buffer
 from ilfate.base.files import DiskFile, InputFile
 from ilfate.formats.ecma335.metadata import compressed_int, compressed_uint
-from ilfate.formats.ecma335.opcodes import BY_NAME, Operand
+from ilfate.formats.ecma335.opcodes import TOKEN_TABLES, Operand
 from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.ecma335.spelling import signature_texts
 from ilfate.formats.mstat import Mstat
 from ilfate.formats.rsp import parse_response_file
 from ilfate.formats.signatures import type_text
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.xrefs import xrefs
 from tests.fuzzing import fuzz
 from tests.truth import assert_true, read_tsv
 
 OBJ = "App/obj/Release/net10.0/linux-x64"
-WITH_TOKENS = [
-    opcode for opcode in BY_NAME.values() if opcode.operand in (Operand.METHOD, Operand.FIELD, Operand.TYPE)
-]
 
 
 class MemoryFile(InputFile):
@@ -67,18 +65,22 @@ def test_exception_clauses_follow_the_source(fates):
 
 def test_the_lock_step_scan_finds_what_decoding_each_body_does(fates):
     assembly = Assembly(DiskFile(fates / OBJ / "Fates.dll"))
-    uses = assembly.token_uses(WITH_TOKENS)
-    expected = [
-        (rid, each.offset, each.operand)
-        for rid in range(1, assembly.method_count + 1)
-        if (body := assembly.body(rid))
-        for each in body.instructions()
-        if each.opcode in WITH_TOKENS
-    ]
+    expected, found = [], []
+    for rid in range(1, assembly.method_count + 1):
+        code = body.instructions() if (body := assembly.body(rid)) else []
+        prefixes = [None, *(each.operand if each.opcode.name == "constrained." else None for each in code)]
+        expected += [
+            (rid, each.offset, each.opcode, each.operand, prefix)
+            for each, prefix in zip(code, prefixes, strict=False)
+            if each.opcode.operand in TOKEN_TABLES
+        ]
+        found += xrefs(assembly).of(rid)
     assert len(expected) > 200
-    assert (
-        list(zip(uses.bodies.tolist(), uses.offsets.tolist(), uses.tokens.tolist(), strict=True)) == expected
-    )
+    assert any(prefix for *_, prefix in expected)
+    assert found == expected
+    stored = xrefs(Assembly(DiskFile(fates / OBJ / "Fates.dll")))
+    assert not stored.tokens.flags.writeable
+    assert stored.naming([found[-1].token], [found[-1].opcode])[-1] == found[-1]
 
 
 def assert_mstat_equals(mstat, dumped):
@@ -178,8 +180,9 @@ def read_assembly(data):
         str(assembly.identity(rid))
         if body := assembly.body(rid):
             body.instructions()
-    for token in set(assembly.token_uses([BY_NAME["call"]]).tokens.tolist()):
-        type_text(assembly.decoder.method(token).owner)
+        for xref in xrefs(assembly).of(rid):
+            if xref.opcode.operand is Operand.METHOD:
+                type_text(assembly.decoder.method(xref.token).owner)
     for rid in range(1, assembly.metadata.count(Table.Field) + 1):
         assembly.decoder.field(Table.Field << 24 | rid)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ilfate.base.arrays import Bools, Ints, flags, spans
 from ilfate.formats.columns import uint32_at
-from ilfate.formats.ecma335.il import ExceptionClause, TokenUses, code_ranges
-from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode, Operand
-from ilfate.formats.ecma335.schema import RID_MASK, Table
+from ilfate.formats.ecma335.il import ExceptionClause, Instructions, code_ranges, scan_instructions
+from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, TOKEN_TABLES, Opcode, Operand
+from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.managed.assembly import Assembly
 
 IntsT = TypeVar("IntsT", int, Ints)
@@ -53,15 +53,6 @@ _NAMED_ACTIONS = {
     "switch": SWITCH,
 }
 _ACTION_OF = {name: action for names, action in _NAMED_ACTIONS.items() for name in names.split()}
-_TYPES = (Table.TypeDef, Table.TypeRef, Table.TypeSpec)
-_METHODS = (Table.MethodDef, Table.MemberRef, Table.MethodSpec)
-_TABLES = {
-    Operand.METHOD: _METHODS,
-    Operand.FIELD: (Table.Field, Table.MemberRef),
-    Operand.TYPE: _TYPES,
-    Operand.TOKEN: (*_TYPES, *_METHODS, Table.Field),
-    Operand.SIGNATURE: (Table.StandAloneSig,),
-}
 _FAT, _FAT_WITH_SECTIONS, _LOCALS_TOKEN = 0x03, 0x0B, 8
 _BODY_SHIFT = 33
 _BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
@@ -83,7 +74,7 @@ _DESCRIPTIONS[list(BY_CODE)] = [_describe(opcode) for opcode in BY_CODE.values()
 _ACTIONS, _MASKS, _ADDED, _SIZES = _DESCRIPTIONS.T.copy()
 _FALLS_THROUGH = np.isin(np.arange(0x200), [code for code, opcode in BY_CODE.items() if opcode.falls_through])
 _TAKES_TOKEN = np.isin(
-    np.arange(0x200), [code for code, opcode in BY_CODE.items() if opcode.operand in _TABLES]
+    np.arange(0x200), [code for code, opcode in BY_CODE.items() if opcode.operand in TOKEN_TABLES]
 )
 
 
@@ -95,17 +86,17 @@ class Code:
 
     def __init__(self, assembly: Assembly) -> None:
         self._assembly = assembly
-        found = assembly.token_uses(BY_CODE.values())
-        bodies, offsets, codes = found.bodies, found.offsets, found.codes
+        found = scan_instructions(assembly.file.buffer, assembly.body_offsets, BY_CODE.values())
+        bodies, offsets, codes = found.methods, found.offsets, found.opcodes
         actions = _ACTIONS[codes]
-        operands = (found.tokens & _MASKS[codes]) + _ADDED[codes]
+        operands = (found.operands & _MASKS[codes]) + _ADDED[codes]
         bad = _bad_tokens(assembly, codes, operands)
         places = bodies << _BODY_SHIFT | offsets
         sources, wanted = _jumps(assembly, found, actions, operands)
         targets = np.searchsorted(places, wanted)
         astray = places.take(targets, mode="clip") != wanted
         bad[sources[astray]] = True
-        self.invalid: set[int] = {*found.invalid_bodies.tolist(), *bodies[bad].tolist()}
+        self.invalid: set[int] = {*found.invalid.tolist(), *bodies[bad].tolist()}
         """The methods whose IL does not decode, names a row that does not exist, or branches astray."""
 
         prefixes = np.flatnonzero(codes[:-1] == BY_NAME["constrained."].code)
@@ -191,20 +182,22 @@ class _Lists:
         return self._rows[bisect_left(self._keys, key) : bisect_right(self._keys, key)].tolist()
 
 
-def _jumps(assembly: Assembly, found: TokenUses, actions: Ints, operands: Ints) -> tuple[Ints, Ints]:
+def _jumps(assembly: Assembly, found: Instructions, actions: Ints, operands: Ints) -> tuple[Ints, Ints]:
     """Return the row of each jump, and the method and IL offset that it goes to as one number."""
     branches = np.flatnonzero((actions == BRANCH) | (actions == LEAVE))
-    sizes = _SIZES[found.codes[branches]]
+    sizes = _SIZES[found.opcodes[branches]]
     sign = 1 << 8 * sizes - 1
     distances = 1 + sizes + (operands[branches] ^ sign) - sign
 
     switches = np.flatnonzero(actions == SWITCH)
     counts, file = operands[switches], assembly.file.buffer
-    tables = code_ranges(file, assembly.body_offsets[found.bodies[switches]])[0] + found.offsets[switches] + 5
+    tables = (
+        code_ranges(file, assembly.body_offsets[found.methods[switches]])[0] + found.offsets[switches] + 5
+    )
     cases = file.octets[spans(tables, 4 * counts)].view("<i4") + np.repeat(5 + 4 * counts, counts)
 
     rows = np.concatenate((branches, np.repeat(switches, counts)))
-    return rows, (found.bodies[rows] << _BODY_SHIFT) + found.offsets[rows] + np.concatenate(
+    return rows, (found.methods[rows] << _BODY_SHIFT) + found.offsets[rows] + np.concatenate(
         (distances, cases)
     )
 
@@ -213,7 +206,7 @@ def _bad_tokens(assembly: Assembly, codes: Ints, tokens: Ints) -> Bools:
     bad = np.zeros(len(codes), bool)
     counts = np.zeros((0x200, 0x100), np.int32)
     for code, opcode in BY_CODE.items():
-        for table in _TABLES.get(opcode.operand, ()):
+        for table in TOKEN_TABLES.get(opcode.operand, ()):
             counts[code, table] = assembly.metadata.count(table)
     rows = np.flatnonzero(_TAKES_TOKEN[codes])
     rids = tokens[rows] & RID_MASK

@@ -1,21 +1,21 @@
 """One managed assembly: its types and methods by row number, decoded when asked for."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import IntFlag
 from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Ints, distinct
+from ilfate.base.arrays import NONE, Groups, Ints, distinct
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.base.ids import Token
+from ilfate.base.stages import Stages
 from ilfate.formats.ecma335.decoder import Decoder
-from ilfate.formats.ecma335.il import MethodBody, TokenUses, read_body, scan_tokens
+from ilfate.formats.ecma335.il import MethodBody, read_body
 from ilfate.formats.ecma335.metadata import Metadata, cli_header
-from ilfate.formats.ecma335.opcodes import Opcode
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.pe import PeFile
 from ilfate.formats.signatures import Signature
@@ -61,6 +61,8 @@ class Assembly:
     def __init__(self, file: InputFile, pdbs: Sequence[InputFile] = ()) -> None:
         """`pdbs` may hold its own, if that is neither embedded nor beside it."""
         self.file, self._pdbs = file, pdbs
+        self.stages = Stages(lambda: (file.on_disk, file.version))
+        """For tables that rest on this file alone."""
         self.pe = PeFile(file.buffer)
         self.metadata = Metadata.of(self.pe)
         if not self.metadata.count(Table.Assembly):
@@ -68,6 +70,7 @@ class Assembly:
         self.name = self.metadata.string(self.metadata.cells(Table.Assembly, "Name")[1])
         self.decoder = Decoder(self.metadata, self.name)
         self.method_count = self.metadata.count(Table.MethodDef)
+        self._rows_by_type: dict[Table, Groups] = {}
         self._methods_by_name: dict[int, dict[str, list[int]]] = {}
         self._overloads: dict[tuple[int, str], dict[Signature, int]] = {}
 
@@ -124,6 +127,26 @@ class Assembly:
     def forwarders(self) -> dict[str, str | None]:
         """For each type that lives elsewhere now, the assembly to look in."""
         return {exported.name: exported.assembly for exported in self.decoder.exported_types[1:]}
+
+    def base_type(self, type_rid: int) -> int | None:
+        """Return the token of the class that a type extends."""
+        return self.metadata.cells(Table.TypeDef, "Extends")[type_rid] or None
+
+    def interfaces(self, type_rid: int) -> list[int]:
+        """Return the tokens of the interfaces that a type itself lists."""
+        return self._of_type(type_rid, Table.InterfaceImpl, "Interface")
+
+    def method_impls(self, type_rid: int) -> list[tuple[int, int]]:
+        """Return a type's explicit overrides: the token of each declaration, and that of its body."""
+        columns = (self._of_type(type_rid, Table.MethodImpl, c) for c in ("MethodDeclaration", "MethodBody"))
+        return list(zip(*columns, strict=True))
+
+    def _of_type(self, type_rid: int, table: Table, column: str) -> list[int]:
+        if table not in self._rows_by_type:
+            types = self.metadata.count(Table.TypeDef) + 1
+            self._rows_by_type[table] = Groups(self.metadata.column(table, "Class"), types)
+        cells: list[int] = self.metadata.column(table, column)[self._rows_by_type[table][type_rid]].tolist()
+        return cells
 
     def methods_of(self, type_rid: int) -> range:
         starts = self.metadata.cells(Table.TypeDef, "MethodList")
@@ -216,12 +239,6 @@ class Assembly:
     def body(self, rid: int) -> MethodBody | None:
         offset = int(self.body_offsets[rid])
         return None if offset == NONE else read_body(self.file.buffer, offset)
-
-    def token_uses(self, opcodes: Collection[Opcode]) -> TokenUses:
-        """Return every use of these opcodes in the whole assembly. Bodies are given as method rows."""
-        rids = np.flatnonzero(self.body_offsets != NONE)
-        uses = scan_tokens(self.file.buffer, self.body_offsets[rids], opcodes)
-        return TokenUses(rids[uses.bodies], uses.offsets, uses.codes, uses.tokens, rids[uses.invalid_bodies])
 
     def attribute_rows(self, attribute: str) -> Ints:
         """Return the CustomAttribute rows of an attribute that is neither nested nor generic."""

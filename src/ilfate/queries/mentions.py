@@ -1,26 +1,26 @@
 """The methods and types that a method's IL mentions, in terms that compare across builds."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import Groups, distinct
+from ilfate.base.arrays import distinct
+from ilfate.base.stages import stage
 from ilfate.formats.ecma335.decoder import Decoder
-from ilfate.formats.ecma335.il import TokenUses
-from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode, Operand
-from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
+from ilfate.formats.ecma335.opcodes import BY_NAME, Opcode, Operand
+from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.signatures import TypeSig, definition_of
 from ilfate.jit.methods import TracedMethod
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.callers import is_virtual
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.resolution import Definition
+from ilfate.managed.xrefs import xrefs
 from ilfate.queries.runs import Key
 
-_NAMES = "call callvirt newobj jmp ldftn ldvirtftn ldsfld ldsflda stsfld box initobj constrained."
-_OPCODES = [BY_NAME[name] for name in _NAMES.split()]
+_METHOD_OPCODES = [opcode for opcode in BY_NAME.values() if opcode.operand is Operand.METHOD]
+_TYPE_OPCODES = [BY_NAME[name] for name in ("ldsfld", "ldsflda", "stsfld", "box", "initobj", "constrained.")]
+_OPCODES = {*_METHOD_OPCODES, *_TYPE_OPCODES}
 
 
 class Mention(NamedTuple):
@@ -42,9 +42,7 @@ def simple_name(name: str) -> str:
 
 
 def is_dispatch_target(method: Definition) -> bool:
-    """Return whether a call that names another method can arrive here. A static one need not be virtual."""
-    bodies = method.assembly.metadata.column(Table.MethodImpl, "MethodBody")
-    return is_virtual(method) or bool((bodies == make_token(Table.MethodDef, method.rid)).any())
+    return method.is_dispatch_target
 
 
 def traced_definition(method: TracedMethod) -> Definition | None:
@@ -54,53 +52,39 @@ def traced_definition(method: TracedMethod) -> Definition | None:
 
 
 class Mentions:
-    """Each assembly's IL is scanned once, and each token is decoded when it is first needed."""
-
-    def __init__(self) -> None:
-        self._tables: dict[Assembly, _Table] = {}
-
-    def _table(self, assembly: Assembly) -> "_Table":
-        if assembly not in self._tables:
-            self._tables[assembly] = _Table(assembly)
-        return self._tables[assembly]
-
     def of(self, method: Definition | None) -> Iterator[Mention]:
-        if method is not None:
-            table = self._table(method.assembly)
-            rows = table.by_method[method.rid]
-            for code, token in zip(
-                table.uses.codes[rows].tolist(), table.uses.tokens[rows].tolist(), strict=True
-            ):
-                if mention := table.decode(BY_CODE[code], token):
-                    yield mention
+        return mentions_in(method)
 
     def callers(self, assembly: Assembly, key: Key) -> list[int]:
-        """Return the rows of the methods that mention a method."""
-        table = self._table(assembly)
-        rows: list[int] = table.uses.bodies[np.isin(table.uses.tokens, table.tokens.get(key, []))].tolist()
-        return rows
+        return methods_mentioning(assembly, key)
 
 
-class _Table:
-    def __init__(self, assembly: Assembly) -> None:
-        self._decoder = assembly.decoder
-        self.uses: TokenUses = assembly.token_uses(_OPCODES)
-        self.by_method = Groups(self.uses.bodies, assembly.method_count + 1)
-        self._decoded: dict[tuple[Opcode, int], Mention | None] = {}
+def mentions_in(method: Definition | None) -> Iterator[Mention]:
+    if method is not None:
+        for xref in xrefs(method.assembly).of(method.rid):
+            if xref.opcode in _OPCODES and (mention := _mention(method.assembly, xref.opcode, xref.token)):
+                yield mention
 
-    @cached_property
-    def tokens(self) -> dict[Key, list[int]]:
-        calls = np.isin(self.uses.codes, [each.code for each in _OPCODES if each.operand is Operand.METHOD])
-        found: dict[Key, list[int]] = {}
-        for token in distinct(self.uses.tokens[calls]).tolist():
-            if mention := self.decode(BY_NAME["call"], token):
-                found.setdefault(mention.key, []).append(token)
-        return found
 
-    def decode(self, opcode: Opcode, token: int) -> Mention | None:
-        if (opcode, token) not in self._decoded:
-            self._decoded[opcode, token] = read_mention(self._decoder, opcode, token)
-        return self._decoded[opcode, token]
+def methods_mentioning(assembly: Assembly, key: Key) -> list[int]:
+    """Return the rows of the methods that call a method, or take its address."""
+    tokens = _method_tokens(assembly).get(key)
+    return [xref.method for xref in xrefs(assembly).naming(tokens, _METHOD_OPCODES)] if tokens else []
+
+
+@stage
+def _method_tokens(assembly: Assembly) -> dict[Key, list[int]]:
+    table, found = xrefs(assembly), dict[Key, list[int]]()
+    rows = np.isin(table.opcodes, [opcode.code for opcode in _METHOD_OPCODES])
+    for token in distinct(table.tokens[rows]).tolist():
+        if mention := _mention(assembly, BY_NAME["call"], token):
+            found.setdefault(mention.key, []).append(token)
+    return found
+
+
+@stage
+def _mention(assembly: Assembly, opcode: Opcode, token: int) -> Mention | None:
+    return read_mention(assembly.decoder, opcode, token)
 
 
 def read_mention(decoder: Decoder, opcode: Opcode, token: int) -> Mention | None:

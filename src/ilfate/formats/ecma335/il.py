@@ -2,15 +2,15 @@
 
 import struct
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import Bytes, Ints, flags
+from ilfate.base.arrays import NONE, Bytes, Ints, flags
 from ilfate.base.buffer import Buffer
 from ilfate.formats.columns import uint32_at
-from ilfate.formats.ecma335.opcodes import BY_CODE, TWO_BYTE_PREFIX, Opcode, Operand
+from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, TWO_BYTE_PREFIX, Opcode, Operand
 
 _TINY, _FAT, _MORE_SECTIONS = 2, 3, 8
 _EH_TABLE, _FAT_SECTION, _ANOTHER_SECTION = 0x01, 0x40, 0x80
@@ -72,8 +72,7 @@ class ExceptionClause(NamedTuple):
     class_token_or_filter_offset: int
 
 
-@dataclass(frozen=True)
-class MethodBody:
+class MethodBody(Struct, frozen=True):
     code: Buffer
     locals_token: int | None
     clauses: tuple[ExceptionClause, ...]
@@ -130,16 +129,26 @@ def _decode(code: Buffer) -> Iterator[Instruction]:
                 yield Instruction(start, opcode, operand + position if is_branch else operand)
 
 
-@dataclass(frozen=True)
-class TokenUses:
-    """Columns with one row per instruction found, ordered by body and offset."""
+class Instructions(Struct, frozen=True):
+    """Columns with one row per instruction, ordered by method and offset."""
 
-    bodies: Ints
+    methods: Ints
     offsets: Ints
-    codes: Ints
-    tokens: Ints
-    invalid_bodies: Ints
-    """Those whose IL could not be decoded to its end."""
+    opcodes: Ints
+    operands: Ints
+    """The four bytes after the opcode, however long its operand is."""
+    invalid: Ints
+    """The methods whose IL could not be decoded to its end."""
+
+    def constraints(self) -> Ints:
+        """Return for each row the token of the `constrained.` prefix just before it, or 0."""
+        prefix = BY_NAME["constrained."].code
+        rows = np.flatnonzero(self.opcodes[:-1] == prefix)
+        is_next = self.offsets[rows + 1] == self.offsets[rows] + _LENGTHS[prefix]
+        rows = rows[is_next & (self.methods[rows + 1] == self.methods[rows])]
+        tokens = np.zeros_like(self.operands)
+        tokens[rows + 1] = self.operands[rows]
+        return tokens
 
 
 def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
@@ -152,18 +161,18 @@ def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
     return starts, np.where((first & 2 > 0) & (starts + sizes <= len(data)), sizes, -1)
 
 
-def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> TokenUses:
-    """Return every use of the `wanted` opcodes, which all take a token, in the bodies at `headers`.
+def scan_instructions(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Instructions:
+    """Return every use of the `wanted` opcodes. `headers` has the offset of each method's body, or NONE.
 
     One cursor per body advances in lock step, so the loop runs once per instruction of the longest.
     """
     data = file.octets
     starts, sizes = code_ranges(file, headers)
-    bodies = np.flatnonzero(sizes > 0)
+    bodies = np.flatnonzero((headers != NONE) & (sizes > 0))
     # A cursor holds its body in the upper half, so that one sort puts all the instructions in order.
     cursors = bodies << 32 | starts[bodies]
     ends = cursors + sizes[bodies]
-    found, invalid = [cursors[:0]], [np.flatnonzero(sizes < 0)]
+    found, invalid = [cursors[:0]], [np.flatnonzero((headers != NONE) & (sizes < 0))]
     while len(cursors):
         lengths = _PLAIN_LENGTHS.take(data.take(cursors & _LOWER_HALF))
         if np.count_nonzero(lengths) < len(lengths):
@@ -183,8 +192,8 @@ def scan_tokens(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Toke
     )
     owners, positions = cursors >> 32, cursors & _LOWER_HALF
     codes = _codes(data, positions)
-    tokens = uint32_at(data, positions + 1 + (codes >> 8))
-    return TokenUses(owners, positions - starts[owners], codes, tokens, np.sort(np.concatenate(invalid)))
+    operands = uint32_at(data, positions + 1 + (codes >> 8))
+    return Instructions(owners, positions - starts[owners], codes, operands, np.sort(np.concatenate(invalid)))
 
 
 def _codes(data: Bytes, positions: Ints) -> Ints:

@@ -1,7 +1,10 @@
 """The IL instruction set (ECMA-335 partition III)."""
 
-from dataclasses import dataclass
 from enum import Enum
+
+from msgspec import Struct
+
+from ilfate.formats.ecma335.schema import Table
 
 TWO_BYTE_PREFIX = 0xFE
 
@@ -32,8 +35,19 @@ class Operand(Enum):
         return self.value[1]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Opcode:
+_TYPES = (Table.TypeDef, Table.TypeRef, Table.TypeSpec)
+_METHODS = (Table.MethodDef, Table.MemberRef, Table.MethodSpec)
+TOKEN_TABLES = {
+    Operand.METHOD: _METHODS,
+    Operand.FIELD: (Table.Field, Table.MemberRef),
+    Operand.TYPE: _TYPES,
+    Operand.TOKEN: (*_TYPES, *_METHODS, Table.Field),
+    Operand.SIGNATURE: (Table.StandAloneSig,),
+}
+"""The tables whose rows an operand may name."""
+
+
+class Opcode(Struct, frozen=True, eq=False):
     """`code` is the byte, or 0x100 plus the second byte. A stack count of None depends on a signature."""
 
     code: int

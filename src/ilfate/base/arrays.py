@@ -63,11 +63,15 @@ def places_of(data: Bytes, byte: int) -> Ints:
 class Groups:
     """Row numbers grouped by a key in `range(count)`. Rows whose key is `NONE` are in no group."""
 
+    rows: Ints
+    sizes: Ints
+    starts: Ints
+
     def __init__(self, keys: Ints, count: int) -> None:
         keyless = int(np.count_nonzero(keys < 0))
-        self.rows: Ints = np.argsort(keys, kind="stable")[keyless:]
-        self.sizes: Ints = np.bincount(keys[self.rows] if keyless else keys, minlength=count)
-        self.starts: Ints = np.zeros(len(self.sizes) + 1, np.int64)
+        self.rows = np.argsort(keys, kind="stable")[keyless:]
+        self.sizes = np.bincount(keys[self.rows] if keyless else keys, minlength=count)
+        self.starts = np.zeros(len(self.sizes) + 1, np.int64)
         np.cumsum(self.sizes, out=self.starts[1:])
 
     def __getitem__(self, key: int) -> Ints:
@@ -84,6 +88,10 @@ class Ranges:
     A range of unknown or zero size holds only its first address. Of ranges that start together,
     the first given wins.
     """
+
+    _starts: NDArray[np.uint64]
+    _sizes: NDArray[np.uint64]
+    _rows: Ints
 
     def __init__(self, starts: NDArray[np.integer[Any]], sizes: NDArray[np.integer[Any]]) -> None:
         self._starts, self._rows = np.unique(starts.astype(np.uint64), return_index=True)

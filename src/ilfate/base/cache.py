@@ -1,6 +1,6 @@
 """The user's cache folder: one file for each table, mapped when it is asked for again.
 
-A file holds the table's arrays, then the rest as MessagePack, then where that starts and a checksum of all.
+A file holds the table's arrays, then the rest as MessagePack, then that part's size and a checksum of all.
 It gets its name only when it is whole. Whatever goes wrong here costs the time to make the table again.
 """
 
@@ -13,8 +13,9 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -27,9 +28,9 @@ from ilfate.base.version import __version__
 LIMIT = 2 << 30
 _SUFFIXES = (".table", ".partial")
 _TRAILER = struct.Struct("<QI")
-_ALIGNMENT = 64
+_BLOCK = 1 << 10
 # A map holds a handle, and a build can have hundreds of small tables.
-_MAPPED_FROM = 1 << 20
+_MAPPED_FROM = 1 << 18
 
 
 def _folder() -> Path | None:
@@ -99,8 +100,13 @@ def _is_private(folder: Path) -> bool:
 @cache
 def _code_stamps() -> list[object]:
     """A checkout changes without a new version."""
-    files = [Path(top, name) for top, _, names in os.walk(Path(__file__).parents[1]) for name in names]
-    stats = [file.stat() for file in files if file.suffix == ".py"]
+    stats, folders = [], [str(Path(__file__).parents[1])]
+    for folder in folders:
+        for entry in os.scandir(folder):
+            if entry.name.endswith(".py"):
+                stats.append(entry.stat())
+            elif entry.name != "__pycache__" and entry.is_dir():
+                folders.append(entry.path)
     return [__version__, sorted((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats)]
 
 
@@ -153,18 +159,19 @@ class Cache:
                 setattr(value, field, msgspec.convert(part, hint, dec_hook=decode))
             return value
 
-        start = _TRAILER.unpack(data[-_TRAILER.size :])[0]
-        return msgspec.msgpack.decode(data[start : -_TRAILER.size], type=kind, dec_hook=decode)
+        size = _TRAILER.unpack(data[-_TRAILER.size :])[0]
+        start = len(data) - _TRAILER.size - size - -size % _BLOCK
+        return msgspec.msgpack.decode(data[start : start + size], type=kind, dec_hook=decode)
 
     def store(self, name: str, table: object) -> None:
         """Keep a table: arrays, buffers, what msgspec knows, and any object by its annotated attributes."""
         pieces: list[memoryview | bytes] = []
         size = 0
 
-        def place(data: memoryview) -> int:
+        def place(data: memoryview | bytes) -> int:
             nonlocal size
-            pieces.extend((data, bytes(-len(data) % _ALIGNMENT)))
-            start, size = size, size + len(data) + len(pieces[-1])
+            pieces.extend(_in_blocks(data))
+            start, size = size, size + len(pieces[-2]) + len(pieces[-1])
             return start
 
         def encode(value: Any) -> object:
@@ -178,9 +185,10 @@ class Cache:
 
         # A path that is not Unicode has no place in MessagePack.
         with suppress(OSError, UnicodeEncodeError):
-            pieces.append(msgspec.msgpack.encode(table, enc_hook=encode))
-            if self._make_room(size + len(pieces[-1]) + _TRAILER.size):
-                self._write(self._path(name), pieces, size)
+            rest = msgspec.msgpack.encode(table, enc_hook=encode)
+            place(rest)
+            if self._make_room(size + _TRAILER.size):
+                self._write(self._path(name), pieces, len(rest))
 
     def _make_room(self, size: int) -> bool:
         if self._room < size <= LIMIT // 2:
@@ -192,31 +200,55 @@ class Cache:
         self._room -= size * fits
         return fits
 
-    def _write(self, path: Path, pieces: Iterable[memoryview | bytes], start: int) -> None:
-        partial, checksum = (
-            path.with_name(os.urandom(16).hex() + _SUFFIXES[1]),
-            zlib.crc32(path.name.encode()),
-        )
+    def _write(self, path: Path, pieces: Iterable[memoryview | bytes], rest: int) -> None:
+        partial = path.with_name(os.urandom(16).hex() + _SUFFIXES[1])
         try:
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                for piece in (*pieces, start.to_bytes(8, "little")):
-                    checksum = zlib.crc32(piece, checksum)
+                checksum = _Checksum(path.name)
+                for piece in pieces:
+                    checksum.add(piece)
                     file.write(piece)
-                file.write(checksum.to_bytes(4, "little"))
+                file.write(_TRAILER.pack(rest, checksum.sealed(rest)))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def _verified(file: BinaryIO, name: str) -> bytes | mmap.mmap | None:
+class _Checksum:
+    """The CRC of the sum of the words in each block, which is several times as fast as that of the bytes."""
+
+    def __init__(self, name: str) -> None:
+        self._value = zlib.crc32(name.encode())
+
+    def add(self, blocks: memoryview | bytes) -> None:
+        words = np.frombuffer(blocks, "<u8").reshape(-1, _BLOCK // 8)
+        self._value = zlib.crc32(words.sum(axis=1).data, self._value)
+
+    def sealed(self, number: int) -> int:
+        return zlib.crc32(number.to_bytes(8), self._value)
+
+
+def _in_blocks(data: memoryview | bytes) -> tuple[memoryview, bytes]:
+    view = memoryview(data)
+    whole = len(view) - len(view) % _BLOCK
+    return view[:whole], bytes(view[whole:]) + bytes(-len(view) % _BLOCK)
+
+
+def _verified(file: BufferedReader, name: str) -> bytes | mmap.mmap | None:
     """Plain reads check the file, so that only the pages that a question needs count as its memory."""
-    size, checksum = os.fstat(file.fileno()).st_size, zlib.crc32(name.encode())
-    for start in range(0, size - 4, _MAPPED_FROM):
-        checksum = zlib.crc32(file.read(min(_MAPPED_FROM, size - 4 - start)), checksum)
-    if size < _TRAILER.size or file.read(4) != checksum.to_bytes(4, "little"):
+    size, checksum = os.fstat(file.fileno()).st_size - _TRAILER.size, _Checksum(name)
+    if size <= 0 or size % _BLOCK:
         return None
-    file.seek(0)
-    return file.read() if size < _MAPPED_FROM else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    chunk = memoryview(bytearray(min(size, _MAPPED_FROM)))
+    for start in range(0, size, _MAPPED_FROM):
+        file.readinto(chunk[: size - start])
+        checksum.add(chunk[: size - start])
+    trailer = file.read()
+    if len(trailer) != _TRAILER.size or (ends := _TRAILER.unpack(trailer))[1] != checksum.sealed(ends[0]):
+        return None
+    if size <= _MAPPED_FROM:
+        return bytes(chunk) + trailer
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 _fields = cache(get_type_hints)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, wraps
+from copy import copy
+from functools import cache, wraps
 from types import GenericAlias
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, get_type_hints
 
@@ -21,10 +22,16 @@ class Notes(Struct):
     warnings: dict[str, None] = {}
     files: dict[str, None] = {}
     """The labels of the files that it rests on."""
+    left_out: dict[str, None] = {}
+    """The labels of those that turned out not to belong."""
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.warnings or self.left_out)
 
     def add(self, other: "Notes") -> None:
         self.warnings |= other.warnings
         self.files |= other.files
+        self.left_out |= other.left_out
 
 
 class Stages:
@@ -32,14 +39,27 @@ class Stages:
 
     def __init__(self, key: Callable[[], object] | None = None) -> None:
         """`key` gives what tells these files from any others. Without it nothing is stored."""
-        self._key = key
-        self.results: dict[object, tuple[Any, Notes]] = {}
-        self.notes = Notes()
-        """Those of the innermost work that is running; between questions, those of all so far."""
+        self.cache = cache(lambda: key and Cache.open(key))
+        self.results: dict[object, tuple[Any, Notes | None]] = {}
+        self.scope: tuple[object, ...] = ()
+        self._running = [Notes()]
 
-    @cached_property
-    def cache(self) -> Cache | None:
-        return self._key and Cache.open(self._key)
+    def within(self, *scope: object) -> "Stages":
+        """Return the stages of one of several objects of a class. Its results last as long as it does."""
+        part = copy(self)
+        part.results, part.scope = {}, (*self.scope, *scope)
+        return part
+
+    def in_memory(self) -> "Stages":
+        """The same for an object that the files alone do not determine."""
+        part = self.within()
+        part.cache = cache(lambda: None)
+        return part
+
+    @property
+    def notes(self) -> Notes:
+        """Those of the innermost work that is running; between questions, those of all so far."""
+        return self._running[-1]
 
     def warn(self, text: str) -> None:
         self.notes.warnings[text] = None
@@ -47,12 +67,12 @@ class Stages:
     @contextmanager
     def noting(self) -> Iterator[Notes]:
         """Yield the notes of this block alone. They count for the work around it too."""
-        outer, self.notes = self.notes, Notes()
+        self._running.append(Notes())
         try:
             yield self.notes
         finally:
-            outer.add(self.notes)
-            self.notes = outer
+            own = self._running.pop()
+            self.notes.add(own)
 
 
 class HasStages(Protocol):
@@ -78,16 +98,17 @@ def _once(
         stages, key = owner.stages, (make, args, *options.items())
         found = stages.results.get(key)
         if found is None:
-            if cache := stages.cache if is_stored else None:
-                name = f"{make.__module__}.{make.__qualname__}{key[1:]!a}"
-                found = cache.load(name, GenericAlias(tuple, (get_type_hints(make)["return"], Notes)))
+            if tables := stages.cache() if is_stored else None:
+                name = f"{make.__module__}.{make.__qualname__}{(stages.scope, key[1:])!a}"
+                found = tables.load(name, GenericAlias(tuple, (get_type_hints(make)["return"], Notes | None)))
             if found is None:
                 with stages.noting() as notes:
-                    found = make(owner, *args, **options), notes
-                if cache:
-                    cache.store(name, found)
+                    found = make(owner, *args, **options), notes or None
+                if tables:
+                    tables.store(name, found)
             stages.results[key] = found
-        stages.notes.add(found[1])
+        if found[1] is not None:
+            stages.notes.add(found[1])
         result: _T = found[0]
         return result
 

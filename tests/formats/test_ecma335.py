@@ -18,6 +18,7 @@ from ilfate.formats.rsp import parse_response_file
 from ilfate.formats.signatures import type_text
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.xrefs import xrefs
+from tests.calls.conftest import RULES
 from tests.fuzzing import fuzz
 from tests.truth import assert_true, read_tsv
 
@@ -63,8 +64,8 @@ def test_exception_clauses_follow_the_source(fates):
     assert finally_clause.try_size > filter_clause.try_size
 
 
-def test_the_lock_step_scan_finds_what_decoding_each_body_does(fates):
-    assembly = Assembly(DiskFile(fates / OBJ / "Fates.dll"))
+def test_the_lock_step_scan_finds_what_decoding_each_body_does():
+    assembly = Assembly(DiskFile(RULES))
     expected, found = [], []
     for rid in range(1, assembly.method_count + 1):
         code = body.instructions() if (body := assembly.body(rid)) else []
@@ -78,7 +79,7 @@ def test_the_lock_step_scan_finds_what_decoding_each_body_does(fates):
     assert len(expected) > 200
     assert any(prefix for *_, prefix in expected)
     assert found == expected
-    stored = xrefs(Assembly(DiskFile(fates / OBJ / "Fates.dll")))
+    stored = xrefs(Assembly(DiskFile(RULES)))
     assert not stored.tokens.flags.writeable
     assert stored.naming([found[-1].token], [found[-1].opcode])[-1] == found[-1]
 

@@ -2,10 +2,9 @@
 
 import hashlib
 import html
-import re
 import zlib
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -24,7 +23,11 @@ from ilfate.render.build import build_title
 from ilfate.render.report.data import sections
 
 _STYLES = ("base", "cards", "workspace", "detail", "charts", "narrow")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
+# They share one scope. Each runs after those whose constants it needs.
+_SCRIPTS = (
+    *("dom", "format", "route", "data", "parts", "grid", "query", "squarify", "lanes", "detail"),
+    *("overview", "treemap", "methods", "growth", "timeline", "calls", "main"),
+)
 
 
 @question
@@ -47,7 +50,7 @@ def write_report(
 
 def _page(title: str, data: str) -> str:
     style = "\n".join(_source(f"style/{name}.css") for name in _STYLES)
-    script = "\n".join(_modules("main.js", set()))
+    script = "\n".join(_source(f"script/{name}.js") for name in _SCRIPTS)
     return Template(_source("page.html")).substitute(
         title=html.escape(printable(title)),
         style=f"<style>{style}</style>",
@@ -60,16 +63,6 @@ def _page(title: str, data: str) -> str:
 
 def _source(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _modules(name: str, seen: set[str]) -> Iterator[str]:
-    """Yield a module after those that it imports. They end up in one scope, so the imports can go."""
-    if name not in seen:
-        seen.add(name)
-        text = _source(f"script/{name}")
-        for imported in _IMPORT.findall(text):
-            yield from _modules(imported, seen)
-        yield _IMPORT.sub("", text)
 
 
 def _hash(text: str) -> str:

@@ -1,10 +1,5 @@
 // How many methods each virtual or interface call of the application can reach.
 
-import { unpack } from "./data.js";
-import { h } from "./dom.js";
-import { countText, plural, sentence, shareText } from "./format.js";
-import { bar, card, emptyView, figure, methodLink, shortenedName, smallTable } from "./parts.js";
-
 /** @param {PolymorphicCall} call */
 function polymorphicCall({ callee, caller, at, sites, open, targetCount, targets }) {
   const hidden = targetCount - targets.length;
@@ -35,7 +30,7 @@ function polymorphicCall({ callee, caller, at, sites, open, targetCount, targets
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
-export async function callsView(summary) {
+async function callsView(summary) {
   const calls = await unpack("calls");
   if (!calls) return emptyView("No call sites", sentence(summary.gaps.calls ?? ""));
   const counts = calls.histogram.map(([, sites]) => sites);

@@ -5,7 +5,7 @@
  * @param {() => T} make
  * @returns {() => T}
  */
-export function once(make) {
+function once(make) {
   /** @type {[T] | undefined} */
   let made;
   return () => {
@@ -19,7 +19,7 @@ export function once(make) {
  * @param {K} name
  * @returns {Promise<Sections[K]>}
  */
-export function unpack(name) {
+function unpack(name) {
   const text = atob(document.getElementById(`data-${name}`)?.textContent ?? "");
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
@@ -33,7 +33,7 @@ export function unpack(name) {
 }
 
 /** @param {Deltas} deltas */
-export function summed(deltas) {
+function summed(deltas) {
   const values = new Float64Array(deltas);
   for (let at = 1; at < values.length; at++) values[at] += values[at - 1];
   return values;
@@ -44,7 +44,7 @@ export function summed(deltas) {
  * @param {Coded<T>} column
  * @param {number} row
  */
-export function cell(column, row) {
+function cell(column, row) {
   return column.values[column.codes[row]];
 }
 
@@ -53,7 +53,7 @@ export function cell(column, row) {
  * @param {Float64Array} parents
  * @param {(node: number) => number} weight
  */
-export function childLists(parents, weight) {
+function childLists(parents, weight) {
   /** @type {(number[] | undefined)[]} */
   const lists = new Array(parents.length);
   for (let node = 1; node < parents.length; node++) {
@@ -65,13 +65,13 @@ export function childLists(parents, weight) {
 }
 
 /** The nodes from the top down to this one. @param {Float64Array} parents @param {number} node */
-export function lineage(parents, node) {
+function lineage(parents, node) {
   const nodes = [];
   for (let above = node; above >= 0; above = parents[above]) nodes.push(above);
   return nodes.reverse();
 }
 
-export const loadMethods = once(async () => {
+const loadMethods = once(async () => {
   const table = await unpack("methods");
   if (!table) return null;
   /** @type {string[]} */
@@ -87,7 +87,7 @@ export const loadMethods = once(async () => {
 
 /** @typedef {NonNullable<Awaited<ReturnType<typeof loadMethods>>>} MethodTable */
 
-export const loadTree = once(async () => {
+const loadTree = once(async () => {
   const [tree, table] = await Promise.all([unpack("tree"), loadMethods()]);
   const parents = summed(tree.parents);
   const methods = summed(tree.methods);
@@ -100,7 +100,7 @@ export const loadTree = once(async () => {
   };
 });
 
-export const loadChains = once(async () => {
+const loadChains = once(async () => {
   const chains = await unpack("chains");
   return (
     chains && {

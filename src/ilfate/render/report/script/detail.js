@@ -1,13 +1,5 @@
 // One method: its fate, the evidence for that, its code, and the chain that keeps it in.
 
-import { cell, lineage, loadChains, loadTree } from "./data.js";
-import { button, fill, h } from "./dom.js";
-import { countText, plural, sentence } from "./format.js";
-import { factList, fateBadge, gapNote, methodLink, wrappedName } from "./parts.js";
-import { linkTo } from "./route.js";
-
-/** @import { MethodTable } from "./data.js" */
-
 const LISTED_AT_FIRST = 4;
 const NO_CHAIN = new Map([
   ["trimmed", "Nothing reaches it."],
@@ -17,7 +9,7 @@ const NO_CHAIN = new Map([
 ]);
 
 /** @param {Summary} summary @param {MethodTable} table @param {number} row */
-export function methodDetail(summary, table, row) {
+function methodDetail(summary, table, row) {
   const fate = summary.fates[table.fates[row]];
   const [size, token, reflectable] = [table.sizes[row], table.tokens[row], cell(table.reflectable, row)];
   const [survivor, inliners] = [table.foldedInto[row], table.inlinedInto[row]];
@@ -124,7 +116,7 @@ async function chainOf(summary, table, row) {
 }
 
 /** The pane beside a table, which holds `hint` until something is selected. */
-export class Pane {
+class Pane {
   /** @param {string} hint */
   constructor(hint) {
     this.hint = hint;

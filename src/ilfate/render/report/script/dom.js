@@ -7,7 +7,7 @@
  * @param {string | Record<string, string>} attributes
  * @param {Child[]} children
  */
-export function h(tag, attributes = {}, ...children) {
+function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   const pairs = typeof attributes === "string" ? { class: attributes } : attributes;
   for (const [name, value] of Object.entries(pairs)) element.setAttribute(name, value);
@@ -16,12 +16,12 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /** @param {Element} element @param {Child[]} children */
-export function fill(element, ...children) {
+function fill(element, ...children) {
   element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
 }
 
 /** @param {string | Record<string, string>} attributes @param {() => void} act @param {Child[]} children */
-export function button(attributes, act, ...children) {
+function button(attributes, act, ...children) {
   const element = h("button", attributes, ...children);
   element.addEventListener("click", act);
   return element;
@@ -32,7 +32,7 @@ export function button(attributes, act, ...children) {
  * @param {HTMLElement} element
  * @param {Record<string, (() => void) | undefined>} actions
  */
-export function onKeys(element, actions) {
+function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
     const act = actions[event.key];
     const isTyping = event.target instanceof HTMLInputElement && event.key.length === 1;

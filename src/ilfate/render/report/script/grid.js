@@ -1,7 +1,5 @@
 // A table of any length. Only the rows in sight exist.
 
-import { button, fill, h, onKeys } from "./dom.js";
-
 const ROW_HEIGHT = 30;
 // Browsers limit an element's height, so beyond this a pixel of scrolling stands for several.
 const TALLEST = 8_000_000;
@@ -17,7 +15,7 @@ const TALLEST = 8_000_000;
  * @property {(key: string) => void} [sort]
  */
 
-export class Grid {
+class Grid {
   /** @param {GridOptions} options */
   constructor(options) {
     this.options = options;

@@ -1,23 +1,5 @@
 // What changed since the baseline, and which of the user's methods caused it.
 
-import { cell, childLists, lineage, summed, unpack } from "./data.js";
-import { fill, h, onKeys } from "./dom.js";
-import { deltaText, plural, relativeName, sizeText } from "./format.js";
-import { Grid } from "./grid.js";
-import { causeTable, changeFigure } from "./overview.js";
-import {
-  bar,
-  card,
-  crumbs,
-  emptyView,
-  fateBadge,
-  figure,
-  gapNote,
-  shortenedName,
-  smallTable,
-} from "./parts.js";
-import { adjust, advance, indexIn, linkTo } from "./route.js";
-
 const GROWTH_CAUSES_SHOWN = 20;
 
 /** @param {Summary} summary @param {Growth} growth */
@@ -72,7 +54,7 @@ function fateChangesCard(fates) {
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
-export async function growthView(summary) {
+async function growthView(summary) {
   const [growth, changes] = [summary.growth, await unpack("changes")];
   if (!growth || !changes) {
     return emptyView("No baseline", "Write the report with --baseline OLD to see what grew, and why.");

@@ -1,16 +1,12 @@
 // The timeline's chart: a lane for each thread and tier. Times are in microseconds.
 
-import { cell } from "./data.js";
-import { fill, h } from "./dom.js";
-import { countText, millisecondsText } from "./format.js";
-
 const LANE_HEIGHT = 20;
 const MOST_THREADS = 24;
 const TICK_PIXELS = 80;
 const LEAST_DRAG = 4;
 
 /** @param {string | null} tier */
-export function tierName(tier) {
+function tierName(tier) {
   return tier?.replaceAll("_", " ") ?? "unknown";
 }
 
@@ -35,7 +31,7 @@ function lanesOf(trace) {
   return { lanes, laneOf: keys.map((key) => distinct.indexOf(key)) };
 }
 
-export class Lanes {
+class Lanes {
   /**
    * @param {Timeline} trace
    * @param {Float64Array} starts

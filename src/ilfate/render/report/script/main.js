@@ -1,16 +1,5 @@
 // The header, and showing the view that the link names.
 
-import { callsView } from "./calls.js";
-import { once, unpack } from "./data.js";
-import { button, fill, h, onKeys } from "./dom.js";
-import { growthView } from "./growth.js";
-import { methodsView } from "./methods.js";
-import { overviewView } from "./overview.js";
-import { emptyView } from "./parts.js";
-import { currentRoute, linkTo } from "./route.js";
-import { timelineView } from "./timeline.js";
-import { treemapView } from "./treemap.js";
-
 /** @type {Record<string, (summary: Summary) => Promise<View>>} */
 const VIEWS = {
   Overview: overviewView,

@@ -1,16 +1,5 @@
 // The table of every method.
 
-import { loadMethods, once } from "./data.js";
-import { methodDetail, Pane } from "./detail.js";
-import { fill, h, onKeys } from "./dom.js";
-import { countText, plural, sentence } from "./format.js";
-import { Grid } from "./grid.js";
-import { emptyView, fateBadge, searchField, shortenedName, Toggles } from "./parts.js";
-import { dependingOn, matcher, Orders } from "./query.js";
-import { adjust, amended, currentRoute, indexIn } from "./route.js";
-
-/** @import { MethodTable } from "./data.js" */
-
 /** @param {URLSearchParams} state */
 function chosenFates(state) {
   return state.get("fate")?.split(" ") ?? [];
@@ -56,7 +45,7 @@ function methodFinder(summary, table, orders, lowerNames) {
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
-export async function methodsView(summary) {
+async function methodsView(summary) {
   const table = await loadMethods();
   if (!table) return emptyView("No method has a name", sentence(summary.gaps.methods ?? ""));
   const lowerNames = once(() => table.names.map((name) => name.toLowerCase()));

@@ -1,22 +1,7 @@
 // The first page: size, fates, the largest causes, and what the report rests on.
 
-import { h } from "./dom.js";
-import { countText, deltaText, plural, sentence, shareText, sizeText } from "./format.js";
-import {
-  bar,
-  card,
-  fateBadge,
-  figure,
-  gapNote,
-  legendKey,
-  methodLink,
-  shortenedName,
-  smallTable,
-} from "./parts.js";
-import { linkTo } from "./route.js";
-
 /** @param {Cause[]} causes @param {(size: number) => string} write */
-export function causeTable(causes, write) {
+function causeTable(causes, write) {
   return smallTable(
     [
       ["Your method", "wide"],
@@ -38,7 +23,7 @@ export function causeTable(causes, write) {
 }
 
 /** @param {string} label @param {[number, number]} sizes */
-export function changeFigure(label, [before, after]) {
+function changeFigure(label, [before, after]) {
   const share = before && after !== before ? `, ${shareText(Math.abs(after - before), before)}` : "";
   const way = share && (after > before ? " more" : " less");
   return figure(label, deltaText(after - before), `${sizeText(before)} to ${sizeText(after)}${share}${way}`);
@@ -185,7 +170,7 @@ function sourcesCard({ files, assembliesRead, version }) {
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
-export async function overviewView(summary) {
+async function overviewView(summary) {
   const kinds = card("Kinds of content", summary.basis, shareTable("Kind", summary.kinds, summary.total));
   const columns = h(
     "div",

@@ -1,11 +1,7 @@
 // Small pieces that several views share.
 
-import { button, fill, h, onKeys } from "./dom.js";
-import { sentence, splitNamespace } from "./format.js";
-import { adjust, amended, linkTo } from "./route.js";
-
 /** On one line, the namespace and the parameters give way first. @param {string} name */
-export function shortenedName(name) {
+function shortenedName(name) {
   const [namespace, rest] = splitNamespace(name);
   const [, type, member, parameters] = /^(.*?)(::[^(]*)(.*)$/s.exec(rest) ?? [];
   const parts = member ? { namespace, type, member, parameters } : { namespace, type: rest };
@@ -14,49 +10,49 @@ export function shortenedName(name) {
 }
 
 /** A whole name, which breaks at its punctuation where it must. @param {string} name */
-export function wrappedName(name) {
+function wrappedName(name) {
   return h("span", "code", ...name.split(/(?<=::|\w[.+(<])/).flatMap((part) => [part, h("wbr")]));
 }
 
 /** @param {Reference} method @param {(name: string) => HTMLElement} write */
-export function methodLink({ name, row }, write = wrappedName) {
+function methodLink({ name, row }, write = wrappedName) {
   return row === null || row < 0 ? write(name) : h("a", { href: linkTo("methods", { row }) }, write(name));
 }
 
 /** A fate has a shape and its name as well as a colour. @param {string} fate */
-export function fateBadge(fate) {
+function fateBadge(fate) {
   return h("span", { class: "fate", "data-fate": fate }, fate);
 }
 
 /** @param {number} share @param {string} tone */
-export function bar(share, tone = "") {
+function bar(share, tone = "") {
   const filled = h("span", { "data-tone": tone });
   filled.style.width = share ? `max(2px, ${100 * share}%)` : "0";
   return h("span", { class: "bar", "aria-hidden": "true" }, filled);
 }
 
 /** @param {string} tone @param {string} meaning */
-export function legendKey(tone, meaning) {
+function legendKey(tone, meaning) {
   return h("span", "key", h("span", { class: "swatch", "data-tone": tone }), meaning);
 }
 
 /** @param {string} title @param {string | null} note @param {Child[]} children */
-export function card(title, note, ...children) {
+function card(title, note, ...children) {
   return h("section", "card", h("h2", {}, title), note && h("p", "note", note), ...children);
 }
 
 /** @param {string} label @param {string} value @param {string} note */
-export function figure(label, value, note) {
+function figure(label, value, note) {
   return h("div", "figure", h("span", "note", label), h("strong", {}, value), h("span", "note", note));
 }
 
 /** What is missing, and why. @param {string} text */
-export function gapNote(text) {
+function gapNote(text) {
   return h("p", "gap", sentence(text));
 }
 
 /** @param {string} title @param {Child} text @returns {View} */
-export function emptyView(title, text) {
+function emptyView(title, text) {
   return { element: h("div", "empty", h("h2", {}, title), h("p", {}, text)) };
 }
 
@@ -65,7 +61,7 @@ export function emptyView(title, text) {
  * @param {[title: string, kind?: string][]} columns
  * @param {Child[][]} rows
  */
-export function smallTable(columns, rows) {
+function smallTable(columns, rows) {
   const line = (/** @type {"th" | "td"} */ tag, /** @type {Child[]} */ cells) =>
     h("tr", {}, ...cells.map((content, at) => h(tag, columns[at][1] ?? "", content)));
   const titles = columns.map(([title]) => title);
@@ -78,7 +74,7 @@ export function smallTable(columns, rows) {
 }
 
 /** Terms and their values; one without a value is left out. @param {[string, Child][]} pairs */
-export function factList(pairs) {
+function factList(pairs) {
   return h(
     "dl",
     {},
@@ -87,7 +83,7 @@ export function factList(pairs) {
 }
 
 /** The way down to a node, each step a link. @param {number[]} nodes @param {(node: number) => string} nameOf */
-export function crumbs(nodes, nameOf) {
+function crumbs(nodes, nameOf) {
   const steps = nodes.map((node, at) =>
     at === nodes.length - 1
       ? h("span", { "aria-current": "location" }, nameOf(node))
@@ -97,7 +93,7 @@ export function crumbs(nodes, nameOf) {
 }
 
 /** A field whose text is the link's `q`. @param {string} label @param {HTMLElement} results */
-export function searchField(label, results) {
+function searchField(label, results) {
   const field = h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" });
   field.addEventListener("input", () => adjust({ q: field.value, row: null, pick: null }));
   const enter = () => results.focus();
@@ -106,7 +102,7 @@ export function searchField(label, results) {
 }
 
 /** Buttons that stay in place, and so keep the focus, while their state changes. */
-export class Toggles {
+class Toggles {
   /** @param {string} label @param {string} kind @param {string[]} values @param {(value: string) => void} press */
   constructor(label, kind, values, press) {
     this.buttons = new Map(values.map((value) => [value, button({}, () => press(value))]));

@@ -1,13 +1,11 @@
 // Searching and ordering rows.
 
-import { adjust, currentRoute } from "./route.js";
-
 /**
  * Return the test for a search: every word must occur, `*` is any text, and `Name!` picks an assembly.
  * @param {string} query
  * @returns {(lowerCaseName: string, assembly: string) => boolean}
  */
-export function matcher(query) {
+function matcher(query) {
   const [, wanted = "", rest] = /^(?:([\w.*-]+)!)?(.*)$/s.exec(query.trim().toLowerCase()) ?? [];
   const words = rest.split(/\s+/).map((word) => word.split("*"));
   const home = new RegExp(`^${wanted.replaceAll(".", "\\.").replace(/\*+/g, ".*")}$`, "i");
@@ -26,7 +24,7 @@ function holds(text, pieces) {
 }
 
 /** The orders of a table. The link's `sort` is a key, with a minus sign for descending. */
-export class Orders {
+class Orders {
   /**
    * @param {number} count
    * @param {Record<string, (row: number) => number | string>} keys
@@ -75,7 +73,7 @@ export class Orders {
  * @param {(state: URLSearchParams) => T} compute
  * @returns {(state: URLSearchParams) => T}
  */
-export function dependingOn(settings, compute) {
+function dependingOn(settings, compute) {
   /** @type {{key: string, result: T} | undefined} */
   let last;
   return (state) => {

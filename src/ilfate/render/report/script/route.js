@@ -2,31 +2,31 @@
 
 /** @typedef {Record<string, string | number | null>} Settings */
 
-export function currentRoute() {
+function currentRoute() {
   const [view, ...query] = location.hash.slice(1).split("?");
   return { view, state: new URLSearchParams(query.join("?")) };
 }
 
 /** A setting that is null or empty is left out. @param {string} view @param {Settings} settings */
-export function linkTo(view, settings = {}) {
+function linkTo(view, settings = {}) {
   const pairs = Object.entries(settings).filter(([, value]) => value !== null && value !== "");
   const query = new URLSearchParams(pairs.map(([name, value]) => [name, String(value)])).toString();
   return `#${view}${query && "?"}${query}`;
 }
 
 /** The present link with some settings changed. @param {Settings} settings */
-export function amended(settings) {
+function amended(settings) {
   const { view, state } = currentRoute();
   return linkTo(view, { ...Object.fromEntries(state), ...settings });
 }
 
 /** Take a step that Back undoes. @param {Settings} settings */
-export function advance(settings) {
+function advance(settings) {
   location.assign(amended(settings));
 }
 
 /** Change the link in place, as typing and moving the selection do. @param {Settings} settings */
-export function adjust(settings) {
+function adjust(settings) {
   location.replace(amended(settings));
 }
 
@@ -34,7 +34,7 @@ export function adjust(settings) {
  * Return a setting that numbers one of `count` things, or -1 if it does not.
  * @param {URLSearchParams} state @param {string} name @param {number} count
  */
-export function indexIn(state, name, count) {
+function indexIn(state, name, count) {
   const text = state.get(name) ?? "";
   return /^\d+$/.test(text) && Number(text) < count ? Number(text) : -1;
 }

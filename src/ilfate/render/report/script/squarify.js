@@ -7,7 +7,7 @@
  * @param {number[]} weights Positive, and best if descending.
  * @param {Box} bounds
  */
-export function squarify(weights, bounds) {
+function squarify(weights, bounds) {
   /** @type {Box[]} */
   const boxes = [];
   let { x, y, width, height } = bounds;

@@ -1,24 +1,5 @@
 // A trace's compilations: a chart over time, and a table of those in the range shown.
 
-import { cell, summed, unpack } from "./data.js";
-import { Pane } from "./detail.js";
-import { button, fill, h, onKeys } from "./dom.js";
-import { countText, millisecondsText, plural } from "./format.js";
-import { Grid } from "./grid.js";
-import { Lanes, tierName } from "./lanes.js";
-import {
-  emptyView,
-  factList,
-  gapNote,
-  legendKey,
-  searchField,
-  shortenedName,
-  Toggles,
-  wrappedName,
-} from "./parts.js";
-import { dependingOn, matcher, Orders } from "./query.js";
-import { adjust, advance, currentRoute, indexIn, linkTo } from "./route.js";
-
 const NARROWEST = 50;
 
 /** @param {Timeline} trace @param {number} start @param {number} item */
@@ -178,7 +159,7 @@ function traceView(trace, chooser) {
 }
 
 /** @returns {Promise<View>} */
-export async function timelineView() {
+async function timelineView() {
   const traces = await unpack("timelines");
   if (!traces.length) {
     const how =

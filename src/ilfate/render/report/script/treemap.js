@@ -1,15 +1,5 @@
 // Where the bytes are: a treemap, and the same rows as a list for the keyboard.
 
-import { cell, lineage, loadMethods, loadTree } from "./data.js";
-import { methodDetail, Pane } from "./detail.js";
-import { fill, h, onKeys } from "./dom.js";
-import { countText, plural, relativeName, shareText, sizeText, splitNamespace } from "./format.js";
-import { Grid } from "./grid.js";
-import { crumbs, factList, legendKey, shortenedName, wrappedName } from "./parts.js";
-import { adjust, advance, indexIn, linkTo } from "./route.js";
-import { squarify } from "./squarify.js";
-
-/** @import { Box } from "./squarify.js" */
 /** @typedef {Awaited<ReturnType<typeof loadTree>>} SizeTree */
 
 const SMALLEST_AREA = 300;
@@ -125,7 +115,7 @@ function nodeDetail(tree, node) {
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
-export async function treemapView(summary) {
+async function treemapView(summary) {
   const [tree, table] = await Promise.all([loadTree(), loadMethods()]);
   let [zoom, pick] = [0, -1];
   const grid = new Grid({

@@ -6,8 +6,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ilfate.base.errors import InputError, UsageError, os_error
 
@@ -19,8 +20,7 @@ _DEFAULTS = Path(__file__).with_name("aot_by_default.targets")
 _HOOKS = ("CustomBeforeDirectoryBuildProps", "CustomBeforeMicrosoftCommonProps")
 
 
-@dataclass(frozen=True)
-class Publication:
+class Publication(Struct, frozen=True):
     """What `dotnet publish` did."""
 
     status: int

@@ -1,17 +1,14 @@
 """Writing a build as one archive that gives the same answers anywhere."""
 
 import zipfile
-import zlib
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Literal, TypeAlias
 
 import msgspec
 
 from ilfate.backends.nativeaot.mstat_items import without_literals
+from ilfate.base.answers import Answer
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import InputFile, StrPath
@@ -34,11 +31,9 @@ Only: TypeAlias = Literal["sizes", "symbols"]
 
 # The logs run to gigabytes, where a better ratio costs minutes.
 _LARGE, _LARGE_LEVEL, _LEVEL = 64 << 20, 2, 6
-_THREADS = 4
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(Answer, frozen=True):
     """What went into an archive."""
 
     size: int | None
@@ -212,41 +207,11 @@ def _write(path: StrPath, index: Index, files: dict[str, InputFile]) -> int | No
     text = msgspec.json.format(msgspec.json.encode(index)) + b"\n"
     buffers = {INDEX_NAME: Buffer(text, INDEX_NAME)} | {name: file.buffer for name, file in files.items()}
     with progress("Packing", sum(map(len, buffers.values()))) as advance, atomic_output(path) as stream:
-        with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=_LEVEL) as archive:
+        with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, buffer in buffers.items():
-                _write_member(archive, name, buffer, advance)
+                archive.compresslevel = _LARGE_LEVEL if len(buffer) > _LARGE else _LEVEL
+                # A member opened by name has a fixed date, so that one build always packs to the same bytes.
+                with archive.open(name, "w", force_zip64=len(buffer) >= 1 << 30) as member:
+                    for chunk in buffer.chunks():
+                        advance(member.write(chunk))
         return stream.tell() if stream.seekable() else None
-
-
-def _write_member(
-    archive: zipfile.ZipFile, name: str, buffer: Buffer, advance: Callable[[int], None]
-) -> None:
-    # A member opened by name has a fixed date, so that one build always packs to the same bytes.
-    with (
-        ThreadPoolExecutor(_THREADS) as pool,
-        archive.open(name, "w", force_zip64=len(buffer) > zipfile.ZIP64_LIMIT // 2) as member,
-    ):
-        if len(buffer) > _LARGE:
-            # zipfile has no public way to choose its compressor. One that ignores this is only slower.
-            vars(member)["_compressor"] = _ParallelDeflate(pool)
-        for chunk in buffer.chunks():
-            advance(member.write(chunk))
-
-
-class _ParallelDeflate:
-    """Deflates each chunk by itself. Blocks that end on a byte can be joined into one stream."""
-
-    def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._pool, self._pending = pool, deque[Future[bytes]]()
-
-    def compress(self, chunk: bytes) -> bytes:
-        self._pending.append(self._pool.submit(self._deflate, chunk, zlib.Z_SYNC_FLUSH))
-        return self._pending.popleft().result() if len(self._pending) > 2 * _THREADS else b""
-
-    def flush(self) -> bytes:
-        return b"".join(each.result() for each in self._pending) + self._deflate(b"", zlib.Z_FINISH)
-
-    @staticmethod
-    def _deflate(chunk: bytes, ending: int) -> bytes:
-        compressor = zlib.compressobj(_LARGE_LEVEL, wbits=-zlib.MAX_WBITS)
-        return compressor.compress(chunk) + compressor.flush(ending)

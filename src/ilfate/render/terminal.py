@@ -3,8 +3,9 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
+
+from msgspec import Struct
 
 from ilfate.base.text import printable
 from ilfate.render.document import (
@@ -28,8 +29,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BREAKS = re.compile(r"(?<=::)|(?<=[ .+(<])")
 
 
-@dataclass(frozen=True)
-class Screen:
+class Screen(Struct, frozen=True):
     """What the destination can do. A width of None means that lines are never wrapped."""
 
     width: int | None = None

@@ -3,14 +3,13 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
 import ilfate
-import ilfate.demo
 from ilfate.cli.main import COMMANDS, command_parser, parse
-from tests.conftest import ROOT
+from tests.commands import workspace
+from tests.conftest import ROOT, Result
 
 PAGES = [ROOT / "README.md", ROOT / "ARCHITECTURE.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -23,6 +22,27 @@ def blocks(language):
             re.finditer(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
         )
     ]
+
+
+SESSIONS = [
+    pytest.param(block.id.partition(":")[0], line, shown, id=f"{block.id}:{number}")
+    for block in blocks("console")
+    for number, (line, shown) in enumerate(
+        re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.values[0].replace("\\\n", " "), re.MULTILINE)
+    )
+]
+# No bundled trace can stand for these runs.
+INLINING, PRECOMPILED = "-- dotnet Shapes.dll", "-- publish/Fates"
+BUNDLED = [each for each in SESSIONS if not each.values[1].endswith((INLINING, PRECOMPILED))]
+# Where an example is run, by the first of these that its page's name or its command holds.
+FOLDERS = {
+    "HandleThroughReflection": "plugins",
+    "check.md": "plugins",
+    "startup.md": "plugins",
+    "readytorun.md": "fates-net10-r2r/App",
+    "show.md": "fates-net10/App",
+    "why.md": "fates-net10/App",
+}
 
 
 def arguments_of(line):
@@ -41,22 +61,64 @@ def test_the_examples_in_help_are_valid(name):
     assert name in [parse(words) and words[0] for words in examples]
 
 
-@pytest.mark.parametrize("block", blocks("console"))
-def test_commands_are_valid_and_those_on_the_demo_build_print_what_is_shown(
-    block, run, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(shutil.copytree(Path(ilfate.demo.__file__).parent, tmp_path / "demo"))
-    sessions = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.replace("\\\n", " "), re.MULTILINE)
-    assert sessions
-    for line, shown in sessions:
-        for words in arguments_of(line):
-            assert parse(words).run
-            if "till.zip" in words:
-                result = run(*words)
-                printed = [text.split() for text in (result.err + result.out).splitlines()]
-                assert [
-                    text for text in shown.splitlines() if "..." not in text and text.split() not in printed
-                ] == []
+@pytest.mark.parametrize(("page", "line", "shown"), SESSIONS)
+def test_the_manual_s_commands_are_valid(page, line, shown):
+    assert line.startswith("dotnet ") or [parse(words).run for words in arguments_of(line)]
+
+
+@pytest.fixture(scope="module")
+def inputs(bundled, tmp_path_factory):
+    """The bundled builds, some also under the names that the manual gives them."""
+    folder = workspace(bundled, tmp_path_factory.mktemp("docs") / "inputs")
+    for name, source in {"old": "fates-net10", "new": "fates-net10-v2", "src": "fates-net10"}.items():
+        shutil.copytree(folder / source, folder / name)
+    shutil.copy(folder / "fates-net10/oracle/logs/unhandled.txt", folder / "crash.log")
+    shutil.copy(folder / "plugins/Metadata.nettrace", folder / "plugins/run.nettrace")
+    return folder
+
+
+def assert_shown(result, shown):
+    """Spacing is free, and a line of dots stands for any text. Lines of stderr may be left out."""
+    notes = re.findall(r"^ilfate: .*\n", shown, re.MULTILINE)
+    assert [note for note in notes if note not in result.err] == []
+    pieces = re.split(r"^ *\.\.\.\n", re.sub(r"(?m)^ilfate: .*\n", "", shown), flags=re.MULTILINE)
+    # On Windows a pipe gets other bars.
+    printed, *pieces = (" ".join(re.sub("[#█-▏]", "", text).split()) for text in (result.out, *pieces))
+    assert re.fullmatch(".*".join(map(re.escape, pieces)), printed), result.out + result.err
+
+
+@pytest.mark.parametrize(("page", "line", "shown"), [each for each in BUNDLED if each.values[2]])
+def test_the_manual_shows_what_is_printed(page, line, shown, run, inputs, bare_machine, monkeypatch):
+    monkeypatch.chdir(
+        inputs / next((folder for key, folder in FOLDERS.items() if key in f"{page} {line}"), "")
+    )
+    line = re.sub(r"-- dotnet (\S+)/Plugins.dll (\w+)", recording, line)
+    [words] = arguments_of(line)
+    if words[0] == "methods" and "--trace" in words:
+        words += ["--jit-reference", "bin/Debug/net10.0"]
+    assert_shown(run(*words), shown)
+
+
+def recording(launch):
+    """Return the arguments that read a bundled trace of the very run that an example launches."""
+    folder, argument = launch.groups()
+    if launch.string.startswith("ilfate jit"):
+        return f"jit.nettrace --reference {folder}"
+    return f"--trace {argument}.nettrace --jit-reference {folder}"
+
+
+def test_the_example_of_inlining(run, corpus):
+    [(_, line, shown)] = [each.values for each in SESSIONS if INLINING in each.values[1]]
+    [words] = arguments_of(line.removesuffix(INLINING))
+    assert_shown(run(*words, corpus("traces") / "shapes-net10.nettrace"), shown)
+
+
+@pytest.mark.usefixtures("sdk")
+def test_the_example_of_a_precompiled_program(run, inputs, monkeypatch):
+    monkeypatch.chdir(inputs / "fates-net10-r2r/App/bin/Release/net10.0/linux-x64")
+    [(_, line, shown)] = [each.values for each in SESSIONS if PRECOMPILED in each.values[1]]
+    result = run(*arguments_of(line)[0])
+    assert_shown(Result(result.status, result.err, ""), shown)
 
 
 @pytest.mark.parametrize("block", blocks("python"))

@@ -1,27 +1,26 @@
 """One opened build: the entry point of every question about an ahead-of-time compilation."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial, wraps
+from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ilfate.backends.inputs import Inputs
-from ilfate.backends.nativeaot.bodies import compiled_bodies
+from ilfate.backends.nativeaot.backend import NativeAot
+from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
-from ilfate.backends.nativeaot.findings import check_codegen_log, find_reflectable, gather_findings
+from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.answers import Answer
 from ilfate.base.errors import InputError, UsageError
-from ilfate.base.files import InputFile, StrPath
-from ilfate.base.progress import progress
-from ilfate.base.stages import Stages
+from ilfate.base.files import StrPath
+from ilfate.base.stages import Stages, stage
 from ilfate.builds.discovery import Overrides, find_build
 from ilfate.builds.manifest import Manifest, Origin, Role
 from ilfate.index.bodies import Bodies
-from ilfate.index.catalog import Catalog
-from ilfate.index.correlations import IndexColumns, Inquiry, ManagedNativeIndex
+from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.model import Overloads
 from ilfate.index.ownership import Ownership
 
@@ -75,21 +74,20 @@ class Build:
         self.location = manifest.location
         self.framework = framework
         self._overloads = overloads
-        self.stages = Stages(lambda: (manifest.key, framework, overloads, strict))
+        self.stages = Stages(lambda: (manifest.key, overloads, strict))
         self._strict, self._is_closed = strict, False
         self._forget()
 
     def _forget(self) -> None:
-        vars(self).pop("bodies", None)
         self.stages.results.clear()
-        self._indexes: dict[tuple[str, ...], ManagedNativeIndex] = {}
-        self.native = NativeFiles(self.manifest, self.warn, lambda log: self.inputs.contradiction_with(log))
-        self.inputs: Inputs = Inputs(self.native, lambda: self.bodies, self.warn, strict=self._strict)
+        self.native = NativeFiles(self.manifest, self.stages.within())
+        self.inputs = Inputs(self.native, strict=self._strict)
+        self.logs = self.native.logs = Logs(self.native, self.inputs)
         self.precompiled: Precompiled | None = None
         if self.manifest.ready_to_run:
             from ilfate.backends import readytorun
 
-            self.precompiled = readytorun.Precompiled(self.inputs, self.warn)
+            self.precompiled = readytorun.Precompiled(self.inputs)
 
     def __enter__(self) -> Self:
         return self
@@ -99,24 +97,19 @@ class Build:
 
     def close(self) -> None:
         """Let go of the tables and of what was read. Answers that were already given stay usable."""
-        left_out, self._is_closed = self.native.left_out, True
+        self._is_closed = True
         self._forget()
-        self.native.left_out = left_out
-        for file in self._read_files():
+        for file in self.manifest.inputs:
             file.release()
 
     def check_open(self) -> None:
-        """Refuse a question once the build is closed, or a file that it has read has changed."""
-        self._refuse_if_closed()
-        for file in self._read_files():
-            file.check_unchanged()
-
-    def _refuse_if_closed(self) -> None:
+        """Refuse a question once the build is closed, or a file that it rests on has changed."""
         if self._is_closed:
             raise UsageError(f"the build {self.name} is closed; open it again")
-
-    def _read_files(self) -> Iterator[InputFile]:
-        return (file for file in self.manifest.inputs if file.is_read)
+        notes = self.stages.notes
+        for file in self.manifest.inputs:
+            if file.is_read or file.label in notes.files or file.label in notes.left_out:
+                file.check_unchanged()
 
     def __repr__(self) -> str:
         return f"<Build {self.name} in {self.location}>"
@@ -131,21 +124,21 @@ class Build:
     @property
     def files(self) -> dict[str, str]:
         """The file for each role (`image`, `symbols`, `mstat`, `scan_log`...), less those left out."""
-        roles = (role for role in Role if role in self.manifest.files and role not in self.native.left_out)
+        left_out = self.native.left_out
+        roles = (role for role in Role if role in self.manifest.files and role not in left_out)
         return {role.value: self.manifest.files[role].label for role in roles}
 
     def accepted(self, roles: Iterable[Role]) -> list[Role]:
         """Return those of the roles whose files pass every check."""
-        found = []
-        for role in roles:
-            if self.native.has(role):
-                found.append(role)
-                if role is Role.CODEGEN_LOG and not self.native.is_sealed:
-                    check_codegen_log(
-                        self.native, self.inputs, IndexColumns(self.application_index).ownership
-                    )
-                if role in (Role.SCAN_LOG, Role.CODEGEN_LOG):
-                    self.native.forget_log(role)
+        from ilfate.backends.nativeaot.findings import find_folded, generated_methods
+
+        logged = (Role.SCAN_LOG, Role.CODEGEN_LOG, Role.NO_INLINING_MSTAT)
+        found = [role for role in roles if (self.logs if role in logged else self.native).has(role)]
+        if Role.CODEGEN_LOG in found and not self.native.is_sealed and (codegen := self.logs.codegen):
+            # Only the join shows code that was neither compiled nor folded.
+            owned = self.application_index.ownership
+            generated_methods(self.native, codegen, owned, find_folded(self.native, owned, self.inputs)[0])
+        self.logs.release()
         return [role for role in found if role not in self.native.left_out]
 
     @property
@@ -177,19 +170,20 @@ class Build:
             self.location, f"no {title}, which {need}", remedy
         )
 
-    @cached_property
+    @property
     def bodies(self) -> Bodies:
         """Every compiled body, the framework's too."""
-        with progress("Reading the compiled methods"):
-            if self.precompiled is not None:
-                return self.precompiled.bodies(entry.name for entry in self.inputs.entries)
-            return compiled_bodies(self.native)
+        if self.precompiled is not None:
+            return self.precompiled.bodies(entry.name for entry in self.inputs.entries)
+        return native_bodies(self.native)
 
     @property
     def index(self) -> ManagedNativeIndex:
         """The application's methods, or with `framework=True` all, joined to their code."""
-        self._refuse_if_closed()
-        return self.whole_index if self.framework else self.application_index
+        index = None if self._is_closed else self.whole_index if self.framework else self.application_index
+        self.check_open()
+        assert index is not None
+        return index
 
     @property
     def application_index(self) -> ManagedNativeIndex:
@@ -201,27 +195,15 @@ class Build:
 
     def index_of(self, assemblies: Iterable[str]) -> ManagedNativeIndex:
         """Return the index of some assemblies. It sees no static constructor of any other."""
-        names = tuple(assemblies)
-        if names not in self._indexes:
-            self._indexes[names] = self._join(names)
-        return self._indexes[names]
+        return self._index(*assemblies)
 
-    def _join(self, names: Sequence[str]) -> ManagedNativeIndex:
-        with progress("Reading assemblies", len(names)) as advance:
-            sources = []
-            for name in names:
-                sources.append(self.inputs.source(name))
-                advance(1)
+    @stage
+    def _index(self, *names: str) -> ManagedNativeIndex:
+        catalog = self.inputs.catalog(*names)
         self._note_missing_il(names)
-        with progress("Joining methods to code"):
-            if self.precompiled is not None:
-                owned = Ownership(Catalog(sources), self.precompiled.bodies(names), self._overloads)
-                return ManagedNativeIndex(owned, self.precompiled.inquiry)
-            ownership = Ownership(Catalog(sources), self.bodies, self._overloads)
-        inquiry = Inquiry(
-            partial(gather_findings, self.native, self.inputs), partial(find_reflectable, self.native)
-        )
-        return ManagedNativeIndex(ownership, inquiry)
+        bodies = self.precompiled.bodies(names) if self.precompiled else self.bodies
+        owned = Ownership(catalog, bodies, self._overloads, self.stages.within(*names))
+        return ManagedNativeIndex(owned, self.precompiled or NativeAot(self.native, self.inputs, self.logs))
 
     def _note_missing_il(self, names: Sequence[str]) -> None:
         missing = [entry for entry in map(self.inputs.entry, names) if entry.file is None]
@@ -245,6 +227,9 @@ def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:
                 build.check_open()
                 stack.enter_context(build.stages.noting())
             answer = ask(*args, **options)
+            # A stored table stands for a file that was never read.
+            for build in builds:
+                build.check_open()
             if not isinstance(answer, Answer):
                 return answer
             heard = (warning for build in builds for warning in build.warnings)

@@ -9,6 +9,7 @@ from ilfate.base.arrays import NONE
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
+from ilfate.base.stages import Stages
 from ilfate.formats.dgml import Dgml, LinkKind, Wanted, log, scanner
 from tests.fuzzing import fuzz
 
@@ -183,8 +184,12 @@ def test_damage_gives_an_answer_or_our_error():
     fuzz(TEXT.encode(), read, rounds=600)
 
 
-def test_stored_tables_spare_the_scan(monkeypatch):
-    tables = load(TEXT).tables
-    assert load(TEXT.replace("  <Link", "<Link")).tables is None
-    monkeypatch.delattr(scanner.Scanner, "_scan")
-    assert contents(Dgml(Buffer(TEXT.encode(), "log"), tables)) == (LABELS, LINKS)
+@pytest.mark.parametrize("text", [TEXT, TEXT.replace("  <Link", "<Link")], ids=["as written", "saved again"])
+def test_stored_columns_give_the_same_and_spare_the_scan(monkeypatch, text):
+    def read():
+        return contents(Dgml(Buffer(text.encode(), "log"), Stages(lambda: text)))
+
+    assert read() == (LABELS, LINKS)
+    if text == TEXT:
+        monkeypatch.delattr(scanner.Scanner, "_scan")
+    assert read() == (LABELS, LINKS)

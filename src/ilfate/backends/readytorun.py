@@ -1,24 +1,23 @@
 """The precompiled code of a ReadyToRun build, as rows of the one table of bodies."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ilfate.backends.inputs import Inputs
 from ilfate.base.arrays import NONE, Bools
+from ilfate.base.stages import stage
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.layout import byte_counts
 from ilfate.formats.readytorun.signatures import MethodHandle, Module
 from ilfate.formats.signatures import Arguments, definition_of
-from ilfate.index.bodies import Bodies, column
+from ilfate.index.bodies import ListedBodies
 from ilfate.index.catalog import Catalog
-from ilfate.index.correlations import Inquiry
-from ilfate.index.fates import Findings
+from ilfate.index.correlations import Backend, Inliners
+from ilfate.index.fates import Observations
+from ilfate.index.model import NativeSymbol
 from ilfate.index.ownership import Ownership
 from ilfate.index.sources import AssemblySource
 from ilfate.managed.identity import MethodIdentity
@@ -26,12 +25,18 @@ from ilfate.managed.identity import MethodIdentity
 _NON_VERSIONABLE = "System.Runtime.Versioning.NonVersionableAttribute"
 
 
-@dataclass(frozen=True, eq=False)
-class PrecompiledBodies(Bodies):
+class PrecompiledBodies(ListedBodies):
     """Each file counts its addresses from its own start, so one address may lie in several rows."""
 
-    code: Sequence[tuple[ReadyToRun, Body]] = ()
-    """For each row, the file that holds it and the body, whose `method` has the type arguments."""
+    def __init__(self, code: Sequence[tuple[ReadyToRun, Body]], methods: list[MethodIdentity | None]) -> None:
+        ranges = [NativeSymbol(None, body.address, body.size) for _, body in code]
+        super().__init__(ranges, methods, provenance="ready_to_run")
+        self.code = code
+        """For each row, the file that holds it and the body, whose `method` has the type arguments."""
+
+    def arguments(self, row: int) -> Arguments:
+        method = self.code[row][1].method
+        return definition_of(method.owner)[1] if method.owner else (), method.method_arguments
 
     def rows_at(self, address: int) -> list[int]:
         if not 0 <= address < 1 << 32:
@@ -47,24 +52,19 @@ class PrecompiledBodies(Bodies):
         return rows[0] if len(rows) == 1 else None
 
 
-class Precompiled:
+class Precompiled(Backend):
     """The assemblies of a build, each read when it is first asked about."""
 
-    def __init__(self, inputs: Inputs, warn: Callable[[str], None]) -> None:
-        self._inputs, self._warn = inputs, warn
-        self._files: dict[str, ReadyToRun] = {}
-        self._tables: dict[tuple[str, ...], PrecompiledBodies] = {}
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self.stages = inputs, inputs.stages
 
+    @stage
     def file(self, name: str) -> ReadyToRun | None:
         """Return an assembly's precompiled side; None if it is only IL, or not in the build."""
-        if name not in self._files:
-            assembly = self._inputs.assembly(name)
-            if assembly is None or not assembly.is_ready_to_run:
-                return None
-            self._files[name] = ReadyToRun(
-                assembly.pe, Module(assembly.name, assembly.decoder), self._decoder
-            )
-        return self._files[name]
+        assembly = self._inputs.assembly(name)
+        if assembly is None or not assembly.is_ready_to_run:
+            return None
+        return ReadyToRun(assembly.pe, Module(assembly.name, assembly.decoder), self._decoder)
 
     def _decoder(self, name: str) -> Decoder | None:
         assembly = self._inputs.assembly(name)
@@ -73,7 +73,7 @@ class Precompiled:
     def _files_of(self, names: Iterable[str]) -> list[ReadyToRun]:
         return [file for file in map(self.file, names) if file is not None]
 
-    @cached_property
+    @property
     def rid(self) -> str | None:
         files = map(self.file, self._inputs.application)
         return next((f"{file.operating_system}-{file.architecture}" for file in files if file), None)
@@ -90,23 +90,12 @@ class Precompiled:
 
     def bodies(self, names: Iterable[str]) -> PrecompiledBodies:
         """Return the code in the files of some assemblies."""
-        key = tuple(names)
-        if key not in self._tables:
-            code = [(file, body) for file in self._files_of(key) for body in file.bodies]
-            unknown = np.full(len(code), NONE)
-            self._tables[key] = PrecompiledBodies(
-                names=[None] * len(code),
-                declared=[self.definition(body.method) for _, body in code],
-                addresses=column(body.address for _, body in code),
-                sizes=column(body.size for _, body in code),
-                mstat_rows=unknown,
-                mstat_sizes=unknown,
-                mstat_method=_no_mstat,
-                provenance="ready_to_run",
-                arguments=lambda row: _arguments(code[row][1].method),
-                code=code,
-            )
-        return self._tables[key]
+        return self._bodies(*names)
+
+    @stage
+    def _bodies(self, *names: str) -> PrecompiledBodies:
+        code = [(file, body) for file in self._files_of(names) for body in file.bodies]
+        return PrecompiledBodies(code, [self.definition(body.method) for _, body in code])
 
     def byte_counts(self, name: str) -> dict[str, int]:
         """Return what the bytes of an assembly's file are for. They add up to its size."""
@@ -115,18 +104,17 @@ class Precompiled:
             return {}
         return byte_counts(assembly.pe, assembly.body_offsets[assembly.body_offsets != NONE], self.file(name))
 
-    @property
-    def inquiry(self) -> Inquiry:
-        return Inquiry(_findings, inliners=self._inliners)
+    def observe(self, owned: Ownership, asked: Bools) -> Observations:
+        return Observations(owned.catalog.has_il, ready_to_run=True)
 
-    def _inliners(self, owned: Ownership) -> dict[int, tuple[MethodIdentity, ...] | None]:
+    def inliners(self, owned: Ownership) -> Inliners:
         # The application may have inlined the framework, but never the other way round.
-        names = [*self._inputs.application, *(source.assembly_name for source in owned.catalog.sources)]
+        names = [*self._inputs.application, *owned.catalog.assemblies]
         found: dict[int, dict[tuple[str | None, int | None], MethodIdentity]] = {}
         for file in self._files_of(dict.fromkeys(names)):
             for inlinee, rows, complete in file.inliner_lists:
                 if not complete:
-                    self._warn(
+                    self.stages.warn(
                         f"{file.buffer.name}: inlining across version bubbles is left out of the inliners"
                     )
                 handle = None if inlinee is None else file.method_at(inlinee)
@@ -140,10 +128,6 @@ class Precompiled:
         return {**lists, **dict.fromkeys(_unrecorded(owned.catalog))}
 
 
-def _arguments(method: MethodHandle) -> Arguments:
-    return definition_of(method.owner)[1] if method.owner else (), method.method_arguments
-
-
 def _unrecorded(catalog: Catalog) -> Iterator[int]:
     """Yield the methods that promise never to change, so that nobody keeps track of who inlined them."""
     for source, start in catalog.named(CORELIB):
@@ -152,10 +136,3 @@ def _unrecorded(catalog: Catalog) -> Iterator[int]:
             yield from (start + position for position in positions if position is not None)
 
 
-def _findings(owned: Ownership, _asked: Bools) -> Findings:
-    has_il = np.concatenate([np.empty(0, np.bool_), *(source.has_il for source in owned.catalog.sources)])
-    return Findings(has_il, ready_to_run=True)
-
-
-def _no_mstat(row: int) -> NoReturn:
-    raise IndexError(row)

@@ -22,8 +22,8 @@ class Notes(Struct):
     warnings: dict[str, None] = {}
     files: dict[str, None] = {}
     """The labels of the files that it rests on."""
-    left_out: dict[str, None] = {}
-    """The labels of those that turned out not to belong."""
+    left_out: dict[str, str] = {}
+    """The labels of those that turned out not to belong, each with the cause."""
 
     def __bool__(self) -> bool:
         return bool(self.files or self.warnings or self.left_out)
@@ -40,7 +40,7 @@ class Stages:
     def __init__(self, key: Callable[[], object] | None = None) -> None:
         """`key` gives what tells these files from any others. Without it nothing is stored."""
         self.cache = cache(lambda: key and Cache.open(key))
-        self.results: dict[object, tuple[Any, Notes | None]] = {}
+        self.results: dict[tuple[object, ...], tuple[Any, Notes | None]] = {}
         self.scope: tuple[object, ...] = ()
         self._running = [Notes()]
 
@@ -55,6 +55,11 @@ class Stages:
         part = self.within()
         part.cache = cache(lambda: None)
         return part
+
+    def forget(self, work: Any) -> None:
+        """Let go of the results of one staged function."""
+        for key in [key for key in self.results if key[0] is work.__wrapped__]:
+            del self.results[key]
 
     @property
     def notes(self) -> Notes:
@@ -100,7 +105,7 @@ def _once(
         if found is None:
             if tables := stages.cache() if is_stored else None:
                 name = f"{make.__module__}.{make.__qualname__}{(stages.scope, key[1:])!a}"
-                found = tables.load(name, GenericAlias(tuple, (get_type_hints(make)["return"], Notes | None)))
+                found = tables.load(name, GenericAlias(tuple, (_format_of(make), Notes | None)))
             if found is None:
                 with stages.noting() as notes:
                     found = make(owner, *args, **options), notes or None
@@ -113,3 +118,8 @@ def _once(
         return result
 
     return once
+
+
+def _format_of(make: Callable[..., object]) -> object:
+    hint = make.__annotations__["return"]
+    return get_type_hints(make)["return"] if isinstance(hint, str) else hint

@@ -1,7 +1,6 @@
 """The compiler's size statistics: an assembly whose method bodies are flat runs of records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,12 +10,14 @@ from msgspec import Struct
 from ilfate.base.arrays import NONE, Ints, picked
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
+from ilfate.base.stages import Stages, stored
+from ilfate.base.texts import Texts
 from ilfate.formats import pe
 from ilfate.formats.columns import follow, uint32_at
 from ilfate.formats.dgml.layout import CONSTRUCTED
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.il import read_body
-from ilfate.formats.ecma335.metadata import Metadata, counted_ranges
+from ilfate.formats.ecma335.metadata import Metadata, compressed_uint, counted_ranges
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.signatures import Arguments, NamedType, Signature, definition_of, type_text
 
@@ -48,8 +49,19 @@ class MstatDefinition(Struct, eq=False, gc=False):
         return self._decoder.signature(self._signature)
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
+class Definitions(Struct):
+    """The distinct definitions behind some method tokens."""
+
+    of_token: Ints
+    owners: Ints
+    """For each definition, its row in `types`."""
+    names: list[str]
+    signatures: Ints
+    types: list[tuple[str, str]]
+    """The assembly and name of each declaring type."""
+
+
+class Rows(Struct, eq=False, dict=True):
     """Columns of one table. `Mstat.decoder` decodes the tokens: methods, types or fields."""
 
     tokens: Ints
@@ -61,12 +73,11 @@ class Rows:
         return len(self.tokens)
 
     @cached_property
-    def names(self) -> list[str] | None:
+    def names(self) -> Texts | None:
         """Each row's label in the graphs, which for a method is its symbol. Format 1.1 has none."""
-        return None if self.name_offsets is None else self._mstat.names_at(self.name_offsets)
+        return None if self.name_offsets is None else Texts(*self._mstat.name_ranges(self.name_offsets))
 
 
-@dataclass(frozen=True, eq=False)
 class MethodRows(Rows):
     """`sizes` are those of the code alone."""
 
@@ -74,7 +85,6 @@ class MethodRows(Rows):
     eh_info_sizes: Ints
 
 
-@dataclass(frozen=True, eq=False)
 class FrozenObjectRows(Rows):
     """`tokens` give each object's type."""
 
@@ -98,12 +108,12 @@ class Fold(NamedTuple):
 class Mstat:
     """A table that this version of the format lacks is None."""
 
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: Buffer, stages: Stages | None = None) -> None:
         if not buffer.startswith(pe.MAGIC):
             raise InputError(
                 buffer.name, "not an mstat file" if len(buffer) else "the file is empty", _REMAKE
             )
-        self.buffer = buffer
+        self.buffer, self.stages = buffer, stages.within(buffer.name) if stages else Stages()
         self._pe = pe.PeFile(buffer)
         if self._pe.directory_range(pe.Directory.CLI) is None:
             raise InputError(buffer.name, "a native binary, not an mstat file", _REMAKE)
@@ -193,6 +203,20 @@ class Mstat:
 
     def definitions(self, method_tokens: Ints | Sequence[int]) -> list[MstatDefinition]:
         """Return the definition behind each method token. Its instantiations share one object."""
+        table = self._definitions_of(method_tokens)
+        return picked([self.definition(table, row) for row in range(len(table.names))], table.of_token)
+
+    def definition(self, table: Definitions, row: int) -> MstatDefinition:
+        owner = table.types[table.owners.item(row)]
+        return MstatDefinition(*owner, table.names[row], self.decoder, table.signatures.item(row))
+
+    @cached_property
+    @stored
+    def method_definitions(self) -> Definitions:
+        """Those of the rows of `methods`."""
+        return self._definitions_of(self.methods.tokens)
+
+    def _definitions_of(self, method_tokens: Ints | Sequence[int]) -> Definitions:
         metadata, tokens = self._metadata, np.array(method_tokens, np.int64)
         with self.buffer.reading("a method token"):
             specs = tokens >> 24 == Table.MethodSpec
@@ -209,15 +233,9 @@ class Mstat:
         owner_of = np.array([numbers.setdefault(owner, len(numbers)) for owner in owners], np.int64)[class_of]
         members = np.unique(names << 32 | signatures, return_inverse=True)[1]
         _, firsts, places = np.unique(owner_of << 32 | members, return_index=True, return_inverse=True)
-        columns = picked(list(numbers), owner_of[firsts]), metadata.strings(names[firsts])
-        made = [
-            MstatDefinition(assembly, type_name, name, self.decoder, signature)
-            for (assembly, type_name), name, signature in zip(
-                *columns, signatures[firsts].tolist(), strict=True
-            )
-        ]
-        self.buffer.release()
-        return picked(made, places)
+        return Definitions(
+            places, owner_of[firsts], metadata.strings(names[firsts]), signatures[firsts], list(numbers)
+        )
 
     def arguments(self, method_token: int) -> Arguments:
         method = self.decoder.method(method_token)
@@ -234,23 +252,33 @@ class Mstat:
         """How many types can have objects. Only their names tell."""
         if self.types.name_offsets is None:
             return None
-        section, starts, ends = self._name_ranges(self.types.name_offsets)
+        section, starts, ends = self.name_ranges(self.types.name_offsets)
         ends = ends[ends - starts >= len(CONSTRUCTED)]
         tails = section.octets[ends[:, None] + np.arange(-len(CONSTRUCTED), 0)]
         return int((tails == np.frombuffer(CONSTRUCTED.encode(), np.uint8)).all(axis=1).sum())
 
-    def names_at(self, offsets: Ints) -> list[str]:
-        section, starts, ends = self._name_ranges(offsets)
-        names = section.texts(starts, ends, "a name")
-        self.buffer.release()
-        return names
+    def method_symbol(self, row: int) -> str | None:
+        """Return the name of one row of `methods`, without reading the others."""
+        if (offsets := self.methods.name_offsets) is None:
+            return None
+        section, offset = self._name_section, offsets.item(row)
+        with section.reading("a name"):
+            size, start = compressed_uint(section.read(offset, min(4, len(section) - offset), "a name"), 0)
+        return section.read(offset + start, size, "a name").decode("utf-8", "replace")
 
-    def _name_ranges(self, offsets: Ints) -> tuple[Buffer, Ints, Ints]:
-        if not len(offsets):
-            return self.buffer, offsets, offsets
-        section = self._pe.section_data(".names")
-        if not section:
+    @cached_property
+    def _name_section(self) -> Buffer:
+        if not (section := self._pe.section_data(".names")):
             raise self.buffer.damaged("the names are missing")
+        return section
+
+    def names_at(self, offsets: Ints) -> list[str]:
+        return list(Texts(*self.name_ranges(offsets)))
+
+    def name_ranges(self, offsets: Ints) -> tuple[Buffer, Ints, Ints]:
+        if not len(offsets):
+            return Buffer(b"", self.buffer.name), offsets, offsets
+        section = self._name_section
         starts, ends = counted_ranges(section.octets, offsets)
         # Each row has a name of its own, so together they fit in the section.
         if (ends - starts).sum() > 2 * len(section):
@@ -264,6 +292,7 @@ class Mstat:
             raise self.buffer.damaged(f"the {table} table ends inside a record")
         return values.reshape(-1, width).T
 
+    @stored
     def _operands(self, table: str) -> Ints:
         code = read_body(self.buffer, self._pe.offset_of(self._rvas[table], f"the {table} table")).code
         data = code.octets

@@ -6,8 +6,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import Groups, Ints, picked
+from ilfate.base.arrays import Bools, Groups, Ints, picked
+from ilfate.base.buffer import Buffer
 from ilfate.index.sources import Declared, Source
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
@@ -25,25 +27,57 @@ class NameColumns(NamedTuple):
     starts: list[SourcePosition | None]
 
 
-class Catalog:
-    """Methods are numbered from 0, in source order."""
+class Outline(Struct):
+    """Enough of each source to number its methods, and to pass it over in a search, without opening it."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self.starts = list(accumulate(map(len, sources), initial=0))
-        self._by_name: dict[str | None, list[tuple[Source, int]]] = {}
-        for source, start in self.placed():
-            self._by_name.setdefault(source.assembly_name, []).append((source, start))
+    assemblies: list[str]
+    counts: list[int]
+    names: Buffer | None = None
+    """Those of its types and methods."""
+    name_starts: list[int] = []
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], *, with_names: bool = False) -> "Outline":
+        outline = cls([source.assembly_name for source in sources], list(map(len, sources)))
+        if with_names:
+            parts = ["\0".join({*each.type_names, *each.names}).encode("utf-8", "replace") for each in sources]
+            outline.names = Buffer(b"".join(parts), "the names")
+            outline.name_starts = list(accumulate(map(len, parts), initial=0))
+        return outline
+
+    def may_hold(self, slot: int, pattern: Pattern) -> bool:
+        if not pattern.matches_assembly(self.assemblies[slot]):
+            return False
+        names, bounds = self.names, self.name_starts[slot : slot + 2]
+        return names is None or all(names.find(word.encode(), *bounds) is not None for word in pattern.words)
+
+
+class Catalog:
+    """Methods are numbered from 0, in source order. With an outline, a source is asked for only when needed."""
+
+    def __init__(self, sources: Sequence[Source], outline: Outline | None = None) -> None:
+        self.sources, self._outline = sources, outline or Outline.of(sources)
+        self.assemblies = self._outline.assemblies
+        self.starts = list(accumulate(self._outline.counts, initial=0))
+        self._named: dict[str | None, list[tuple[Source, int]]] = {}
 
     def __len__(self) -> int:
         return self.starts[-1]
 
-    def placed(self) -> list[tuple[Source, int]]:
-        """Return each source with the number of its first method."""
-        return list(zip(self.sources, self.starts, strict=False))
+    def placed(self, pattern: Pattern | None = None) -> list[tuple[Source, int]]:
+        """Return each source, or each in which a pattern may match, with the number of its first method."""
+        slots = (n for n in range(len(self.sources)) if pattern is None or self._outline.may_hold(n, pattern))
+        return [(self.sources[slot], self.starts[slot]) for slot in slots]
 
     def named(self, assembly_name: str | None) -> Sequence[tuple[Source, int]]:
-        return self._by_name.get(assembly_name, ())
+        if assembly_name not in self._named:
+            slots = (slot for slot, name in enumerate(self.assemblies) if name == assembly_name)
+            self._named[assembly_name] = [(self.sources[slot], self.starts[slot]) for slot in slots]
+        return self._named[assembly_name]
+
+    @property
+    def has_il(self) -> Bools:
+        return np.concatenate([np.empty(0, np.bool_), *(source.has_il for source in self.sources)])
 
     def locate(self, method: int) -> tuple[Source, int]:
         slot = bisect_right(self.starts, method) - 1
@@ -97,4 +131,4 @@ class Catalog:
         return self.candidates(MethodIdentity(method.assembly, method.type, method.name, method.signature))
 
     def select(self, pattern: Pattern) -> list[int]:
-        return [start + position for source, start in self.placed() for position in source.select(pattern)]
+        return [start + position for source, start in self.placed(pattern) for position in source.select(pattern)]

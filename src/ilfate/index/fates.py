@@ -1,28 +1,27 @@
 """The one rule that turns what the files show about a method without a body into its fate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Bools, Ints, flags
+from ilfate.base.arrays import Bools, Ints, flags
 from ilfate.index.model import Evidence, Fate
 from ilfate.managed.identity import MethodIdentity
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
+class Observations(Struct, frozen=True):
     """Flags with one cell per method. None means that no file at hand could tell."""
 
     has_il: Bools
     ready_to_run: bool = False
     unoptimised: bool = False
 
-    folded: Mapping[int, Evidence] = field(default_factory=dict)
+    folded: Mapping[int, Evidence] = {}
     """Methods that the mstat or the image shows to be folded."""
-    survivors: Mapping[int, MethodIdentity] = field(default_factory=dict)
-    preinitialised: Mapping[int, Evidence] = field(default_factory=dict)
+    survivors: Mapping[int, MethodIdentity] = {}
+    preinitialised: Mapping[int, Evidence] = {}
 
     scanned: Bools | None = None
     generated: Bools | None = None
@@ -31,7 +30,7 @@ class Findings:
 
     absorbed: Bools | None = None
     """The scan log leads from compiled code to it, past nothing that rules inlining out."""
-    obstacles: Mapping[int, Evidence] = field(default_factory=dict)
+    obstacles: Mapping[int, Evidence] = {}
     """Where every such way is ruled out, what by."""
     compiled_without_inlining: Bools | None = None
     is_intrinsic: Bools | None = None
@@ -43,36 +42,33 @@ class _Rule(NamedTuple):
     evidence: Evidence | Mapping[int, Evidence]
 
 
-class Verdicts:
-    """The fate that each method has if it has no body, by the first rule that applies."""
+class Verdicts(Struct):
+    """The fate that each method has if it has no body."""
 
-    def __init__(self, findings: Findings) -> None:
-        self.findings = findings
-        self._rules = [rule for rule in _rules(findings) if rule.applies is not None]
-        shape = findings.has_il.shape
-        conditions = [np.broadcast_to(np.asarray(rule.applies), shape) for rule in self._rules]
-        self._chosen: Ints = np.select(conditions, list(range(len(conditions))))
-
-    @property
-    def fates(self) -> Ints:
-        """For each method, an index into `list(Fate)`."""
-        codes: Ints = np.array([list(Fate).index(rule.fate) for rule in self._rules])
-        return codes[self._chosen]
-
-    @property
-    def plain_rules(self) -> Ints:
-        """For each method, the number of its rule; NONE where that says something different of each."""
-        plain = np.array([isinstance(rule.evidence, Evidence) for rule in self._rules])
-        return np.where(plain[self._chosen], self._chosen, NONE)
-
-    def explain(self, method: int) -> tuple[Fate, tuple[Evidence], MethodIdentity | None]:
-        """Return a method's fate, the evidence, and the method that it was folded into."""
-        rule = self._rules[self._chosen.item(method)]
-        evidence = rule.evidence if isinstance(rule.evidence, Evidence) else rule.evidence[method]
-        return rule.fate, (evidence,), self.findings.survivors.get(method)
+    fates: Ints
+    """For each method, an index into `list(Fate)`."""
+    reasons: Ints
+    """For each method, an index into `evidence`."""
+    evidence: list[Evidence]
+    survivors: dict[int, MethodIdentity]
+    """For each folded method whose survivor the files name, that survivor."""
 
 
-def _rules(found: Findings) -> list[_Rule]:
+def decide(found: Observations) -> Verdicts:
+    """Give each method the fate of the first rule that applies."""
+    rules = [rule for rule in _rules(found) if rule.applies is not None]
+    conditions = [np.broadcast_to(np.asarray(rule.applies), found.has_il.shape) for rule in rules]
+    chosen = np.select(conditions, list(range(len(rules))))
+    reasons, evidence = np.zeros(len(chosen), np.int32), dict[Evidence, int]()
+    for number, rule in enumerate(rules):
+        methods = np.flatnonzero(chosen == number)
+        given = [rule.evidence] if isinstance(rule.evidence, Evidence) else map(rule.evidence.__getitem__, methods.tolist())
+        reasons[methods] = [evidence.setdefault(each, len(evidence)) for each in given]
+    fates = np.array([list(Fate).index(rule.fate) for rule in rules], np.int8)[chosen]
+    return Verdicts(fates, reasons, list(evidence), dict(found.survivors))
+
+
+def _rules(found: Observations) -> list[_Rule]:
     def among(methods: Mapping[int, Evidence]) -> Bools:
         return flags(list(methods), len(found.has_il))
 

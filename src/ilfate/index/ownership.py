@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 from ilfate.base.errors import UsageError
-from ilfate.index.bodies import Bodies
+from ilfate.base.progress import progress
+from ilfate.base.stages import Stages, stage, stored
+from ilfate.index.bodies import Bodies, column
 from ilfate.index.catalog import Catalog
 from ilfate.index.claims import Claims
 from ilfate.index.instantiations import Instantiation
@@ -20,39 +22,60 @@ STATUSES = list(MethodCorrelationStatus)
 EXACT, AMBIGUOUS, MSTAT_ONLY, NOT_IN_IMAGE = range(len(STATUSES))
 
 
-class Ownership:
+class _Holdings(Struct):
     """A body's holder is the method that owns it, or the first member of the pool that shares it."""
 
-    def __init__(self, catalog: Catalog, bodies: Bodies, overloads: Overloads) -> None:
+    holders: Ints
+    by_signature: Bools
+    """For each body, whether it is proven to be that very method's."""
+    pool_of: Ints
+    """For each method, the first of those that a symbol's name alone cannot tell from it."""
+    shares: Bools
+
+
+class _Totals(Struct):
+    pool_sizes: Ints
+    statuses: Ints
+    """For each method, an index into `STATUSES`."""
+    code_sizes: Ints
+    """For each method, the known bytes of what it owns or shares: the mstat's, or else the symbols'."""
+    rows: Groups
+
+
+class Ownership:
+    def __init__(self, catalog: Catalog, bodies: Bodies, overloads: Overloads, stages: Stages) -> None:
         if overloads not in ("prove", "pool"):
             raise UsageError(f"overloads must be 'prove' or 'pool', not {overloads!r}")
-        self.catalog, self.bodies = catalog, bodies
+        self.catalog, self.bodies, self.stages = catalog, bodies, stages
         self.instantiations: Mapping[int, Instantiation] = {}
         self._prove = overloads == "prove"
-        self.claims = Claims(catalog, replay=self._prove)
-        members, self.by_signature = self._assign()
-
-        self.pool_of: Ints = self.claims.pools.column()
-        """For each method, the first of those that a symbol's name alone cannot tell from it."""
-        self.pool_sizes: Ints = np.bincount(self.pool_of, minlength=len(catalog))[self.pool_of]
-        # One body that could be any member's puts all the pool's evidence in doubt.
-        doubtful = self.pool_of[members[(members != NONE) & ~self.by_signature]]
-        self.shares: Bools = flags(doubtful, len(catalog))[self.pool_of] & (self.pool_sizes > 1)
+        held = self._join()
+        self.by_signature, self.pool_of, self.shares = held.by_signature, held.pool_of, held.shares
         self.holder_of: Ints = np.where(self.shares, self.pool_of, np.arange(len(catalog)))
-        self.holders: Ints = np.append(self.holder_of, NONE)[members]
+        self._hold(held.holders)
+
+    def _hold(self, holders: Ints) -> None:
+        self.holders = holders
+        totals = self._totals()
+        self.pool_sizes, self.statuses = totals.pool_sizes, totals.statuses
+        self.code_sizes, self._rows = totals.code_sizes, totals.rows
+
+    @property
+    @stage
+    def claims(self) -> Claims:
+        return Claims(self.catalog, replay=self._prove)
 
     def narrowed(self, wanted: Mapping[int, Instantiation]) -> "Ownership":
         """Return the join in which some methods stand for one instantiation each."""
-        other, bodies = copy(self), self.bodies
-        for derived in ("_rows", "_holders_by_start", "statuses", "code_sizes"):
-            vars(other).pop(derived, None)
-        other.instantiations, other.holders = wanted, self.holders.copy()
+        other, bodies, holders = copy(self), self.bodies, self.holders.copy()
+        other.instantiations, other.stages = wanted, self.stages.in_memory()
         for method, instantiation in wanted.items():
             for row in self.rows(method):
                 symbol, arguments = bodies.names[row], bodies.arguments(row)
                 by_symbol = symbol is not None and instantiation.runs_on(symbol)
                 if not (by_symbol or (arguments and instantiation.pattern.matches_instantiation(*arguments))):
-                    other.holders[row] = NONE
+                    holders[row] = NONE
+        other._hold(holders)
         return other
 
     def find(self, symbols: Sequence[str]) -> Ints:
@@ -67,83 +90,73 @@ class Ownership:
         """Return the methods that some evidence can mean, under the rule in force."""
         return self.catalog.candidates(declared) if self._prove else self.catalog.group(declared)
 
+    @stored
+    def _join(self) -> _Holdings:
+        with progress("Joining methods to code"):
+            members, by_signature = self._assign()
+        count, pool_of = len(self.catalog), self.claims.pools.column()
+        # One body that could be any member's puts all the pool's evidence in doubt.
+        doubtful = flags(pool_of[members[(members != NONE) & ~by_signature]], count)
+        shares = (doubtful & (np.bincount(pool_of, minlength=count) > 1))[pool_of]
+        holders = np.append(np.where(shares, pool_of, np.arange(count)), NONE)[members]
+        return _Holdings(holders, by_signature, pool_of, shares)
+
     def _assign(self) -> tuple[Ints, Bools]:
         """Return a member of each body's pool, and whether the body is proven to be that very member's."""
-        bodies = self.bodies
+        bodies, table = self.bodies, self.bodies.table
+        rows = bodies.rows_in(self.catalog.assemblies)
+        numbers, places = np.unique(table.definitions[rows], return_inverse=True)
+        definitions = bodies.definitions(numbers)
+        candidates = list(map(self.candidates, definitions))
         members, proven = np.full(len(bodies), NONE), np.zeros(len(bodies), np.bool_)
-        by_name: dict[int, str] = {}
-        ties: dict[int, list[int]] = {}
-        # The instantiations of a definition share one object.
-        known: dict[int, list[int] | None] = {id(None): None}
-        listed = {source.assembly_name for source in self.catalog.sources}
-        for row, (declared, name) in enumerate(zip(bodies.declared, bodies.names, strict=True)):
-            if declared is not None and declared.assembly not in listed:
-                continue
-            if declared is not None and id(declared) not in known:
-                known[id(declared)] = self.candidates(declared)
-            candidates = known[id(declared)]
-            if candidates is not None and len(candidates) == 1:
-                members[row] = candidates[0]
-                # Only plain data can lack a signature, and asking any other would decode it.
-                proven[row] = self._prove and not (
-                    isinstance(declared, MethodIdentity) and not declared.signature
-                )
-                continue
-            if candidates:
-                ties[row] = candidates
-            if name is not None and (candidates is None or (candidates and self._prove)):
-                by_name[row] = name
-        members[list(by_name)] = self.claims.find(list(by_name.values()))
-        for row, candidates in ties.items():
-            if members[row] not in candidates:
-                self.claims.pools.merge(candidates)
-                members[row] = candidates[0]
+        members[rows] = column(each[0] if len(each) == 1 else None for each in candidates)[places]
+        # Only plain data can lack a signature, and asking any other would decode it.
+        signed = [not isinstance(each, MethodIdentity) or bool(each.signature) for each in definitions]
+        proven[rows] = np.array(signed, np.bool_)[places] & (members[rows] != NONE) & self._prove
+
+        is_tied = column(map(len, candidates))[places] > 1
+        by_name = np.append(np.flatnonzero(table.definitions == NONE), rows[is_tied & self._prove])
+        members[by_name] = self.claims.find(list(table.symbols[by_name]))
+        for row, place in zip(rows[is_tied].tolist(), places[is_tied].tolist(), strict=True):
+            if members[row] not in candidates[place]:
+                self.claims.pools.merge(candidates[place])
+                members[row] = candidates[place][0]
         return members, proven
+
+    @stored
+    def _totals(self) -> _Totals:
+        bodies, count, held = self.bodies, len(self.catalog), self.holders != NONE
+
+        def total(values: Ints | Bools) -> Ints:
+            totals = np.zeros(count, np.int64)
+            np.add.at(totals, self.holders[held], values[held].astype(np.int64))
+            return totals[self.holder_of]
+
+        placed, sized = total(bodies.addresses != NONE) > 0, total(bodies.mstat_rows != NONE) > 0
+        return _Totals(
+            np.bincount(self.pool_of, minlength=count)[self.pool_of],
+            np.select([self.shares, placed, sized], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE),
+            np.where(sized, total(bodies.mstat_sizes.clip(0)), total(bodies.sizes.clip(0))),
+            Groups(self.holders, count),
+        )
 
     def rows(self, method: int) -> list[int]:
         """Return the bodies that a method owns or shares."""
-        rows, starts = self._rows
-        holder = self.holder_of.item(method)
-        return rows[starts[holder] : starts[holder + 1]]
-
-    @cached_property
-    def _rows(self) -> tuple[list[int], list[int]]:
-        groups = Groups(self.holders, len(self.catalog))
-        return groups.rows.tolist(), groups.starts.tolist()
+        rows: list[int] = self._rows[self.holder_of.item(method)].tolist()
+        return rows
 
     def holder_at(self, address: int) -> int | None:
         """Return the holder of the body at an address, even if an alias that has none shares its start."""
-        row = self.bodies.row_at(address)
-        if row is None:
+        if (row := self.bodies.row_at(address)) is None:
             return None
         holder: int = self.holders.item(row)
-        return holder if holder != NONE else self._holders_by_start.get(self.bodies.addresses.item(row))
+        return holder if holder != NONE else self._holders_by_start().get(self.bodies.addresses.item(row))
 
-    @cached_property
+    @stage
     def _holders_by_start(self) -> dict[int, int]:
         # ReadyToRun files each count from their own start, so there one address is not one body.
-        rows = np.flatnonzero((self.holders != NONE) & (self.bodies.provenance != "ready_to_run"))[::-1]
+        rows = np.flatnonzero((self.holders != NONE) & (self.bodies.table.provenance != "ready_to_run"))[::-1]
         return dict(zip(self.bodies.addresses[rows].tolist(), self.holders[rows].tolist(), strict=True))
-
-    def _total(self, values: Ints | Bools) -> Ints:
-        held = self.holders != NONE
-        totals = np.zeros(len(self.catalog), np.int64)
-        np.add.at(totals, self.holders[held], values[held].astype(np.int64))
-        return totals[self.holder_of]
-
-    @cached_property
-    def statuses(self) -> Ints:
-        """For each method, an index into `STATUSES`."""
-        placed = self._total(self.bodies.addresses != NONE) > 0
-        sized = self._total(self.bodies.mstat_rows != NONE) > 0
-        return np.select([self.shares, placed, sized], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE)
-
-    @cached_property
-    def code_sizes(self) -> Ints:
-        """For each method, the known bytes of what it owns or shares: the mstat's, or else the symbols'."""
-        bodies = self.bodies
-        sized = self._total(bodies.mstat_rows != NONE) > 0
-        return np.where(sized, self._total(bodies.mstat_sizes.clip(0)), self._total(bodies.sizes.clip(0)))
 
     def total_size(self, methods: Ints) -> int:
         """Return the code bytes of some methods, in which each pool counts once."""

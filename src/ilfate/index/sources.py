@@ -10,7 +10,6 @@ import numpy as np
 from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.ecma335.spelling import signature_texts
-from ilfate.formats.nativeformat.maps import ImageMethod
 from ilfate.formats.signatures import Signature
 from ilfate.index.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.index.model import MethodDefInfo
@@ -38,7 +37,7 @@ class Declared(Protocol):
 def declared_info(method: Declared) -> MethodDefInfo:
     """Return a method that has no IL at hand. Only an image has the names of its generic parameters."""
     signature = method.signature
-    if isinstance(method, ImageMethod) and signature is not None:
+    if hasattr(method, "type_parameters") and hasattr(method, "method_parameters") and signature is not None:
         signature = signature.named(method.type_parameters, method.method_parameters)
     return MethodDefInfo(None, method.type, method.name, signature=signature)
 
@@ -215,14 +214,30 @@ class AssemblySource(Source):
     """A whole assembly. A method's position is its row number less one."""
 
     def __init__(
-        self, assembly: Assembly, dotnet: int | None, is_naming_proven: Callable[["AssemblySource"], bool]
+        self,
+        assembly: Assembly,
+        dotnet: int | None,
+        is_vouched_for: bool,
+        is_naming_proven: Callable[[], bool],
     ) -> None:
         self.assembly, self.assembly_name, self.dotnet = assembly, assembly.name, dotnet
-        self.type_names = assembly.type_names
-        self.owners = assembly.method_owners[1:]
-        self.names = assembly.method_names[1:]
-        self._is_naming_proven = is_naming_proven
+        self.is_vouched_for, self._is_naming_proven = is_vouched_for, is_naming_proven
         self._groups: dict[tuple[str, str], list[int]] = {}
+
+    def __len__(self) -> int:
+        return self.assembly.method_count
+
+    @cached_property
+    def type_names(self) -> Sequence[str]:  # type: ignore[override]
+        return self.assembly.type_names
+
+    @cached_property
+    def owners(self) -> Sequence[int]:  # type: ignore[override]
+        return self.assembly.method_owners[1:]
+
+    @cached_property
+    def names(self) -> Sequence[str]:  # type: ignore[override]
+        return self.assembly.method_names[1:]
 
     def info(self, position: int) -> MethodDefInfo:
         method = self.identity(position)
@@ -269,9 +284,9 @@ class AssemblySource(Source):
     def has_il(self) -> Bools:
         return np.not_equal(self.assembly.body_offsets[1:], NONE)
 
-    @cached_property
+    @property
     def symbols(self) -> Sequence[str] | None:
-        return self.replayed_symbols if self._is_naming_proven(self) else None
+        return self.replayed_symbols if self._is_naming_proven() else None
 
     @cached_property
     def replayed_symbols(self) -> list[str]:

@@ -105,7 +105,10 @@ class Pattern:
         expression, self.type_arguments = type_expression(self.type or "*")
         self._exact_type = "(?:.*[.+])?" * bool(_latitude and self.type) + expression
         self._type = re.compile(self._exact_type + r"(?:[.+].*)?" * (self.member == "*"), re.DOTALL)
-        self._type_word, self._name_word = _longest_word(self.type or ""), _longest_word(name)
+        of_type, of_name = _words(self.type or ""), _words(name)
+        self._type_word, self._name_word = max(of_type, key=len), max(of_name, key=len)
+        self.words = {*of_type, *of_name}
+        """What an assembly must have among its names, if any of its types or methods is to match."""
 
     @property
     def is_whole(self) -> bool:
@@ -314,10 +317,9 @@ def _fits(expression: re.Pattern[str], type_name: str) -> bool:
     return "<" in type_name and expression.fullmatch(readable_type(type_name)) is not None
 
 
-def _longest_word(text: str) -> str:
-    """Return a word that every metadata name which matches must hold. A glob can span any brackets."""
-    words: list[str] = [] if "*" in text else re.findall(r"\w+", re.split(r"[{<`]", text)[0])
-    return max(words, key=len, default="")
+def _words(text: str) -> list[str]:
+    """Return words that every metadata name which matches must hold. A glob can span any brackets."""
+    return ["", *(() if "*" in text else re.findall(r"\w+", re.split(r"[{<`]", text)[0]))]
 
 
 def _method_of_frame(frame: re.Match[str]) -> str:

@@ -4,36 +4,37 @@ from collections.abc import Sequence
 
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
+from ilfate.index.catalog import Catalog
 from ilfate.index.sources import Source
 from ilfate.managed.patterns import Pattern
 
 _FRAMEWORK_NAMESPACES = ("System", "Microsoft", "Internal", "Interop")
 
 
-def resolve(pattern: Pattern, sources: Sequence[Source]) -> Pattern | None:
+def resolve(pattern: Pattern, catalog: Catalog | Sequence[Source]) -> Pattern | None:
     """Return the likeliest reading that names something in these assemblies.
 
     It may be applied to any evidence: a part of a name stays within them, and a line becomes its methods.
     """
-    found = pattern.resolve(lambda reading: any(_holds(source, reading) for source in sources))
+    if not isinstance(catalog, Catalog):  # TRANSITION
+        catalog = Catalog(catalog)
+    found = pattern.resolve(lambda reading: any(_holds(each, reading) for each, _ in catalog.placed(reading)))
     if found is None:
         return None
     reading = found[0]
     if reading.needs_lines:
-        return reading.pinned(source.identity(n) for source in sources for n in source.select(reading))
-    return reading.within({source.assembly_name for source in sources}) if reading.latitude else reading
+        return reading.pinned(map(catalog.identity, catalog.select(reading)))
+    return reading.within(set(catalog.assemblies)) if reading.latitude else reading
 
 
 def _holds(source: Source, reading: Pattern) -> bool:
-    if not reading.matches_assembly(source.assembly_name):
-        return False
     if reading.is_whole:
         return any(map(reading.matches_type, filter(None, source.type_names)))
     return bool(source.select(reading))
 
 
 def in_application(build: Build, pattern: Pattern) -> Pattern | None:
-    return resolve(pattern, list(map(build.inputs.source, build.inputs.application)))
+    return resolve(pattern, build.inputs.catalog(*build.inputs.application))
 
 
 def names_framework(build: Build, pattern: Pattern) -> bool:

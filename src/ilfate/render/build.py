@@ -23,7 +23,7 @@ def build_title(build: Build) -> str:
 
 def sources_line(build: Build) -> str:
     names = [build.native.used[role].name for role in Role if role in build.native.used]
-    assemblies = [assembly.file.name for assembly in build.inputs.used]
+    assemblies = [entry.file.name for entry in build.inputs.used_entries if entry.file]
     if len(assemblies) > _NAMED_ASSEMBLIES:
         assemblies[1:] = [plural(len(assemblies) - 1, "more assembly", "more assemblies")]
     return f"using {build.location}: {', '.join(names + assemblies)}"

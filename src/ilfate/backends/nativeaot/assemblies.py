@@ -39,12 +39,9 @@ def is_made(method: Declared) -> bool:
 def find_difference(
     source: AssemblySource, entry: AssemblyEntry, files: NativeFiles, compiled: Callable[[], Compiled]
 ) -> str | None:
-    """Return how an assembly differs from the one that was compiled. An equal MVID is noted on `source`."""
+    """Return how an assembly, which no equal MVID vouches for, differs from the one that was compiled."""
     maps, name = files.maps, source.assembly_name
-    mvid = None if maps is None else maps.mvids.get(name)
-    source.is_vouched_for = mvid is not None and mvid == source.assembly.mvid
-    if source.is_vouched_for:
-        return None
+    mvid = files.mvids.get(name)
     check_is_input(source.assembly)
     if mvid is not None:
         return f"its MVID is {source.assembly.mvid}, but the image was compiled from {mvid}"
@@ -95,8 +92,6 @@ def find_doubt(
     """Return why an assembly is not shown to be the one compiled, though no compiled method differs."""
     file, manifest = source.assembly.file, files.manifest
     is_collected = file.path.parent.name == IL_FOLDER
-    if source.is_vouched_for:
-        return None
     if manifest.seal and (is_collected or entry.origin is Origin.PROJECT):
         return files.breaks_seal(file)
     # One version of a package never changes.
@@ -105,7 +100,7 @@ def find_doubt(
     if file in manifest.predates_image:
         return None if manifest.predates_image[file] else "it was built after the binary was linked"
     if entry.origin is Origin.PROJECT and Role.SCAN_LOG in manifest.files:
-        return unknown_call(files.unchecked_scan_log, source, files.body_names, owners)
+        return unknown_call(files.unchecked_log(Role.SCAN_LOG), source, files.body_names, owners)
     return None
 
 

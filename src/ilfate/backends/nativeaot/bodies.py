@@ -1,109 +1,150 @@
 """The table of bodies of a Native AOT build, from whichever of its symbols, mstat and image are at hand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ilfate.backends.nativeaot.files import NativeFiles
-from ilfate.base.arrays import NONE, Ints, picked
+from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import InputError
-from ilfate.formats.mstat import MstatDefinition
-from ilfate.formats.native.symbols import Symbols
-from ilfate.index.bodies import Bodies
+from ilfate.base.progress import progress
+from ilfate.base.stages import stage, stored
+from ilfate.base.texts import Texts
+from ilfate.formats.signatures import Arguments
+from ilfate.index.bodies import Bodies, BodyTable, ListedBodies, column, owners_of
 from ilfate.index.model import MstatMethod
 from ilfate.index.sources import Declared
 
+_NO_ROWS = np.empty(0, np.int64)
 
-def compiled_bodies(files: NativeFiles) -> Bodies:
-    mstat = files.mstat
-    definitions = [] if mstat is None else mstat.definitions(mstat.methods.tokens)
-    mstat_names = None if mstat is None else mstat.methods.names
-    mstat_sizes = np.empty(0, np.int64) if mstat is None else mstat.methods.sizes
-    names: Sequence[str | None]
-    declared: Sequence[Declared | None]
-    padded = False
-    if files.symbols is not None and mstat is not None and mstat_names is not None:
-        code = files.symbols.code_symbols
-        addresses = code.addresses[files.symbol_rows(mstat)]
+
+class _Placed(NamedTuple):
+    """The bodies that have an address, as the symbols and the image name them."""
+
+    symbols: Sequence[str] = ()
+    methods: Sequence[Declared | None] = ()
+    addresses: Ints = _NO_ROWS
+    sizes: Ints = _NO_ROWS
+    padded: bool = False
+
+
+class NativeBodies(Bodies):
+    """The mstat's definitions have the first numbers. One of the image has those and its first row."""
+
+    def __init__(self, files: NativeFiles) -> None:
+        self._files = files
+        super().__init__(_body_table(files), files.stages)
+
+    def definitions(self, numbers: Ints) -> Sequence[Declared]:
+        mstat = self._files.mstat
+        listed = len(mstat.method_definitions.names) if mstat else 0
+        return [
+            mstat.definition(mstat.method_definitions, number)
+            if mstat and number < listed
+            else cast(Declared, _placed_bodies(self._files).methods[number - listed])
+            for number in numbers.tolist()
+        ]
+
+    def arguments(self, row: int) -> Arguments | None:
+        mstat, listed = self._files.mstat, self.mstat_rows.item(row)
+        return mstat.arguments(mstat.methods.tokens.item(listed)) if mstat and listed != NONE else None
+
+    def mstat_method(self, mstat_row: int) -> MstatMethod:
+        mstat = self._files.mstat
+        assert mstat is not None
+        table, definitions = mstat.methods, mstat.method_definitions
+        definition = mstat.definition(definitions, definitions.of_token.item(mstat_row))
+        return MstatMethod(
+            definition.assembly,
+            definition.type,
+            definition.name,
+            table.sizes.item(mstat_row),
+            signature=definition.signature,
+            symbol_name=mstat.method_symbol(mstat_row),
+            gc_info_size=table.gc_info_sizes.item(mstat_row),
+            eh_info_size=table.eh_info_sizes.item(mstat_row),
+        )
+
+
+@stage
+def native_bodies(files: NativeFiles) -> NativeBodies:
+    return NativeBodies(files)
+
+
+@stored
+def _body_table(files: NativeFiles) -> BodyTable:
+    with progress("Reading the compiled methods"):
+        if (mstat := files.mstat) is None:
+            return _with_placed(files, ListedBodies((), ()).table, 0)
+        methods, definitions = mstat.methods, mstat.method_definitions
+        is_tied = files.symbols is not None and methods.names is not None
+        addresses = files.mstat_addresses() if is_tied else np.full(len(methods), NONE)
         rows = np.argsort(addresses, kind="stable")
-        addresses, sizes = addresses[rows], mstat_sizes[rows]
-        names, declared = picked(mstat_names, rows), picked(definitions, rows)
-    else:
-        names, declared, addresses, sizes, padded = _placed_bodies(files)
-        # Nothing ties these rows to an address but the method that both belong to.
-        rows = np.concatenate((np.full(len(addresses), NONE), np.arange(len(definitions))))
-        unplaced = np.full(len(definitions), NONE)
-        unnamed: Sequence[str | None] = [None] * len(definitions)
-        names, declared = [*names, *(mstat_names or unnamed)], [*declared, *definitions]
-        addresses, sizes = np.concatenate((addresses, unplaced)), np.concatenate((sizes, unplaced))
-    return Bodies(
-        names,
-        declared,
-        addresses,
-        sizes,
-        rows,
-        np.append(mstat_sizes, NONE)[rows],
-        _mstat_methods(files, definitions),
+        table = BodyTable(
+            (methods.names or Texts.of([""] * len(methods)))[rows],
+            addresses[rows],
+            methods.sizes[rows] if is_tied else addresses,
+            rows,
+            methods.sizes[rows],
+            definitions.of_token[rows],
+            definitions.owners[definitions.of_token[rows]],
+            list(definitions.types),
+        )
+        return table if is_tied else _with_placed(files, table, len(definitions.names))
+
+
+def _with_placed(files: NativeFiles, listed: BodyTable, definitions: int) -> BodyTable:
+    """Nothing ties the mstat's rows to an address here but the method that both belong to."""
+    placed, firsts = _placed_bodies(files), dict[Declared, int]()
+    numbers = (each and firsts.setdefault(each, row) for row, each in enumerate(placed.methods, definitions))
+    unlisted = np.full(len(placed.addresses), NONE)
+    return BodyTable(
+        Texts.of([*placed.symbols, *listed.symbols]),
+        np.append(placed.addresses, listed.addresses),
+        np.append(placed.sizes, listed.sizes),
+        np.append(unlisted, listed.mstat_rows),
+        np.append(unlisted, listed.mstat_sizes),
+        np.append(column(numbers), listed.definitions),
+        np.append(owners_of(placed.methods, listed.types), listed.owners),
+        listed.types,
         "symbol" if files.symbols is not None else "image",
-        padded,
-        lambda row: (
-            mstat.arguments(mstat.methods.tokens.item(rows[row])) if mstat and rows[row] != NONE else None
-        ),
+        placed.padded,
     )
 
 
-def _placed_bodies(
-    files: NativeFiles,
-) -> tuple[Sequence[str | None], Sequence[Declared | None], Ints, Ints, bool]:
-    """Return the columns of the bodies that have an address, and whether their sizes are padded."""
+@stage
+def _placed_bodies(files: NativeFiles) -> _Placed:
     maps, image = files.maps, files.image
     if files.symbols is not None:
         code = files.symbols.code_symbols
         rows = np.flatnonzero(code.managed)
-        addresses = code.addresses[rows]
+        addresses, sizes = code.addresses[rows], code.sizes[rows]
         named: dict[int, Declared | None] = {}
         if maps is not None:
             bodies = maps.named_bodies()
             for address, method in zip(bodies.addresses.tolist(), bodies.methods, strict=True):
                 named[address] = None if address in named else method
-        sizes, padded = _symbol_sizes(files, code, rows)
-        names = list(code.names[rows])
-        return names, [named.get(address) for address in addresses.tolist()], addresses, sizes, padded
+        if (sizes == NONE).any():
+            sizes = np.where(sizes == NONE, _unwound_sizes(files, addresses), sizes)
+        methods, unknown = list(map(named.get, addresses.tolist())), sizes == NONE
+        sizes = np.where(unknown, code.spans[rows], sizes)
+        return _Placed(code.names[rows], methods, addresses, sizes, bool(unknown.any()))
     if maps is None or image is None:
         if files.mstat is None:
             raise InputError(files.manifest.location, "no binary, symbol file or mstat here", "publish again")
     elif maps.has_stack_traces:
-        bodies, extents = maps.named_bodies(), image.extents
-        sizes = np.append(extents.sizes, NONE)[extents.ranges.find_all(bodies.addresses)]
-        return [None] * len(bodies), bodies.methods, bodies.addresses, sizes, False
+        bodies = maps.named_bodies()
+        sizes = _unwound_sizes(files, bodies.addresses)
+        return _Placed([""] * len(sizes), bodies.methods, bodies.addresses, sizes)
     elif files.mstat is None:
         cause = "built with StackTraceSupport=false, so its methods' names need the symbol file"
         raise InputError(image.buffer.name, cause, "put the .dbg, .pdb or .dSYM beside it, or pass --symbols")
-    return [], [], np.empty(0, np.int64), np.empty(0, np.int64), False
+    return _Placed()
 
 
-def _symbol_sizes(files: NativeFiles, code: Symbols, rows: Ints) -> tuple[Ints, bool]:
-    sizes = code.sizes[rows]
-    if (sizes == NONE).any() and files.image is not None:
-        extents = files.image.extents
-        unwound = np.append(extents.sizes, NONE)[extents.ranges.find_all(code.addresses[rows])]
-        sizes = np.where(sizes == NONE, unwound, sizes)
-    return np.where(sizes == NONE, code.spans[rows], sizes), bool((sizes == NONE).any())
-
-
-def _mstat_methods(files: NativeFiles, definitions: list[MstatDefinition]) -> Callable[[int], MstatMethod]:
-    def method(row: int) -> MstatMethod:
-        assert files.mstat is not None
-        table, definition = files.mstat.methods, definitions[row]
-        return MstatMethod(
-            definition.assembly,
-            definition.type,
-            definition.name,
-            table.sizes.item(row),
-            signature=definition.signature,
-            symbol_name=None if table.names is None else table.names[row],
-            gc_info_size=table.gc_info_sizes.item(row),
-            eh_info_size=table.eh_info_sizes.item(row),
-        )
-
-    return method
+def _unwound_sizes(files: NativeFiles, addresses: Ints) -> Ints:
+    if files.image is None:
+        return np.full(len(addresses), NONE)
+    extents = files.image.extents
+    return np.append(extents.sizes, NONE)[extents.ranges.find_all(addresses)]

@@ -1,98 +1,101 @@
-"""A build's files other than its IL. Each is opened when first needed, and used only if it belongs."""
+"""A build's binary, symbols and mstat. Each is opened when first needed, and used only if it belongs.
 
-from collections.abc import Callable
+A reader is imported with its file, since a question that stored tables can answer opens none.
+"""
+
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
+from ilfate.base.stages import Stages, stage, stored
+from ilfate.base.texts import Texts
 from ilfate.builds.manifest import Manifest, Role
-from ilfate.formats.dgml import Dgml, Wanted
 from ilfate.formats.ecma335.decoder import CORELIB
-from ilfate.formats.mstat import Mstat
-from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.open import open_image, open_symbols
-from ilfate.formats.native.symbols import SymbolFile, Symbols
-from ilfate.formats.nativeformat.header import UnknownVersionError
-from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.formats.rsp import ResponseFile, parse_response_file
-from ilfate.index.mangling import CORELIB_PREFIX
 
 if TYPE_CHECKING:
+    from ilfate.backends.nativeaot.logs import Logs
     from ilfate.builds.seal import Seal
-
-_T = TypeVar("_T")
-
-_TYPE_PREFIXES = ("_ZTV", "??_7")
-# Code generation drops up to a tenth of the types that the scan took to be created.
-_MOST_SCANNED_PER_TYPE = 1.4
+    from ilfate.formats.dgml import Dgml
+    from ilfate.formats.mstat import Mstat
+    from ilfate.formats.native.image import NativeImage
+    from ilfate.formats.native.symbols import SymbolFile, Symbols
+    from ilfate.formats.nativeformat.maps import RuntimeMaps
 
 
 class NativeFiles:
     """A file that the build lacks, or that is not shown to belong to its image, is None."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        warn: Callable[[str], None],
-        contradiction_with_il: Callable[[Dgml], str | None],
-    ) -> None:
-        self.manifest = manifest
-        self._warn, self._contradiction_with_il = warn, contradiction_with_il
-        self._symbol_rows: dict[Mstat, Ints] = {}
-        self.used: dict[Role, InputFile] = {}
-        """The files that have been read and accepted so far."""
-        self.left_out: dict[Role, InputError] = {}
+    logs: "Logs"  # TRANSITION
 
+    def __init__(self, manifest: Manifest, stages: Stages) -> None:
+        self.manifest, self.stages = manifest, stages
+
+    @property
+    def scan_log(self) -> "Dgml | None":  # TRANSITION
+        return self.logs.scan
+
+    @property
+    def codegen_log(self) -> "Dgml | None":  # TRANSITION
+        return self.logs.codegen
+
+    def forget_log(self, role: Role) -> None:  # TRANSITION
+        self.logs.release()
+
+    @property
+    def used(self) -> dict[Role, InputFile]:
+        """The files that the answer rests on so far."""
+        labels = self.stages.notes.files.keys() - self.stages.notes.left_out.keys()
+        return {role: file for role, file in self.manifest.files.items() if file.label in labels}
+
+    @property
+    def left_out(self) -> dict[Role, InputError]:
+        causes, files = self.stages.notes.left_out, self.manifest.files
+        return {role: _foreign(file, causes[file.label]) for role, file in files.items() if file.label in causes}
+
+    @stage
     def has(self, role: Role) -> bool:
-        """Return whether the build has a file that belongs, which takes reading it."""
-        if role is Role.SYMBOLS:
-            return role in self.manifest.files and self._symbol_file is not None
-        return role in self.used or getattr(self, role.value) is not None
+        """Return whether the build has a binary, symbol file, mstat or response file that belongs."""
+        return role in self.manifest.files and self.admit(role, self._objection(role))
 
-    def _accepted(
-        self,
-        role: Role,
-        read: Callable[[InputFile], _T],
-        mismatch: Callable[[_T], str | None] = lambda _: None,
-    ) -> _T | None:
-        """Every file but the image comes through here."""
-        file = self.manifest.files.get(role)
-        if file is None or role in self.left_out:
+    def admit(self, role: Role, objection: str | None) -> bool:
+        """Every file comes through here. Go on without one of another build; but refuse one that was named."""
+        file, notes = self.manifest.files[role], self.stages.notes
+        if objection is None:
+            notes.files[file.label] = None
+        elif role in self.manifest.named:
+            raise _foreign(file, objection)
+        else:
+            notes.left_out[file.label] = objection
+            self.stages.warn(f"ignored {_foreign(file, objection)}")
+        return objection is None
+
+    @stored
+    def _objection(self, role: Role) -> str | None:
+        if role is Role.IMAGE:
             return None
-        # A file that an interrupted publish cut short is ruled out before it is read.
-        if not (cause := self._doubt(role, file)):
-            contents = read(file)
-            if not (cause := mismatch(contents)):
-                self.used[role] = file
-                return contents
-        self.leave_out(role, cause)
-        return None
-
-    def leave_out(self, role: Role, cause: str) -> None:
-        """Go on without a file of another build; but refuse one that the user named."""
-        remedy = "use the files of one publish, or publish again"
-        error = InputError(self.manifest.files[role].label, f"from another build: {cause}", remedy)
-        if role in self.manifest.named:
-            raise error
-        self.left_out[role] = error
-        self.used.pop(role, None)
-        vars(self).pop(role.value, None)
-        self._warn(f"ignored {error}")
-
-    def _doubt(self, role: Role, file: InputFile) -> str | None:
-        """Return what speaks against a file, other than its contents."""
         if role is Role.SYMBOLS:
-            return None  # Its id settles the matter.
+            # Its id settles the matter.
+            image, symbols = self.image, self._symbol_file()
+            return image and _symbols_mismatch(symbols, image)
+        # A file that an interrupted publish cut short is ruled out before it is read.
+        if (doubt := self.doubt(role)) or role is Role.RESPONSE:
+            return doubt
+        mstat = self.unchecked_mstat(role)
+        return self._mismatch_with_symbols(mstat) or self._mismatch_with_image(mstat)
+
+    def doubt(self, role: Role) -> str | None:
+        """Return what speaks against a file, other than its contents."""
+        file, mstat = self.manifest.files[role], self.manifest.files.get(Role.MSTAT)
         if self.manifest.predates_image.get(file) is False:
             return "a later publish wrote it, and did not replace this binary"
-        if role in (Role.SCAN_LOG, Role.CODEGEN_LOG) and self.mstat is None and Role.MSTAT in self.left_out:
-            mstat = self.manifest.files[Role.MSTAT]
-            if self.manifest.seal is None and file.path.parent == mstat.path.parent:
-                return f"it was written together with {mstat.name}"
+        is_orphan = role in (Role.SCAN_LOG, Role.CODEGEN_LOG) and not self.has(Role.MSTAT)
+        if is_orphan and mstat and self.manifest.seal is None and file.path.parent == mstat.path.parent:
+            return f"it was written together with {mstat.name}"
         return self.breaks_seal(file)
 
     def breaks_seal(self, file: InputFile) -> str | None:
@@ -111,7 +114,8 @@ class NativeFiles:
 
         return Seal(self.manifest.seal)
 
-    @cached_property
+    @property
+    @stored
     def is_sealed(self) -> bool:
         """Whether the image is the sealed one. If it was signed since, its symbol file still shows that."""
         seal, files = self._seal, self.manifest.files
@@ -125,76 +129,109 @@ class NativeFiles:
     def _architecture(self) -> str | None:
         return self.manifest.rid and self.manifest.rid.rpartition("-")[2]
 
-    @cached_property
+    @property
+    @stage
     def response(self) -> ResponseFile | None:
-        return self._accepted(Role.RESPONSE, lambda file: parse_response_file(file.text(), file.label))
+        file = self.manifest.files[Role.RESPONSE] if self.has(Role.RESPONSE) else None
+        return file and parse_response_file(file.text(), file.label)
 
-    @cached_property
-    def image(self) -> NativeImage | None:
-        if Role.IMAGE not in self.manifest.files:
+    @property
+    @stored
+    def is_optimised(self) -> bool | None:
+        return self.response and self.response.is_optimised
+
+    @property
+    @stage
+    def image(self) -> "NativeImage | None":
+        if not self.has(Role.IMAGE):
             return None
-        self.used[Role.IMAGE] = file = self.manifest.files[Role.IMAGE]
-        return open_image(file.buffer, self._architecture)
+        from ilfate.formats.native.open import open_image
 
-    @cached_property
-    def maps(self) -> RuntimeMaps | None:
+        return open_image(self.manifest.files[Role.IMAGE].buffer, self._architecture)
+
+    @property
+    @stage
+    def maps(self) -> "RuntimeMaps | None":
         """What the image says about its own methods."""
-        if self.image is None:
-            return None
+        from ilfate.formats.nativeformat.header import UnknownVersionError
+        from ilfate.formats.nativeformat.maps import RuntimeMaps
+
         try:
-            return RuntimeMaps(self.image)
+            return self.image and RuntimeMaps(self.image)
         except UnknownVersionError as error:
             if not self.has_symbols:
                 raise
-            self._warn(f"{error.file}: {error.cause}, so its IL is not checked by MVID; upgrade ilfate")
+            self.stages.warn(f"{error.file}: {error.cause}, so its IL is not checked by MVID; upgrade ilfate")
             return None
+
+    @property
+    @stored
+    def mvids(self) -> dict[str, str]:
+        """The MVID of each assembly of which the image records one."""
+        return {name: str(mvid) for name, mvid in self.maps.mvids.items()} if self.maps else {}
 
     @property
     def has_symbols(self) -> bool:
         return self.has(Role.SYMBOLS) or (self.image is not None and self.image.has_symbols)
 
-    @cached_property
-    def symbols(self) -> SymbolFile | None:
+    @property
+    @stage
+    def symbols(self) -> "SymbolFile | None":
         """The symbol file, or else the image's own symbols."""
+        from ilfate.formats.native.open import open_symbols
+
         image = self.image
-        if self._symbol_file is None and image is not None and image.has_symbols:
-            return open_symbols(image.buffer, image.architecture, base=image.base)
-        if self._symbol_file is not None and image is None and self._symbol_file.operating_system == "win":
-            self._warn("no binary, and a PDB does not hold its base address, so addresses are relative")
-        return self._symbol_file
+        if not self.has(Role.SYMBOLS):
+            is_stripped = image is None or not image.has_symbols
+            return None if is_stripped else image and open_symbols(image.buffer, image.architecture, base=image.base)
+        if image is None and self._symbol_file().operating_system == "win":
+            self.stages.warn("no binary, and a PDB does not hold its base address, so addresses are relative")
+        return self._symbol_file()
 
-    @cached_property
-    def _symbol_file(self) -> SymbolFile | None:
+    @stage
+    def _symbol_file(self) -> "SymbolFile":
+        from ilfate.formats.native.open import open_symbols
+
+        buffer = self.manifest.files[Role.SYMBOLS].buffer
         if (image := self.image) is None:
-            return self._accepted(Role.SYMBOLS, lambda file: open_symbols(file.buffer, self._architecture))
-        return self._accepted(
-            Role.SYMBOLS,
-            lambda file: open_symbols(file.buffer, image.architecture, base=image.base),
-            lambda symbols: _symbols_mismatch(symbols, image),
-        )
+            return open_symbols(buffer, self._architecture)
+        return open_symbols(buffer, image.architecture, base=image.base)
 
-    @cached_property
-    def mstat(self) -> Mstat | None:
-        return self._accepted(
-            Role.MSTAT,
-            lambda file: Mstat(file.buffer),
-            lambda mstat: self._mismatch_with_symbols(mstat) or self._mismatch_with_image(mstat),
-        )
+    @property
+    @stage
+    def mstat(self) -> "Mstat | None":
+        return self.unchecked_mstat(Role.MSTAT) if self.has(Role.MSTAT) else None
 
-    def symbol_rows(self, mstat: Mstat) -> Ints:
+    @stage
+    def unchecked_mstat(self, role: Role) -> "Mstat":
+        from ilfate.formats.mstat import Mstat
+
+        return Mstat(self.manifest.files[role].buffer, self.stages)
+
+    @stage
+    def unchecked_log(self, role: Role) -> "Dgml":
+        """Only for the checks themselves; see `Logs`."""
+        from ilfate.formats.dgml import Dgml
+
+        return Dgml(self.manifest.files[role].buffer, self.stages)
+
+    def mstat_addresses(self) -> Ints:
+        """Return the address of each method of an mstat that names them, from the symbols."""
+        assert self.symbols is not None
+        return self.symbols.code_symbols.addresses[self._symbol_rows()]
+
+    @stage
+    def _symbol_rows(self) -> Ints:
         """Return the row of `symbols.code_symbols` that is the body of each mstat row, or NONE."""
-        if mstat not in self._symbol_rows and self.symbols is not None:
-            self._symbol_rows[mstat] = _rows_by_name(self.symbols.code_symbols, mstat.methods.names or [])
-        return self._symbol_rows[mstat]
+        names = self.unchecked_mstat(Role.MSTAT).methods.names
+        assert self.symbols is not None and names is not None
+        return _rows_by_name(self.symbols.code_symbols, names)
 
-    def _mismatch_with_symbols(self, mstat: Mstat) -> str | None:
-        if Role.SCAN_LOG in self.manifest.files:
-            mstat.constructed_types  # noqa: B018  The logs' check needs it, and the names are read only now.
+    def _mismatch_with_symbols(self, mstat: "Mstat") -> str | None:
         names, sizes = mstat.methods.names, mstat.methods.sizes
         if self.symbols is None or names is None:
             return None
-        code, where = self.symbols.code_symbols, self.symbols.buffer.name
-        rows = self.symbol_rows(mstat)
+        code, where, rows = self.symbols.code_symbols, self.symbols.buffer.name, self._symbol_rows()
         self.symbols.buffer.release()
         for row in np.flatnonzero(rows == NONE)[:1]:
             return f"its method {names[row]} has no symbol in {where}"
@@ -205,7 +242,7 @@ class NativeFiles:
             return f"it has no row for {code.names[row]} of {where}"
         return None
 
-    def _mismatch_with_image(self, mstat: Mstat) -> str | None:
+    def _mismatch_with_image(self, mstat: "Mstat") -> str | None:
         if self.image is None or (self.symbols is not None and mstat.methods.names is not None):
             return None
         extents, sizes, where = self.image.extents, mstat.methods.sizes, self.image.buffer.name
@@ -218,85 +255,17 @@ class NativeFiles:
             return f"its methods' sizes differ from those in {where}"
         return None
 
-    @cached_property
-    def no_inlining_mstat(self) -> Mstat | None:
-        role = Role.NO_INLINING_MSTAT
-        if role in self.manifest.files and (self.dotnet_version or 9) < 9:
-            # Its JIT ignores JitNoInline (dotnet/runtime#101798), so nothing would seem inlined.
-            cause = "the compiler of .NET 8 cannot switch inlining off, so it proves nothing"
-            self._warn(f"ignored {self.manifest.files[role].label}: {cause}; delete it")
-            return None
-        return self._accepted(role, lambda file: Mstat(file.buffer), self._unscanned_method)
-
-    def _unscanned_method(self, mstat: Mstat) -> str | None:
-        if self.scan_log is None:
-            return "there is no scan log to check it against"
-        names = mstat.methods.names or []
-        unscanned = (names[row] for row in self.scan_log.lacking(Wanted(names)).tolist())
-        return next(
-            (f"{name} was not scanned" for name in unscanned if not name.startswith(CORELIB_PREFIX)), None
-        )
-
-    @cached_property
-    def scan_log(self) -> Dgml | None:
-        return self._accepted(
-            Role.SCAN_LOG,
-            lambda _: self.unchecked_scan_log,
-            # The scanner misses a runtime helper that code generation adds.
-            lambda log: (
-                self._lacked_method(log, 2)
-                or self._extra_types(log, _MOST_SCANNED_PER_TYPE)
-                or self._contradiction_with_il(log)
-            ),
-        )
-
-    @cached_property
-    def unchecked_scan_log(self) -> Dgml:
-        """Only for checking IL that nothing else vouches for."""
-        return Dgml(self.manifest.files[Role.SCAN_LOG].buffer)
-
-    @cached_property
-    def codegen_log(self) -> Dgml | None:
-        return self._accepted(
-            Role.CODEGEN_LOG,
-            lambda file: Dgml(file.buffer),
-            lambda log: self._lacked_method(log, 0) or self._extra_types(log, 1),
-        )
-
-    def forget_log(self, role: Role) -> None:
-        """Free a log's columns. Whoever asks for it again has it read again."""
-        vars(self).pop(role.value, None)
-        vars(self).pop(f"unchecked_{role.value}", None)
-
-    def _lacked_method(self, log: Dgml, tolerated: int) -> str | None:
-        missing = [self.body_names[row] for row in log.lacking(self._body_labels).tolist()]
-        unexcused = [name for name in missing if not name.startswith(CORELIB_PREFIX)]
-        if unexcused or len(missing) > tolerated + tolerated * len(self.body_names) // 1000:
-            return f"it lacks the compiled method {(unexcused or missing)[0]}"
-        return None
-
-    def _extra_types(self, log: Dgml, most_per_type: float) -> str | None:
-        if self.mstat is None or self.is_sealed or (made := self.mstat.constructed_types) is None:
-            return None
-        logged = log.count_constructed(_TYPE_PREFIXES)
-        return (
-            f"it creates {logged:,} types, and the binary {made:,}" if logged > made * most_per_type else None
-        )
-
-    @cached_property
-    def _body_labels(self) -> Wanted:
-        return Wanted(self.body_names)
-
-    @cached_property
-    def body_names(self) -> list[str]:
+    @property
+    def body_names(self) -> Texts:
         if self.mstat is not None and self.mstat.methods.names is not None:
             return self.mstat.methods.names
         if self.symbols is None:
-            return []
+            return Texts.of([])
         code = self.symbols.code_symbols
-        return list(code.names[np.flatnonzero(code.managed)])
+        return code.names[np.flatnonzero(code.managed)]
 
-    @cached_property
+    @property
+    @stored
     def dotnet_version(self) -> int | None:
         """The major version of the framework that was compiled in."""
         if self.maps is not None:
@@ -313,7 +282,12 @@ class NativeFiles:
         return None if self.response is None else mode in ("", "all")
 
 
-def _symbols_mismatch(symbols: SymbolFile, image: NativeImage) -> str | None:
+def _foreign(file: InputFile, cause: str) -> InputError:
+    remedy = "use the files of one publish, or publish again"
+    return InputError(file.label, f"from another build: {cause}", remedy)
+
+
+def _symbols_mismatch(symbols: "SymbolFile", image: "NativeImage") -> str | None:
     # Where the linker wrote no id, the place of the code has to do.
     if (symbols.build_id or symbols.managed_code) == (image.build_id or image.managed_code):
         return None
@@ -321,10 +295,10 @@ def _symbols_mismatch(symbols: SymbolFile, image: NativeImage) -> str | None:
     return f"its id is {ours}, and that of {image.buffer.name} is {theirs}"
 
 
-def _rows_by_name(code: Symbols, names: list[str]) -> Ints:
+def _rows_by_name(code: "Symbols", names: Texts) -> Ints:
     # The compiler writes both in one order, and the linker seldom changes it.
     rows = np.flatnonzero(code.managed)
-    if len(rows) == len(names) and code.names[rows].joined() == "\0".join(names).encode():
+    if len(rows) == len(names) and code.names[rows].joined() == names.joined():
         return rows
     # Where the linker folded, later names at an address count as aliases, yet each has an mstat row.
     rows = np.flatnonzero(_at_any_of(code.addresses, code.managed))

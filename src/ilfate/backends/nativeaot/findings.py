@@ -1,19 +1,20 @@
 """Asking a Native AOT build's files about the methods that have no body."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.inlining import walk_up
+from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.progress import progress
 from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import Dgml
 from ilfate.index.catalog import Catalog
-from ilfate.index.fates import Findings
+from ilfate.index.fates import Observations
 from ilfate.index.mangling import symbol_prefixes
 from ilfate.index.model import Evidence
 from ilfate.index.ownership import NOT_IN_IMAGE, Ownership
@@ -24,55 +25,46 @@ from ilfate.managed.resolution import Definition, Resolver
 _FEW_PREFIXES = 6
 
 
-def gather_findings(files: NativeFiles, inputs: Inputs, owned: Ownership, asked: Bools) -> Findings:
-    """Return findings that hold for the methods that are `asked` about; for others they may be vaguer."""
+def observe(files: NativeFiles, inputs: Inputs, logs: Logs, owned: Ownership, asked: Bools) -> Observations:
     catalog = owned.catalog
     folded, survivors = find_folded(files, owned, inputs)
-    has_il = np.concatenate([np.empty(0, np.bool_), *(source.has_il for source in catalog.sources)])
-    found = Findings(has_il, folded=folded, survivors=survivors)
-    scan, codegen = files.scan_log, files.codegen_log
+    found = Observations(catalog.has_il, folded=folded, survivors=survivors)
+    scan, codegen = logs.scan, logs.codegen
     if scan is None and codegen is None:
         return found
 
     with progress("Working out fates"):
-        prefixes, alone = catalog_prefixes(catalog), owned.pool_sizes == 1
-        logged = np.zeros(len(catalog), np.bool_)
-        if codegen is not None:
-            if (in_log := _generated(files, codegen, owned, folded)) is None:
-                return gather_findings(files, inputs, owned, asked)
-            logged |= in_log
+        alone = owned.pool_sizes == 1
+        logged = None if codegen is None else generated_methods(files, codegen, owned, folded)
+        if logged is None:
+            codegen, logged = None, np.zeros(len(catalog), np.bool_)
+        else:
             found = replace(found, generated=logged & alone & (owned.statuses == NOT_IN_IMAGE))
         if scan is not None:
-            nodes, methods = logged_methods(scan, owned, prefixes)
+            nodes, methods = logged_methods(scan, owned, catalog_prefixes(catalog))
             scanned = _pool_flags(owned, methods)
             preinitialised = find_preinitialised(scan, owned, scanned)
             found = replace(found, scanned=scanned, preinitialised=preinitialised)
             if codegen is not None:
                 vanished = (~logged & alone & asked)[methods]
                 found = _with_walk(found, scan, codegen, nodes[vanished], methods[vanished], inputs)
-            found = replace(found, compiled_without_inlining=_compiled_without_inlining(files, owned))
+            found = replace(found, compiled_without_inlining=_compiled_without_inlining(logs, owned))
             logged |= scanned
-        elif files.response is not None and not files.response.is_optimised:
+        elif codegen is not None and files.is_optimised is False:
             found = replace(found, unoptimised=True, is_intrinsic=_intrinsics(catalog))
         return replace(found, pool_is_logged=logged & ~alone)
 
 
-def check_codegen_log(files: NativeFiles, inputs: Inputs, owned: Ownership) -> None:
-    """Leave the log out if it has code that was neither compiled nor folded, which only the join shows."""
-    if (codegen := files.codegen_log) is not None:
-        _generated(files, codegen, owned, find_folded(files, owned, inputs)[0])
-
-
-def _generated(files: NativeFiles, codegen: Dgml, owned: Ownership, folded: Container[int]) -> Bools | None:
+def generated_methods(
+    files: NativeFiles, codegen: Dgml, owned: Ownership, folded: Container[int]
+) -> Bools | None:
     """Return the methods in the log. One with no body was folded; where it cannot be, the log is not ours."""
     logged = _pool_flags(owned, logged_methods(codegen, owned, catalog_prefixes(owned.catalog))[1])
     is_listed = files.mstat is not None and bool(files.mstat.folds)
     if not owned.instantiations and (files.folds_unrelated_methods is False or is_listed):
         bodiless = np.flatnonzero(logged & (owned.pool_sizes == 1) & (owned.statuses == NOT_IN_IMAGE))
         for method in (method for method in bodiless.tolist() if method not in folded):
-            files.leave_out(
-                Role.CODEGEN_LOG, f"it has {owned.catalog.identity(method)}, which was not compiled"
-            )
+            files.admit(Role.CODEGEN_LOG, f"it has {owned.catalog.identity(method)}, which was not compiled")
             return None
     return logged
 
@@ -102,8 +94,8 @@ def _pool_flags(owned: Ownership, members: Ints) -> Bools:
 
 
 def _with_walk(
-    found: Findings, scan: Dgml, codegen: Dgml, nodes: Ints, methods: Ints, inputs: Inputs
-) -> Findings:
+    found: Observations, scan: Dgml, codegen: Dgml, nodes: Ints, methods: Ints, inputs: Inputs
+) -> Observations:
     walk = walk_up(scan, codegen.has, nodes, inputs)
     absorbed = np.zeros(len(found.has_il), np.bool_)
     # One instantiation is enough to call it inlined; it takes all of them to call it eliminated.
@@ -118,10 +110,10 @@ def _with_walk(
     return replace(found, absorbed=absorbed, obstacles=obstacles)
 
 
-def _compiled_without_inlining(files: NativeFiles, owned: Ownership) -> Bools | None:
-    if (mstat := files.no_inlining_mstat) is None:
+def _compiled_without_inlining(logs: Logs, owned: Ownership) -> Bools | None:
+    if (mstat := logs.no_inlining_mstat) is None:
         return None
-    members = owned.find(mstat.methods.names or [])
+    members = owned.find(list(mstat.methods.names or ()))
     return _pool_flags(owned, members[members != NONE])
 
 
@@ -130,19 +122,6 @@ def _intrinsics(catalog: Catalog) -> Bools:
     for source, start in catalog.placed():
         if isinstance(source, AssemblySource):
             found[start : start + len(source)] = source.intrinsics
-    return found
-
-
-def find_reflectable(files: NativeFiles, owned: Ownership) -> dict[int, bool | None] | None:
-    """Return the methods in the image's invoke map; None for those that cannot be told from a twin."""
-    if files.maps is None:
-        return None
-    found: dict[int, bool | None] = {}
-    for declared in files.maps.reflectable([source.assembly_name for source in owned.catalog.sources]):
-        candidates = owned.catalog.candidates(declared)
-        for method in candidates:
-            is_certain = len(candidates) == 1 and method not in owned.instantiations
-            found[method] = True if is_certain else found.get(method)
     return found
 
 
@@ -183,7 +162,7 @@ def find_folded(
 def _stubs(files: NativeFiles, owned: Ownership) -> Iterator[tuple[int, int]]:
     """Yield each method that has a jump stub or an alias, and the address that this leads to."""
     if files.maps is not None:
-        for stub in files.maps.jump_stubs([source.assembly_name for source in owned.catalog.sources]):
+        for stub in files.maps.jump_stubs(owned.catalog.assemblies):
             candidates = owned.catalog.candidates(stub.method)
             if len(candidates) == 1 and candidates[0] not in owned.instantiations:
                 yield candidates[0], stub.target

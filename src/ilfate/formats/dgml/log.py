@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from ilfate.base.arrays import NONE, Bools, Ints, flags, picked, places_of
 from ilfate.base.buffer import Buffer
 from ilfate.base.graph import Graph
+from ilfate.base.stages import Stages, stored
+from ilfate.base.texts import Texts
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
 from ilfate.formats.dgml.rewriter import rewritten
 from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, Scanner, next_place
@@ -26,53 +28,50 @@ _USUAL_REASON = 256
 _FEW = 4
 
 
-class Tables(NamedTuple):
-    """A log as plain arrays. Its strings are ranges of the file, so they hold for one stamp of it."""
-
-    nodes: Nodes
-    links: Links
-
-
 class Dgml:
     """Nodes and links are numbered in the order of the file. Several nodes may have one label."""
 
-    def __init__(self, buffer: Buffer, tables: Tables | None = None) -> None:
-        """`tables` are those that the same bytes gave before."""
+    def __init__(self, buffer: Buffer, stages: Stages | None = None) -> None:
         self.name, self._buffer = buffer.name, buffer
-        try:
-            self._scanner = Scanner(buffer)
-        except OtherLayoutError:
-            self._scanner = Scanner(rewritten(buffer))
-        if tables:
-            self._nodes, self._links = (buffer, tables.nodes), (buffer, tables.links)
+        self.stages = stages.within(buffer.name) if stages else Stages()
+        if stages is None:
+            self._read(lambda: self._scanner)
 
-    @property
-    def tables(self) -> Tables | None:
-        """None for a log that another program has saved, whose strings are in a temporary copy."""
-        tables = Tables(self._nodes[1], self._links[1])
-        return tables if self._scanner.buffer is self._buffer else None
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._buffer)
 
-    def _read(self, part: Callable[[Scanner], _T]) -> tuple[Buffer, _T]:
+    @stored
+    def _scan_nodes(self) -> Nodes:
+        return self._scanner.nodes()
+
+    @stored
+    def _scan_links(self) -> Links:
+        links = self._scanner.links()
+        if max(links.sources.max(initial=-1), links.targets.max(initial=-1)) >= self.node_count:
+            raise self._buffer.damaged("a link names a node that is not there")
+        return links
+
+    def _read(self, part: Callable[[], _T]) -> tuple[Buffer, _T]:
         """Return some columns, after the text that their offsets are in."""
         try:
-            columns = part(self._scanner)
+            columns = part()
         except OtherLayoutError:
-            self._scanner = Scanner(rewritten(self._buffer))
-            columns = part(self._scanner)
-        return self._scanner.buffer, columns
+            # Another program has saved the log. Offsets into a temporary copy are not worth storing.
+            self._buffer, self.stages = rewritten(self._buffer), self.stages.in_memory()
+            self._scanner = Scanner(self._buffer)
+            columns = part()
+        return self._buffer, columns
 
     @cached_property
     def _nodes(self) -> tuple[Buffer, Nodes]:
-        return self._read(Scanner.nodes)
+        return self._read(self._scan_nodes)
 
     @cached_property
     def _links(self) -> tuple[Buffer, Links]:
         # The nodes come first: if their Ids are not their order, that renumbers the links too.
-        count = self.node_count
-        text, links = self._read(Scanner.links)
-        if max(links.sources.max(initial=-1), links.targets.max(initial=-1)) >= count:
-            raise self._scanner.buffer.damaged("a link names a node that is not there")
-        return text, links
+        _ = self._nodes
+        return self._read(self._scan_links)
 
     def above(self, nodes: Bools) -> tuple["Dgml", Ints]:
         """Return the part that leads to some nodes, numbered anew, and the old number of each node."""
@@ -80,7 +79,7 @@ class Dgml:
         rows, edges = np.flatnonzero(kept), np.flatnonzero(kept[self.targets])
         (labels, all_nodes), (reasons, links) = self._nodes, self._links
         sources, targets, *rest = (column[edges] for column in links)
-        part = Dgml(self._scanner.buffer)
+        part = Dgml(self._buffer, self.stages.in_memory())
         part._nodes = labels, Nodes._make(column[rows] for column in all_nodes)
         part._links = reasons, Links(rows.searchsorted(sources), rows.searchsorted(targets), *rest)
         part.is_full = self.is_full
@@ -202,16 +201,19 @@ class Dgml:
         return Graph(self.sources, self.targets, self.node_count)
 
     @cached_property
+    @stored
     def conditional(self) -> Bools:
         """For each node, whether it only stands for two others that are needed together."""
         return self.graph.mask(self.targets[self.kinds == LinkKind.PRIMARY])
 
     @cached_property
+    @stored
     def roots(self) -> Ints:
         """The nodes that nothing needs. Each one's label is the compiler's reason for starting there."""
         return np.flatnonzero(~self.graph.mask(self.targets))
 
     @cached_property
+    @stored
     def is_full(self) -> bool:
         """Whether the log has every edge. An ordinary one has only the first reason for each node."""
         reasons = np.count_nonzero(~self.conditional[self.targets])
@@ -222,7 +224,8 @@ class Wanted:
     """Labels as the compiler would write them, ready to be looked for in any log."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        self._text = Buffer(_encode("\0".join([*labels, "\0" * WORD])), "the labels")
+        text = labels.joined().decode("utf-8", "replace") if isinstance(labels, Texts) else "\0".join(labels)
+        self._text = Buffer(_encode(text) + bytes(WORD + bool(labels)), "the labels")
         ends = places_of(self._text.octets, 0)[:-WORD]
         if len(ends) != len(labels):
             ends = np.cumsum([len(_encode(label)) + 1 for label in labels]) - 1

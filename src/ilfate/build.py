@@ -221,9 +221,9 @@ def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:
 
     @wraps(ask)
     def checked(*args: _P.args, **options: _P.kwargs) -> _T:
-        builds = dict.fromkeys(given for given in (*args, *options.values()) if isinstance(given, Build))
+        builds = [given for given in (*args, *options.values()) if isinstance(given, Build)]
         with ExitStack() as stack:
-            for build in builds:
+            for build in set(builds):
                 build.check_open()
                 stack.enter_context(build.stages.noting())
             answer = ask(*args, **options)
@@ -232,7 +232,8 @@ def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:
                 build.check_open()
             if not isinstance(answer, Answer):
                 return answer
-            heard = (warning for build in builds for warning in build.warnings)
+            # An answer about two builds has each one's warnings with that build.
+            heard = builds[0].warnings if len(builds) == 1 else ()
             return replace(answer, warnings=tuple(dict.fromkeys((*heard, *answer.warnings))))
 
     return checked

@@ -48,7 +48,8 @@ def test_closing_frees_the_tables_and_leaves_answers_usable(fates):
     assert [(method.fate, method.method.name) for method in listing.methods] == [("inlined", "Inlined")]
 
 
-def test_work_can_be_cancelled_at_any_point_and_then_be_done(fates):
+def test_work_can_be_cancelled_at_any_point_and_then_be_done(fates, monkeypatch):
+    monkeypatch.setenv("ILFATE_CACHE", "off")
     told = []
     with ilfate.watching(told.append):
         ilfate.list_methods(ilfate.open_build(fates))

@@ -7,14 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.backends.nativeaot.assemblies import Compiled, find_difference, find_doubt, is_made, unexplained_symbol
+from ilfate.backends.nativeaot.assemblies import (
+    Compiled,
+    find_difference,
+    find_doubt,
+    is_made,
+    unexplained_symbol,
+)
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress
-from ilfate.base.stages import stage, stored
+from ilfate.base.stages import Notes, stage, stored
 from ilfate.base.texts import Lookup, Texts
 from ilfate.builds.manifest import AssemblyEntry, Origin, Role
 from ilfate.formats.ecma335.schema import Table, make_token
@@ -32,7 +38,8 @@ from ilfate.index.sources import AssemblySource, CompiledSource, Declared, Sourc
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.frameworks import is_framework_name
 from ilfate.managed.generated import written
-from ilfate.managed.identity import MethodIdentity, stable_signature
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import stable_signature
 from ilfate.managed.resolution import Resolver
 from ilfate.managed.source_lines import SourceLines
 
@@ -61,11 +68,14 @@ class Inputs:
     def __init__(self, native: NativeFiles, *, strict: bool) -> None:
         self._native, self.stages, self._strict = native, native.stages.within(), strict
         self._listed = {entry.name.lower(): entry for entry in native.manifest.assemblies}
+        self._resolving: tuple[Notes, Resolver] | None = None
 
     @property
     def resolver(self) -> Resolver:
-        """A new one each time, so that whoever follows a reference has the assembly noted."""
-        return Resolver(self.assembly)
+        """Each piece of work has its own, and so notes the assemblies that it follows references into."""
+        if self._resolving is None or self._resolving[0] is not self.stages.notes:
+            self._resolving = self.stages.notes, Resolver(self.assembly)
+        return self._resolving[1]
 
     @property
     @stage
@@ -286,7 +296,9 @@ class Inputs:
             self.stages.warn(f"ignored {entry.file.label}: it holds {assembly.name}, not {name}")
             return None
         is_vouched_for = native.mvids.get(assembly.name) == str(assembly.mvid)
-        return AssemblySource(assembly, native.dotnet_version, is_vouched_for, lambda: self._is_replayable(name))
+        return AssemblySource(
+            assembly, native.dotnet_version, is_vouched_for, lambda: self._is_replayable(name)
+        )
 
     @stage
     def _il(self, name: str) -> AssemblySource | None:
@@ -335,10 +347,15 @@ class Inputs:
         if self._native.manifest.ready_to_run:
             return True
         bodies, name = native_bodies(self._native), source.assembly_name
-        symbols = [*filter(None, bodies.table.symbols[bodies.rows_in([name])]), *self._undeclared().get(name, ())]
+        symbols = [
+            *filter(None, bodies.table.symbols[bodies.rows_in([name])]),
+            *self._undeclared().get(name, ()),
+        ]
         if symbol := unexplained_symbol(source, symbols, self._rivals):
             cause = f"no input assembly explains the symbol {symbol}"
-            self.stages.warn(f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name")
+            self.stages.warn(
+                f"{source.assembly.file.label}: {cause}, so overloads are not told apart by name"
+            )
         return symbol is None
 
     def _rivals(self, symbol: str) -> list[AssemblySource]:

@@ -134,5 +134,3 @@ def _unrecorded(catalog: Catalog) -> Iterator[int]:
         if isinstance(source, AssemblySource):
             positions = map(source.position, source.assembly.attributed(_NON_VERSIONABLE).tolist())
             yield from (start + position for position in positions if position is not None)
-
-

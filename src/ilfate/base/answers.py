@@ -14,6 +14,12 @@ _T = TypeVar("_T")
 
 LIBRARY_ONLY = "library only"
 LibraryOnly: TypeAlias = Annotated[_T, LIBRARY_ONLY]
+NESTED = "nested"
+Nested: TypeAlias = Annotated[_T, NESTED]
+"""A list of trees, which JSON has flat: each item, and then its `children`."""
+RECURRING = "recurring"
+Recurring: TypeAlias = Annotated[_T, RECURRING]
+"""A value that very many rows share, and that is converted only once."""
 
 if TYPE_CHECKING:
     published = property

@@ -133,7 +133,7 @@ class DiskFile(InputFile):
     path: Path
 
     def __init__(self, path: StrPath, label: str | None = None) -> None:
-        self.path = Path(path)
+        self.path = path if isinstance(path, Path) else Path(path)
         self.label = label or str(path)
         self.on_disk = self._place = self.path.absolute()
         self._stamp: Stamp | None = None

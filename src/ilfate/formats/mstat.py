@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -73,9 +73,9 @@ class Rows(Struct, eq=False, dict=True):
         return len(self.tokens)
 
     @cached_property
-    def names(self) -> Texts | None:
+    def names(self) -> Any:  # TRANSITION Texts | None
         """Each row's label in the graphs, which for a method is its symbol. Format 1.1 has none."""
-        return None if self.name_offsets is None else Texts(*self._mstat.name_ranges(self.name_offsets))
+        return None if self.name_offsets is None else self._mstat.texts_at(self.name_offsets)
 
 
 class MethodRows(Rows):
@@ -252,7 +252,7 @@ class Mstat:
         """How many types can have objects. Only their names tell."""
         if self.types.name_offsets is None:
             return None
-        section, starts, ends = self.name_ranges(self.types.name_offsets)
+        section, starts, ends = self._name_ranges(self.types.name_offsets)
         ends = ends[ends - starts >= len(CONSTRUCTED)]
         tails = section.octets[ends[:, None] + np.arange(-len(CONSTRUCTED), 0)]
         return int((tails == np.frombuffer(CONSTRUCTED.encode(), np.uint8)).all(axis=1).sum())
@@ -272,10 +272,13 @@ class Mstat:
             raise self.buffer.damaged("the names are missing")
         return section
 
-    def names_at(self, offsets: Ints) -> list[str]:
-        return list(Texts(*self.name_ranges(offsets)))
+    def names_at(self, offsets: Ints) -> list[str]:  # TRANSITION
+        return list(self.texts_at(offsets))
 
-    def name_ranges(self, offsets: Ints) -> tuple[Buffer, Ints, Ints]:
+    def texts_at(self, offsets: Ints) -> Texts:
+        return Texts(*self._name_ranges(offsets))
+
+    def _name_ranges(self, offsets: Ints) -> tuple[Buffer, Ints, Ints]:
         if not len(offsets):
             return Buffer(b"", self.buffer.name), offsets, offsets
         section = self._name_section

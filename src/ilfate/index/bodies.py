@@ -130,7 +130,9 @@ def column(values: Iterable[int | None]) -> Ints:
 def owners_of(methods: Iterable[Declared | None], types: list[tuple[str, str]]) -> Ints:
     """Return the row in `types` of each method's type, which is added if it is new."""
     rows = {key: row for row, key in enumerate(types)}
-    owners = column(each and rows.setdefault((each.assembly or "", each.type), len(rows)) for each in methods)
+    owners = column(
+        rows.setdefault((each.assembly or "", each.type), len(rows)) if each else None for each in methods
+    )
     types[:] = rows
     return owners
 
@@ -150,11 +152,11 @@ class ListedBodies(Bodies):
         listed = mstat_rows or [None] * len(methods)
         table = BodyTable(
             Texts.of([(symbol and symbol.name) or "" for symbol in symbols]),
-            column(symbol and symbol.virtual_address for symbol in symbols),
-            column(symbol and symbol.size for symbol in symbols),
+            column(symbol.virtual_address if symbol else None for symbol in symbols),
+            column(symbol.size if symbol else None for symbol in symbols),
             column(listed),
             column(None if row is None else mstat[row].size for row in listed),
-            column(method and row for row, method in enumerate(methods)),
+            column(row if method else None for row, method in enumerate(methods)),
             owners_of(methods, types),
             types,
             provenance,
@@ -180,6 +182,7 @@ def plain_bodies(native_symbols: Iterable[NativeSymbol], mstat: MstatData | None
             mstat_rows.append(row)
     rows = [None if row is None else methods[row] for row in mstat_rows]
     declared = [
-        row and MethodIdentity(row.assembly_name, row.declaring_type, row.name, row.signature) for row in rows
+        MethodIdentity(row.assembly_name, row.declaring_type, row.name, row.signature) if row else None
+        for row in rows
     ]
     return ListedBodies([*symbols, *[None] * (len(rows) - len(symbols))], declared, methods, mstat_rows)

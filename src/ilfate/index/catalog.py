@@ -40,7 +40,9 @@ class Outline(Struct):
     def of(cls, sources: Sequence[Source], *, with_names: bool = False) -> "Outline":
         outline = cls([source.assembly_name for source in sources], list(map(len, sources)))
         if with_names:
-            parts = ["\0".join({*each.type_names, *each.names}).encode("utf-8", "replace") for each in sources]
+            parts = [
+                "\0".join({*each.type_names, *each.names}).encode("utf-8", "replace") for each in sources
+            ]
             outline.names = Buffer(b"".join(parts), "the names")
             outline.name_starts = list(accumulate(map(len, parts), initial=0))
         return outline
@@ -53,7 +55,7 @@ class Outline(Struct):
 
 
 class Catalog:
-    """Methods are numbered from 0, in source order. With an outline, a source is asked for only when needed."""
+    """Methods are numbered from 0, in source order. With an outline, a source is opened only when needed."""
 
     def __init__(self, sources: Sequence[Source], outline: Outline | None = None) -> None:
         self.sources, self._outline = sources, outline or Outline.of(sources)
@@ -131,4 +133,6 @@ class Catalog:
         return self.candidates(MethodIdentity(method.assembly, method.type, method.name, method.signature))
 
     def select(self, pattern: Pattern) -> list[int]:
-        return [start + position for source, start in self.placed(pattern) for position in source.select(pattern)]
+        return [
+            start + position for source, start in self.placed(pattern) for position in source.select(pattern)
+        ]

@@ -23,7 +23,7 @@ class Pools:
         self._parents: dict[int, int] = {}
         self._merged: set[int] = set()
 
-    def __contains__(self, method: int) -> bool:
+    def __contains__(self, method: object) -> bool:
         """Return whether a method was ever merged with another."""
         return method in self._merged
 

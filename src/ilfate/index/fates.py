@@ -62,7 +62,11 @@ def decide(found: Observations) -> Verdicts:
     reasons, evidence = np.zeros(len(chosen), np.int32), dict[Evidence, int]()
     for number, rule in enumerate(rules):
         methods = np.flatnonzero(chosen == number)
-        given = [rule.evidence] if isinstance(rule.evidence, Evidence) else map(rule.evidence.__getitem__, methods.tolist())
+        given = (
+            [rule.evidence]
+            if isinstance(rule.evidence, Evidence)
+            else map(rule.evidence.__getitem__, methods.tolist())
+        )
         reasons[methods] = [evidence.setdefault(each, len(evidence)) for each in given]
     fates = np.array([list(Fate).index(rule.fate) for rule in rules], np.int8)[chosen]
     return Verdicts(fates, reasons, list(evidence), dict(found.survivors))

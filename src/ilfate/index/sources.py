@@ -14,7 +14,8 @@ from ilfate.formats.signatures import Signature
 from ilfate.index.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.index.model import MethodDefInfo
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.identity import MethodIdentity, stable_signature
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import stable_signature
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.source_lines import SourcePosition
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import TypeVar
 
 from ilfate.base.errors import UsageError
-from ilfate.formats.signatures import NamedType, Signature, TypeSig, Variables
+from ilfate.formats.signatures import NamedType, Signature, TypeSig, TypeVariable, Variables
 from ilfate.managed.display import RETURNS
 from ilfate.managed.generated import (
     TOP_LEVEL,
@@ -18,7 +18,8 @@ from ilfate.managed.generated import (
     shown_method,
     written,
 )
-from ilfate.managed.identity import MethodIdentity, MethodKey
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import MethodKey
 from ilfate.managed.type_patterns import (
     generic_arguments,
     glob_expression,
@@ -301,6 +302,18 @@ class Pattern:
         own = [*type_arguments[len(given) :], *method_arguments][-len(self.method_arguments) :]
         return types_match(given, type_arguments[: len(given)]) and (
             not self.method_arguments or types_match(self.method_arguments, own)
+        )
+
+    def admits_instantiation(
+        self, type_arguments: Sequence[TypeSig], method_arguments: Sequence[TypeSig], variables: Variables
+    ) -> bool:
+        """`Box<int>` means that one, and `Box<T>` all. Arguments that the evidence lacks rule nothing out."""
+        lists = (self.type_arguments, type_arguments, False), (self.method_arguments, method_arguments, True)
+        return all(
+            types_match([text], [argument])
+            or types_match([text], [TypeVariable(index, of_method)], [variables])
+            for texts, arguments, of_method in lists
+            for index, (text, argument) in enumerate(zip(texts, arguments, strict=False))
         )
 
 

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from ilfate.base.answers import LIBRARY_ONLY, Answer, published
+from ilfate.base.answers import LIBRARY_ONLY, NESTED, RECURRING, Answer, published
 from ilfate.base.ids import ADDRESS, Token
+from ilfate.formats.signatures import TypeSig, type_text
 
 SCHEMA = 1
 _PRIMITIVES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -21,7 +22,8 @@ class _Shape(NamedTuple):
     """None where the encoder takes the value as it is."""
     classes: tuple[type, ...] = ()
     """Those that the schema refers to."""
-    item: "_Shape | None" = None
+    stream: Callable[[Any], Iterator[object]] | None = None
+    """For an array, what converts its items one at a time."""
 
 
 def _hint(owner: type, annotation: object) -> Any:
@@ -55,19 +57,19 @@ def _is_record(kind: type) -> bool:
 def _shape(hint: Any) -> _Shape:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return _Shape(_HEX, hex) if ADDRESS in arguments else _shape(arguments[0])
+        return _annotated(_shape(arguments[0]), arguments[1:])
+    if hint == TypeSig:
+        return _Shape({"type": "string"}, type_text)
     if origin in (Union, UnionType):
         return _union([_shape(option) for option in arguments], NoneType in arguments)
     if origin is Literal:
         return _Shape({"enum": list(arguments)})
     if origin is not None and issubclass(origin, Mapping):
-        schema, each, classes, _ = _shape(arguments[1])
-        convert = dict if each is None else lambda values: {key: each(values[key]) for key in values}
-        return _Shape({"type": "object", "additionalProperties": schema}, convert, classes)
+        return _mapping(_shape(arguments[1]))
     if origin is not None and issubclass(origin, Iterable):
-        item = _shape(arguments[0])
-        return _Shape(
-            {"type": "array", "items": item.schema}, lambda all_: list(_items(item, all_)), item.classes, item
+        schema, each, classes, _ = _shape(arguments[0])
+        return _array(
+            {"type": "array", "items": schema}, iter if each is None else partial(map, each), classes
         )
     if hint in _PRIMITIVES:
         return _Shape({"type": _PRIMITIVES[hint]})
@@ -90,8 +92,32 @@ def _union(options: list[_Shape], is_optional: bool) -> _Shape:
     return _Shape({"anyOf": [option.schema for option in options]}, convert, classes)
 
 
-def _items(item: _Shape, values: Iterable[object]) -> Iterator[object]:
-    return iter(values) if item.convert is None else map(item.convert, values)
+def _mapping(item: _Shape) -> _Shape:
+    each = item.convert
+    convert = dict if each is None else lambda values: {key: each(values[key]) for key in values}
+    return _Shape({"type": "object", "additionalProperties": item.schema}, convert, item.classes)
+
+
+def _array(
+    schema: Mapping[str, Any], stream: Callable[[Any], Iterator[object]], classes: tuple[type, ...]
+) -> _Shape:
+    return _Shape(schema, lambda values: list(stream(values)), classes, stream)
+
+
+def _annotated(shape: _Shape, marks: tuple[object, ...]) -> _Shape:
+    if ADDRESS in marks:
+        return _Shape(_HEX, hex)
+    if RECURRING in marks and shape.convert:
+        return shape._replace(convert=lru_cache(1 << 14)(shape.convert))
+    if NESTED in marks and (stream := shape.stream):
+        return _array(shape.schema, lambda trees: stream(_flattened(trees)), shape.classes)
+    return shape
+
+
+def _flattened(trees: Iterable[Any]) -> Iterator[object]:
+    for tree in trees:
+        yield tree
+        yield from _flattened(tree.children)
 
 
 def plain(value: Any) -> dict[str, object]:
@@ -106,8 +132,8 @@ def document_fields(answer: Answer) -> Iterator[tuple[str, object]]:
     """Yield the fields of an answer's JSON. An array is an iterator, so that it is never held whole."""
     yield from (("schema", SCHEMA), ("command", answer.command))
     for name, shape in _members(answer.__class__).items():
-        value = getattr(answer, name)
-        yield name, _items(shape.item, value) if shape.item else (shape.convert or (lambda same: same))(value)
+        value, convert = getattr(answer, name), shape.stream or shape.convert
+        yield name, convert(value) if convert else value
 
 
 def json_schema(answer: type[Answer]) -> dict[str, object]:

@@ -97,7 +97,9 @@ def _body_table(files: NativeFiles) -> BodyTable:
 def _with_placed(files: NativeFiles, listed: BodyTable, definitions: int) -> BodyTable:
     """Nothing ties the mstat's rows to an address here but the method that both belong to."""
     placed, firsts = _placed_bodies(files), dict[Declared, int]()
-    numbers = (each and firsts.setdefault(each, row) for row, each in enumerate(placed.methods, definitions))
+    numbers = (
+        firsts.setdefault(each, row) if each else None for row, each in enumerate(placed.methods, definitions)
+    )
     unlisted = np.full(len(placed.addresses), NONE)
     return BodyTable(
         Texts.of([*placed.symbols, *listed.symbols]),

@@ -55,7 +55,9 @@ class NativeFiles:
     @property
     def left_out(self) -> dict[Role, InputError]:
         causes, files = self.stages.notes.left_out, self.manifest.files
-        return {role: _foreign(file, causes[file.label]) for role, file in files.items() if file.label in causes}
+        return {
+            role: _foreign(file, causes[file.label]) for role, file in files.items() if file.label in causes
+        }
 
     @stage
     def has(self, role: Role) -> bool:
@@ -63,7 +65,7 @@ class NativeFiles:
         return role in self.manifest.files and self.admit(role, self._objection(role))
 
     def admit(self, role: Role, objection: str | None) -> bool:
-        """Every file comes through here. Go on without one of another build; but refuse one that was named."""
+        """Every file comes through here. One of another build is left out, or refused if it was named."""
         file, notes = self.manifest.files[role], self.stages.notes
         if objection is None:
             notes.files[file.label] = None
@@ -81,7 +83,7 @@ class NativeFiles:
         if role is Role.SYMBOLS:
             # Its id settles the matter.
             image, symbols = self.image, self._symbol_file()
-            return image and _symbols_mismatch(symbols, image)
+            return _symbols_mismatch(symbols, image) if image else None
         # A file that an interrupted publish cut short is ruled out before it is read.
         if (doubt := self.doubt(role)) or role is Role.RESPONSE:
             return doubt
@@ -133,7 +135,7 @@ class NativeFiles:
     @stage
     def response(self) -> ResponseFile | None:
         file = self.manifest.files[Role.RESPONSE] if self.has(Role.RESPONSE) else None
-        return file and parse_response_file(file.text(), file.label)
+        return parse_response_file(file.text(), file.label) if file else None
 
     @property
     @stored
@@ -157,7 +159,7 @@ class NativeFiles:
         from ilfate.formats.nativeformat.maps import RuntimeMaps
 
         try:
-            return self.image and RuntimeMaps(self.image)
+            return RuntimeMaps(self.image) if self.image else None
         except UnknownVersionError as error:
             if not self.has_symbols:
                 raise
@@ -182,8 +184,9 @@ class NativeFiles:
 
         image = self.image
         if not self.has(Role.SYMBOLS):
-            is_stripped = image is None or not image.has_symbols
-            return None if is_stripped else image and open_symbols(image.buffer, image.architecture, base=image.base)
+            if image is None or not image.has_symbols:
+                return None
+            return open_symbols(image.buffer, image.architecture, base=image.base)
         if image is None and self._symbol_file().operating_system == "win":
             self.stages.warn("no binary, and a PDB does not hold its base address, so addresses are relative")
         return self._symbol_file()
@@ -218,7 +221,7 @@ class NativeFiles:
     def mstat_addresses(self) -> Ints:
         """Return the address of each method of an mstat that names them, from the symbols."""
         assert self.symbols is not None
-        return self.symbols.code_symbols.addresses[self._symbol_rows()]
+        return self.symbols.code_symbols.addresses.take(self._symbol_rows())
 
     @stage
     def _symbol_rows(self) -> Ints:
@@ -258,7 +261,7 @@ class NativeFiles:
     @property
     def body_names(self) -> Texts:
         if self.mstat is not None and self.mstat.methods.names is not None:
-            return self.mstat.methods.names
+            return self.mstat.methods.names  # type: ignore[no-any-return]  # TRANSITION
         if self.symbols is None:
             return Texts.of([])
         code = self.symbols.code_symbols

@@ -3,7 +3,13 @@ import io
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
+import ilfate
+from ilfate.formats.ecma335.schema import RID_MASK
+from ilfate.managed.resolution import Definition
+from ilfate.queries.call_sites import call_sites
+from ilfate.queries.calls import call_graph_of
 from tests.calls.conftest import RULES
 
 METHOD = {"assembly", "token", "type", "name", "signature"}
@@ -93,6 +99,23 @@ def test_beside_the_aot_compiler(run, corpus, sdk):
     rooted = run("calls", "--build", folder, "--root", "*", "--json").json["comparison"]
     assert len(rooted["only_live"]) == len(comparison["only_live"]) + comparison["neither"]
     assert "trimmed by the compiler" in run("calls", "--build", folder).out
+
+
+def test_the_stored_calls_of_a_method_are_those_of_the_analysis(bundled, monkeypatch):
+    def listed(build, method):
+        return call_sites(build, Definition(build.inputs.assembly(method.assembly), method.token & RID_MASK))
+
+    first = ilfate.open_build(bundled("plugins"))
+    graph = call_graph_of(first)
+    (dispatch,) = graph.sites
+    assert [target.type for target in dispatch.targets] == ["Plugins.Handler`1"]
+    assert replace(dispatch, position=None) in listed(first, dispatch.caller)
+
+    monkeypatch.delattr("ilfate.queries.calls.call_graph_of")
+    second = ilfate.open_build(bundled("plugins"))
+    for method in graph.live_methods:
+        assert listed(second, method) == graph.sites_in(method)
+    assert set(graph.warnings) <= set(second.warnings)
 
 
 def test_a_ready_to_run_build_finds_the_shared_framework(run, corpus, sdk):

@@ -55,7 +55,7 @@ def test_a_site_that_the_framework_can_serve_is_open():
 
 
 def test_sealable_classes_are_ranked_by_the_sites_that_gain(sdk):
-    found = [(one.type, len(one.sites)) for one in CallGraph.build(RULES).sealable_classes]
+    found = [(one.type, one.sites) for one in CallGraph.build(RULES).sealable_classes]
     assert [row for row in found if "Sealing" in row[0]] == [("Sealing+Thrice", 3), ("Sealing+Once", 1)]
     # It is a generic constraint, which C# forbids for a sealed class.
     assert "Receivers" not in dict(found)

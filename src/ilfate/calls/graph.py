@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from operator import attrgetter
+from typing import NamedTuple
 
+from ilfate.base.answers import Rows
 from ilfate.base.errors import InputError, UsageError
-from ilfate.base.files import InputFile, StrPath
+from ilfate.base.files import StrPath
 from ilfate.base.progress import progress
 from ilfate.base.text import plural
 from ilfate.calls import roots as rooting
-from ilfate.calls.code import CALL_INDIRECT, CALL_VIRTUAL, JUMP, NEW, POINTER, VIRTUAL_POINTER
+from ilfate.calls.code import CALL_INDIRECT, CALL_VIRTUAL, JUMP
 from ilfate.calls.collector import collector_paused
 from ilfate.calls.expansion import DEFAULT_DEPTH, DEFAULT_SIZE, Expansion
+from ilfate.calls.listing import Binding, MethodRow, list_calls
 from ilfate.calls.liveness import Call, Liveness, Site
-from ilfate.calls.nodes import ABSTRACT, STATIC, MethodNode
+from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode
 from ilfate.calls.program import Module, Program
-from ilfate.calls.results import CallPath, CallSite, CallStep, SealableClass
+from ilfate.calls.results import CallKind, CallPath, CallSite, CallStep, SealableClass
 from ilfate.calls.sealing import sealable
 from ilfate.calls.stats import InlineStats
 from ilfate.calls.uses import Use
@@ -25,13 +28,22 @@ from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.host import Host
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import find_overload
 from ilfate.managed.patterns import Pattern, parse_patterns
+from ilfate.managed.resolution import Definition
 from ilfate.managed.source_lines import SourceLines, SourcePosition
 
 _NAMED_IN_A_WARNING = 10
-_DIRECT_KINDS = {NEW: "new", POINTER: "pointer", VIRTUAL_POINTER: "pointer"}
 _ROW_AND_NAME = attrgetter("rid", "name")
 _DELEGATE = "System.MulticastDelegate"
+_TO_DELEGATE = Binding("delegate", open=True)
+
+
+class PolymorphicCall(NamedTuple):
+    """The first of the sites that have one callee and the same targets."""
+
+    first: CallSite
+    sites: int
 
 
 class CallGraph:
@@ -44,7 +56,6 @@ class CallGraph:
         *,
         roots: Iterable[str | Pattern] | str = (),
         framework: bool = False,
-        pdbs: Iterable[InputFile] = (),
     ) -> None:
         """Analyse assemblies that are open already, the main one first. `load` finds any by simple name."""
         patterns = parse_patterns(roots)
@@ -59,8 +70,8 @@ class CallGraph:
             return wanted
 
         self._program = program = Program(load, analyses)
-        self._pdbs = tuple(pdbs)
-        self._lines: dict[str, SourceLines] = {}
+        self._pdbs: dict[SourceLines, None] = {}
+        """Those that were asked for a position."""
         self._identities: dict[MethodNode, MethodIdentity] = {}
         self._targets: dict[Call, tuple[MethodIdentity, ...]] = {}
         self._host_warnings: Sequence[str] = ()
@@ -137,7 +148,7 @@ class CallGraph:
         ]
         if more := len(skipped[_NAMED_IN_A_WARNING:]):
             lines.append(f"invalid IL in {plural(more, 'more method')}")
-        return (*lines, *(line for source in self._lines.values() for line in source.warnings))
+        return (*lines, *(line for source in self._pdbs for line in source.warnings))
 
     def _in_order(self, methods: Iterable[MethodNode]) -> list[MethodNode]:
         by_home: dict[str, list[MethodNode]] = defaultdict(list)
@@ -152,16 +163,10 @@ class CallGraph:
         """Return the method that an identity means. Its token is only a hint: it may be another build's."""
         for module in self._program.modules.values():
             assembly = module.assembly
-            if assembly.name != method.assembly:
-                continue
-            hint, owner = (method.token or 0) & RID_MASK, assembly.type_rids.get(method.type)
-            named = assembly.methods_named(owner, method.name) if owner else ()
-            if method.signature is None:
-                rids = [hint] if hint in named else named
-                return module.method(rids[0]) if len(rids) == 1 else None
-            for rid in sorted(named, key=lambda rid: rid != hint):
-                if (found := self._identity(module.method(rid))) is method or found.key == method.key:
-                    return module.method(rid)
+            if assembly.name == method.assembly and (owner := assembly.type_rids.get(method.type)):
+                overloads, hint = assembly.methods_named(owner, method.name), (method.token or 0) & RID_MASK
+                rid = find_overload(method, overloads, assembly.identity, hint)
+                return None if rid is None else module.method(rid)
         return None
 
     def is_live(self, method: MethodIdentity) -> bool | None:
@@ -205,12 +210,9 @@ class CallGraph:
         call = site.call
         if call not in self._targets:
             self._targets[call] = tuple(map(self._identity, self._in_order(call.targets)))
-        kind = "interface" if call.callee.owner.is_interface else "virtual"
-        kind = "static" if call.callee.flags & STATIC else "constrained" if site.use.constraint else kind
         caller, callee = self._identity(method), self._identity(call.callee)
-        return CallSite(
-            caller, site.offset, callee, site.receiver.preexists, self._targets[call], kind, call.is_open
-        )
+        facts = site.receiver.preexists, self._targets[call], _kind(site), call.is_open
+        return CallSite(caller, site.offset, callee, *facts, self._position(method, site.offset))
 
     @cached_property
     def sites(self) -> tuple[CallSite, ...]:
@@ -222,24 +224,28 @@ class CallGraph:
         node = self._node(method)
         if node is None or node not in self._liveness.live or node in self._liveness.skipped:
             return None
-        return tuple(
-            self._site(node, site)
-            if site is not None
-            else self._direct_site(node, node.module.code.offsets[row], use)
-            for row, use, site in self._liveness.uses_in(node)
-            if use.action == CALL_INDIRECT or (use.action <= JUMP and (site or use.target))
+        return list_calls(
+            Definition(node.module.assembly, node.rid), self._program.resolver, self._bind(node)
         )
 
-    def _direct_site(self, method: MethodNode, offset: int, use: Use) -> CallSite:
-        caller = self._identity(method)
-        if use.target is None:
-            return CallSite(caller, offset, None, None, (), "indirect", True)
-        callee = self._identity(use.target)
-        if self._invokes_delegate(use):
-            return CallSite(caller, offset, callee, None, (), "delegate", True)
-        return CallSite(
-            caller, offset, callee, None, (callee,), _DIRECT_KINDS.get(use.action, "direct"), False
-        )
+    def bindings(self) -> Iterator[tuple[MethodRow, dict[int, Binding]]]:
+        """Yield each live method with what `list_calls` needs, in a form that can be stored."""
+        for method in self._liveness.live:
+            yield _row(method), {} if method in self._liveness.skipped else self._bind(method)
+
+    def _bind(self, method: MethodNode) -> dict[int, Binding]:
+        """Return where each call of a virtual method goes, by IL offset."""
+        found = {}
+        for row, use, site in self._liveness.uses_in(method):
+            if site is not None:
+                targets = tuple(_row(target) for target in self._in_order(site.call.targets) if target.rid)
+                found[site.offset] = Binding(_kind(site), site.receiver.preexists, site.call.is_open, targets)
+            elif use.action <= JUMP and (target := use.target) and (target.flags & VIRTUAL or use.constraint):
+                direct = Binding(None, targets=(_row(target),) if target.rid else ())
+                found[method.module.code.offsets[row]] = (
+                    _TO_DELEGATE if self._invokes_delegate(use) else direct
+                )
+        return found
 
     def _invokes_delegate(self, use: Use) -> bool:
         if use.target is None or use.target.name != "Invoke" or use.action != CALL_VIRTUAL:
@@ -263,8 +269,12 @@ class CallGraph:
             )
         return count
 
-    def most_polymorphic(self, limit: int | None = None) -> Iterator[tuple[CallSite, ...]]:
-        """Yield the sites with several targets, most first, grouped where callee and targets agree."""
+    def most_polymorphic(self, limit: int) -> Iterator[tuple[CallSite, ...]]:
+        return ((first,) * count for first, count in self.polymorphic_calls[:limit])
+
+    @property
+    def polymorphic_calls(self) -> Sequence[PolymorphicCall]:
+        """The calls with several targets, most first."""
         by_call: dict[Call, list[tuple[MethodNode, Site]]] = {}
         for method, site in self._counted:
             if len(site.call.targets) > 1:
@@ -272,19 +282,15 @@ class CallGraph:
         groups: dict[tuple[MethodNode, frozenset[MethodNode]], list[tuple[MethodNode, Site]]] = {}
         for call, sites in by_call.items():
             groups.setdefault((call.callee, frozenset(call.targets)), []).extend(sites)
-        for key in sorted(groups, key=lambda key: (-len(key[1]), -len(groups[key])))[:limit]:
-            yield tuple([self._site(method, site) for method, site in groups[key]])
+        ranked = sorted(groups.values(), key=lambda sites: (-len(sites[0][1].call.targets), -len(sites)))
+        return Rows(lambda n: PolymorphicCall(self._site(*ranked[n][0]), len(ranked[n])), range(len(ranked)))
 
     @cached_property
     def sealable_classes(self) -> tuple[SealableClass, ...]:
         """The live classes that could be sealed, those with the most sites to gain first."""
-        found = [
-            SealableClass(
-                node.home or "", node.name, tuple([self._site(method, site) for method, site in sites])
-            )
-            for node, sites in sealable(self._liveness, self._own).items()
-        ]
-        return tuple(sorted(found, key=lambda one: (-len(one.sites), one.assembly, one.type)))
+        gains = sealable(self._liveness, self._own)
+        found = [SealableClass(node.home or "", node.name, len(sites)) for node, sites in gains.items()]
+        return tuple(sorted(found, key=lambda one: (-one.sites, one.assembly, one.type)))
 
     def why(self, pattern: str | Pattern) -> tuple[CallPath, ...]:
         """Return a path from a root for each method that a pattern selects, or raise NoMatchError."""
@@ -294,7 +300,12 @@ class CallGraph:
 
     def path_to(self, method: MethodIdentity) -> CallPath:
         """Return a path from a root to one method; it has no steps unless the method is live."""
-        return CallPath(method, tuple(self._steps(self._node(method)))[::-1])
+        return CallPath(method, self.position(method), tuple(self._steps(self._node(method)))[::-1])
+
+    def reason(self, method: MethodIdentity) -> str | None:
+        """Return how the last step of its path reaches a live method."""
+        node = self._node(method)
+        return self._liveness.live[node].how if node in self._liveness.live else None
 
     def _steps(self, method: MethodNode | None) -> Iterator[CallStep]:
         live, created = self._liveness.live, self._liveness.created
@@ -304,22 +315,25 @@ class CallGraph:
             creator = created[receiver].caller if receiver in created else None
             name = None if receiver is None else receiver.name
             created_in = None if creator is None else self._identity(creator)
-            yield CallStep(self._identity(method), reason.how, reason.offset, name, created_in)
+            place = None if reason.offset is None else self._position(reason.caller, reason.offset)
+            yield CallStep(self._identity(method), reason.how, reason.offset, place, name, created_in)
             method = reason.caller
 
     def position(self, method: MethodIdentity, il_offset: int | None = None) -> SourcePosition | None:
         """Return the file and line of a method's start or of an offset in it, if a PDB tells."""
-        name = method.assembly or ""
-        if name not in self._lines:
-            module = next((module for module in self._analysed if module.assembly.name == name), None)
-            if module is None:
-                return None
-            self._lines[name] = SourceLines(module.assembly.file, module.assembly.pe, self._pdbs)
-        lines = self._lines[name]
-        if not lines.available or (node := self._node(method)) is None:
+        return self._position(self._node(method), il_offset)
+
+    def open_pdbs(self) -> None:
+        """Have `warnings` say which of the application's PDBs cannot be used."""
+        self._pdbs |= dict.fromkeys(module.assembly.lines for module in self._own)
+
+    def _position(self, method: MethodNode | None, il_offset: int | None) -> SourcePosition | None:
+        if method is None or not method.analysed:
             return None
+        lines, rid = method.module.assembly.lines, method.rid
+        self._pdbs[lines] = None
         try:
-            return (None if il_offset is None else lines.at(node.rid, il_offset)) or lines.start(node.rid)
+            return (None if il_offset is None else lines.at(rid, il_offset)) or lines.start(rid)
         except InputError as error:
             self._program.warn(f"some source lines are missing: {error}")
             return None
@@ -355,3 +369,15 @@ class CallGraph:
                     stats.note_inlined()
                 advance(1)
         return stats
+
+
+def _row(method: MethodNode) -> MethodRow:
+    return method.module.assembly.name, method.rid
+
+
+def _kind(site: Site) -> CallKind:
+    if site.call.callee.flags & STATIC:
+        return "static"
+    if site.use.constraint:
+        return "constrained"
+    return "interface" if site.call.callee.owner.is_interface else "virtual"

@@ -1,55 +1,75 @@
 """The values that a `CallGraph` returns."""
 
-from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from ilfate.managed.identity import MethodIdentity
+from msgspec import Struct
+
+from ilfate.base.answers import LibraryOnly, published
+from ilfate.managed.identity import MethodIdentity, NamesMethod
+from ilfate.managed.positions import HasPosition
+from ilfate.managed.source_lines import SourcePosition
+
+CallKind: TypeAlias = Literal[
+    "virtual", "interface", "constrained", "static", "direct", "new", "pointer", "delegate", "indirect"
+]
+"""The first four are dispatches. The others appear only in one method's listing."""
 
 
-@dataclass(frozen=True, slots=True)
-class CallSite:
-    """A call and the methods that it can reach.
+class AboutMethod(Struct, NamesMethod, frozen=True):
+    """A value whose JSON has the five fields of its `method`."""
 
-    `kind` is `virtual`, `interface`, `constrained` or `static` for a dispatch, and in one method's listing
-    also `direct`, `new`, `pointer`, `delegate` or `indirect`. Only a dispatch has `preexistent`. If `open`
-    is set, code that was not analysed can supply further targets.
-    """
+    method: LibraryOnly[MethodIdentity]
+
+    @property
+    def identity(self) -> MethodIdentity:
+        return self.method
+
+
+class CallSite(Struct, HasPosition, frozen=True):
+    """A call and the methods that it can reach."""
 
     caller: MethodIdentity
     il_offset: int
     callee: MethodIdentity | None
     preexistent: bool | None
+    """Only of a dispatch."""
     targets: tuple[MethodIdentity, ...]
     kind: str
     open: bool
+    """Whether code that was not analysed can supply further targets."""
+    position: LibraryOnly[SourcePosition | None] = None
 
 
-@dataclass(frozen=True, slots=True)
-class SealableClass:
-    """A class that nothing derives from, and the sites that would become direct calls if it were sealed."""
+class SealableClass(Struct, frozen=True):
+    """A class that nothing derives from, and how many sites would become direct calls if it were sealed."""
 
     assembly: str
     type: str
-    sites: tuple[CallSite, ...]
+    sites: int
 
 
-@dataclass(frozen=True, slots=True)
-class CallStep:
-    """One method on a path from a root.
+class CallStep(AboutMethod, frozen=True):
+    """One method on a path from a root."""
 
-    `il_offset` is the place in the step before that leads here. For a dispatch, `receiver` is a class that
-    has this method as its target, and `created_in` is the method that creates one.
-    """
-
-    method: MethodIdentity
     reason: str
-    il_offset: int | None = None
-    receiver: str | None = None
-    created_in: MethodIdentity | None = None
+    il_offset: int | None
+    """The place in the step before that leads here."""
+    called_at: LibraryOnly[SourcePosition | None]
+    receiver: str | None
+    """For a dispatch, a class that has this method as its target."""
+    created_in: MethodIdentity | None
+    """The method that creates the receiver."""
 
 
-@dataclass(frozen=True, slots=True)
-class CallPath:
+class PlacedMethod(AboutMethod, HasPosition, frozen=True):
+    position: LibraryOnly[SourcePosition | None]
+
+
+class CallPath(PlacedMethod, frozen=True):
     """Why a method is live: the steps from a root down to it. One that is not live has none."""
 
-    method: MethodIdentity
     steps: tuple[CallStep, ...]
+
+    @published
+    def live(self) -> bool:
+        return bool(self.steps)

@@ -1,28 +1,60 @@
-"""The analysis of a build's own IL, and where its live set differs from the AOT compiler's."""
+"""`calls`: the analysis of a program's IL, and where it differs from the AOT compiler's and the JIT's."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.base.errors import InputError
-from ilfate.base.files import DiskFile
-from ilfate.build import Build
-from ilfate.builds.manifest import Role
-from ilfate.calls.graph import CallGraph
-from ilfate.index.model import Fate, MethodCorrelation
-from ilfate.jit.methods import TracedMethod
-from ilfate.jit.trace import Trace
+from ilfate.base.answers import Answer, LibraryOnly, Rows, published
+from ilfate.base.errors import InputError, UsageError
+from ilfate.base.files import DiskFile, StrPath
+from ilfate.base.stages import stage
+from ilfate.calls.expansion import DEFAULT_DEPTH, DEFAULT_SIZE
+from ilfate.calls.graph import CallGraph, PolymorphicCall
+from ilfate.calls.results import AboutMethod, CallPath, CallSite, PlacedMethod, SealableClass
+from ilfate.calls.stats import InlineStats
+from ilfate.index.model import Fate
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.host import Host
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.patterns import Pattern
+from ilfate.managed.patterns import Pattern, parse_patterns
+
+if TYPE_CHECKING:
+    # Both are slow to import, and an assembly alone needs neither.
+    from ilfate.build import Build
+    from ilfate.jit.trace import Trace
 
 _UNDECIDED = (Fate.ABSENT, Fate.AMBIGUOUS, Fate.JIT)
 
 
-@dataclass(frozen=True)
-class BuildComparison:
+class Morphicity(Struct, frozen=True):
+    targets: int
+    sites: int
+
+
+class Counters(Struct, frozen=True):
+    """The values of `InlineStats`."""
+
+    config_name: str
+    live_classes: int
+    live_methods: int
+    morphicity: tuple[Morphicity, ...]
+    no_preexist: int
+    inlined: int
+
+
+class Disagreement(AboutMethod, frozen=True):
+    """A method that is live either for the analysis, which then has a reason, or for the compiler."""
+
+    reason: str | None
+    fate: Fate
+    reflectable: bool | None
+    size: int | None
+
+
+class BuildComparison(Struct, frozen=True):
     """The application's methods with IL. The compiler reached one if it has any fate but `trimmed`."""
 
     build: str
@@ -32,37 +64,148 @@ class BuildComparison:
     """Those of which the build's files cannot say whether the compiler reached them."""
     unmatched: int
     """Those that the analysed assemblies lack."""
-    only_live: tuple[tuple[MethodCorrelation, str], ...]
-    """Each with the analysis's reason."""
-    only_compiled: tuple[MethodCorrelation, ...]
+    only_live: tuple[Disagreement, ...]
+    only_compiled: tuple[Disagreement, ...]
     """Largest first."""
 
 
+class TraceComparison(Struct, frozen=True):
+    """The counts of inlining are None if the trace holds no decision at all."""
+
+    trace: str
+    inlined: int | None
+    inlined_in_analysed: int | None
+    """Those made while compiling a method of an analysed assembly."""
+    refused: int | None
+    compiled: int
+    """Distinct methods of the analysed assemblies that the JIT compiled."""
+    not_live: Sequence[PlacedMethod]
+    """Those of them that the analysis missed, as it does what only reflection reaches."""
+    unmatched: int
+    """Compiled methods that these assemblies lack: the trace is of another build."""
+
+
+class CallAnalysis(Answer, frozen=True):
+    """The last four are None unless they were asked for."""
+
+    command = "calls"
+    graph: LibraryOnly[CallGraph]
+    inline_stats: LibraryOnly[InlineStats]
+    assemblies: tuple[str, ...]
+    missing_references: tuple[str, ...]
+    is_library: bool
+    total_methods: int
+    indirect_calls: int
+    preexistence: bool
+    """Whether the histogram leaves out receivers that do not preexist."""
+    open_sites: int
+    """Those of the histogram that can also reach code that was not analysed."""
+    polymorphic: LibraryOnly[Sequence[PolymorphicCall]]
+    sealable: tuple[SealableClass, ...]
+    dead: Sequence[PlacedMethod] | None
+    paths: tuple[CallPath, ...] | None
+    trace: TraceComparison | None
+    comparison: BuildComparison | None
+
+    @published
+    def stats(self) -> Counters:
+        own = self.inline_stats
+        rows = tuple(Morphicity(*row) for row in own.morphicity.items())
+        live = own.live_classes, own.live_methods
+        return Counters(own.config_name, *live, rows, own.no_preexist, own.inlined)
+
+    @published
+    def live(self) -> tuple[MethodIdentity, ...]:
+        return self.graph.live_methods
+
+    @published
+    def sites(self) -> tuple[CallSite, ...]:
+        return self.graph.sites
+
+
+def analyse_calls(
+    assembly: StrPath | None = None,
+    *,
+    build: "Build | None" = None,
+    roots: Iterable[str | Pattern] | str = (),
+    references: Iterable[StrPath] = (),
+    framework: bool = False,
+    max_depth: int = DEFAULT_DEPTH,
+    max_size: int = DEFAULT_SIZE,
+    preexistence: bool = True,
+    dead: bool = False,
+    why: Iterable[str | Pattern] | str = (),
+    trace: StrPath | None = None,
+) -> CallAnalysis:
+    """The parameters are the options of `ilfate calls`. Without `assembly`, the build's IL is read."""
+    subjects, comparison, warnings = parse_patterns(why), None, list[str]()
+    recorded = None if trace is None else _read_trace(trace, assembly)
+    if assembly is not None:
+        graph = CallGraph.build(assembly, roots=roots, references=references, framework=framework)
+    elif build is None:
+        raise UsageError("give an ASSEMBLY, such as bin/Release/net10.0/App.dll, or --build BUILD")
+    if build is not None:
+        build.check_open()
+        with build.stages.noting():
+            if assembly is None:
+                graph = call_graph_of(build, roots=roots, framework=framework)
+            comparison = _compare_with_build(graph, build)
+            warnings += build.warnings
+    paths = tuple(path for pattern in subjects for path in graph.why(pattern))
+    graph.open_pdbs()
+    warnings += graph.warnings
+    traced = None if recorded is None else _compare_with_trace(graph, recorded, warnings.append)
+    return CallAnalysis(
+        graph,
+        graph.inline_stats(max_depth=max_depth, max_size=max_size, preexistence=preexistence),
+        graph.assemblies,
+        graph.missing_references,
+        graph.is_library,
+        graph.method_count,
+        graph.indirect_calls,
+        preexistence,
+        graph.open_site_count(preexistence=preexistence),
+        graph.polymorphic_calls,
+        graph.sealable_classes,
+        _placed(graph, graph.dead_methods) if dead else None,
+        paths or None,
+        traced,
+        comparison,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _placed(graph: CallGraph, methods: Sequence[MethodIdentity]) -> Sequence[PlacedMethod]:
+    return Rows(lambda n: PlacedMethod(methods[n], graph.position(methods[n])), range(len(methods)))
+
+
 def call_graph_of(
-    build: Build, *, roots: Iterable[str | Pattern] | str = (), framework: bool = False
+    build: "Build", *, roots: Iterable[str | Pattern] | str = (), framework: bool = False
 ) -> CallGraph:
     """Return the analysis of the IL that the compiler read, or raise InputError if that is not at hand."""
     inputs = build.inputs
-    main = inputs.assembly(build.name)
-    if main is None:
-        raise InputError(
-            build.location, f"no IL for {build.name}", "give the project's folder, or pass --reference"
-        )
+    if (main := inputs.assembly(build.name)) is None:
+        remedy = "give the project's folder, or pass --reference"
+        raise InputError(build.location, f"no IL for {build.name}", remedy)
     assemblies = dict.fromkeys([main, *filter(None, map(inputs.assembly, inputs.application))])
-    pdbs = [pdb for name in inputs.application for pdb in inputs.entry(name).pdbs]
-    # A ReadyToRun application may run on a shared framework, which is no part of its build.
-    is_hosted = build.manifest.ready_to_run and isinstance(main.file, DiskFile)
-    host = Host(main.file.path) if is_hosted else None
-
-    def load(name: str) -> Assembly | None:
-        return inputs.assembly(name) or (None if host is None else host.load(name))
-
-    return CallGraph(list(assemblies), load, roots=roots, framework=framework, pdbs=pdbs)
+    return CallGraph(list(assemblies), loader_of(build), roots=roots, framework=framework)
 
 
-def compare_with_build(graph: CallGraph, build: Build) -> BuildComparison:
+@stage
+def loader_of(build: "Build") -> Callable[[str], Assembly | None]:
+    """A ReadyToRun application may run on a shared framework, which is no part of its build."""
+    own, main = build.inputs.assembly, build.inputs.assembly(build.name)
+    if not (build.manifest.ready_to_run and main and isinstance(main.file, DiskFile)):
+        return own
+    host = Host(main.file.path)
+    return lambda name: own(name) or host.load(name)
+
+
+def _compare_with_build(graph: CallGraph, build: "Build") -> BuildComparison:
+    from ilfate.builds.manifest import Role
+
     both = neither = undecided = unmatched = 0
-    only_live, only_compiled = [], []
+    only_live, only_compiled = list[Disagreement](), list[Disagreement]()
     for method in build.application_index.methods:
         if method.fate is Fate.BODILESS:
             continue
@@ -73,63 +216,50 @@ def compare_with_build(graph: CallGraph, build: Build) -> BuildComparison:
             undecided += 1
         elif live == reached:
             both, neither = both + live, neither + (not live)
-        elif live:
-            only_live.append((method, graph.path_to(method.identity).steps[-1].reason))
         else:
-            only_compiled.append(method)
+            reason = graph.reason(method.identity)
+            found = Disagreement(method.identity, reason, method.fate, method.reflectable, method.native_size)
+            (only_live if live else only_compiled).append(found)
     if undecided:
         build.note_missing(Role.SCAN_LOG, "a trimmed method cannot be told from an inlined one")
-    only_compiled.sort(key=lambda method: -(method.native_size or 0))
-    return BuildComparison(
-        build.name, both, neither, undecided, unmatched, tuple(only_live), tuple(only_compiled)
-    )
+    only_compiled.sort(key=lambda method: -(method.size or 0))
+    counts = both, neither, undecided, unmatched
+    return BuildComparison(build.name, *counts, tuple(only_live), tuple(only_compiled))
 
 
-@dataclass(frozen=True)
-class TraceComparison:
-    """The counts of inlining are None if the trace holds no decision at all."""
+def _read_trace(path: StrPath, assembly: StrPath | None) -> "Trace":
+    from ilfate.jit.trace import read_trace
 
-    trace: str
-    inlined: int | None
-    inlined_in_analysed: int | None
-    """Those made while compiling a method of an analysed assembly."""
-    refused: int | None
-    compiled: int
-    """Distinct methods of the analysed assemblies that the JIT compiled."""
-    not_live: tuple[MethodIdentity, ...]
-    """Those of them that the analysis missed, as it does what only reflection reaches."""
-    unmatched: int
-    """Compiled methods that these assemblies lack: the trace is of another build."""
-    warnings: tuple[str, ...]
+    beside = Path(assembly or "")
+    return read_trace(path, references=[beside.parent] if beside.is_file() else [])
 
 
-def compare_with_trace(graph: CallGraph, trace: Trace) -> TraceComparison:
+def _compare_with_trace(graph: CallGraph, trace: "Trace", warn: Callable[[str], None]) -> TraceComparison:
     analysed = set(graph.assemblies)
     ran = {
         (traced.assembly, traced.token): traced
         for traced in (compilation.traced for compilation in trace.compilations)
         if traced.assembly in analysed and not traced.is_dynamic
     }
-    verdicts = [(traced.identity, _is_live(graph, traced)) for traced in ran.values()]
-    unmatched = sum(live is None for _, live in verdicts)
+    # The runtime's own text of a signature is too lossy to compare, so the token picks the overload.
+    verdicts = [
+        graph.is_live(traced.identity if traced.is_exact else replace(traced.identity, signature=None))
+        for traced in ran.values()
+    ]
+    missed = [traced.identity for traced, live in zip(ran.values(), verdicts, strict=True) if live is False]
+    for warning in trace.completeness.warnings:
+        warn(warning)
+    if not ran:
+        warn(f"{trace.name} shows no method of {graph.assemblies[0]} being compiled")
     inlined = [decision for decision in trace.decisions if decision.inlined]
     own = sum(decision.root.assembly in analysed for decision in inlined)
-    warnings = trace.completeness.warnings
-    if not ran:
-        warnings.append(f"{trace.name} shows no method of {graph.assemblies[0]} being compiled")
-    known = bool(trace.decisions)
+    known, unmatched = bool(trace.decisions), verdicts.count(None)
     return TraceComparison(
         trace.name,
         len(inlined) if known else None,
         own if known else None,
         len(trace.decisions) - len(inlined) if known else None,
-        len(verdicts) - unmatched,
-        tuple(method for method, live in verdicts if live is False),
+        len(ran) - unmatched,
+        _placed(graph, missed),
         unmatched,
-        tuple(warnings),
     )
-
-
-def _is_live(graph: CallGraph, traced: TracedMethod) -> bool | None:
-    # The runtime's own text of a signature is too lossy to compare, so the token picks the overload.
-    return graph.is_live(traced.identity if traced.is_exact else replace(traced.identity, signature=None))

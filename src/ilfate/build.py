@@ -12,6 +12,7 @@ from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.backend import NativeAot
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.folds import Folds
 from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.answers import Answer
 from ilfate.base.errors import InputError, UsageError
@@ -83,6 +84,7 @@ class Build:
         self.native = NativeFiles(self.manifest, self.stages.within())
         self.inputs = Inputs(self.native, strict=self._strict)
         self.logs = self.native.logs = Logs(self.native, self.inputs)
+        self.folds = Folds(self.native)
         self.precompiled: Precompiled | None = None
         if self.manifest.ready_to_run:
             from ilfate.backends import readytorun

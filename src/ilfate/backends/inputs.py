@@ -16,6 +16,7 @@ from ilfate.backends.nativeaot.assemblies import (
 )
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.folds import Folds
 from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import InputError
@@ -91,7 +92,10 @@ class Inputs:
         native, listed = self._native, self._listed.values()
         if native.manifest.ready_to_run or (any(entry.in_response for entry in listed) and native.response):
             return []
-        compiled = {*self._compiled_assemblies(), *self._folded()}
+        compiled = {
+            *self._compiled_assemblies(),
+            *(fold.loser.assembly or "" for fold in Folds(native).within()),
+        }
         if not any(entry.file for entry in listed):
             compiled |= self._mangled().keys()
         return sorted(name for name in compiled if name.lower() not in self._listed)
@@ -234,13 +238,6 @@ class Inputs:
         return prefixes, chains
 
     @stage
-    def _folded(self) -> dict[str, list[Declared]]:
-        mstat, found = self._native.mstat, dict[str, list[Declared]]()
-        for loser in () if mstat is None else mstat.losers:
-            found.setdefault(loser.assembly, []).append(loser)
-        return found
-
-    @stage
     def _undeclared(self) -> dict[str, list[str]]:
         """For each assembly, the symbols with its prefix of which nothing but the name is known."""
         table, found = native_bodies(self._native).table, dict[str, list[str]]()
@@ -336,7 +333,7 @@ class Inputs:
         rows = bodies.rows_in([name])
         pairs = zip(map(bodies.declared.__getitem__, rows.tolist()), bodies.table.symbols[rows], strict=True)
         kept = [(method, symbol or None) for method, symbol in pairs if method]
-        return [*kept, *((loser, None) for loser in self._folded().get(name, ()))]
+        return [*kept, *((fold.loser, None) for fold in Folds(self._native).within([name]))]
 
     @stage
     def _is_replayable(self, name: str) -> bool:

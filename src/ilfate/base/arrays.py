@@ -74,6 +74,13 @@ class Groups:
         self.starts = np.zeros(len(self.sizes) + 1, np.int64)
         np.cumsum(self.sizes, out=self.starts[1:])
 
+    def compact(self) -> "Groups":
+        """Halve the memory, for groups that are to be kept."""
+        self.rows, self.sizes, self.starts = (
+            each.astype(np.int32) for each in (self.rows, self.sizes, self.starts)
+        )
+        return self
+
     def __getitem__(self, key: int) -> Ints:
         return self.rows[self.starts.item(key) : self.starts.item(key + 1)]
 

@@ -184,20 +184,35 @@ class Mstat:
         ]
 
     @cached_property
-    def folds(self) -> list[Fold] | None:
-        """The compiler leaves this empty, though it folds, when it also writes a map file."""
-        if "DeduplicatedMethods" not in self._rvas:
-            return None
-        values, position, folds = self._operands("DeduplicatedMethods").tolist(), 0, []
+    @stored
+    def fold_tokens(self) -> Ints:
+        """A row for each body that was dropped: its method, and the identical one that serves in its place.
+
+        The compiler leaves this empty, though it folds, when it also writes a map file.
+        """
+        values = self._operands("DeduplicatedMethods").tolist() if "DeduplicatedMethods" in self._rvas else []
+        position, pairs = 0, []
         with self.buffer.reading("the table of folded methods"):
             while position < len(values):
                 loser, count = values[position], values[position + 1]
-                folds += [Fold(loser, values[position + 2 + 2 * n]) for n in range(count)]
+                pairs += [(loser, values[position + 2 + 2 * n]) for n in range(count)]
                 position += 2 + 2 * count
-        return folds
+        return np.array(pairs, np.int64).reshape(-1, 2)
 
     @cached_property
-    def losers(self) -> list[MstatDefinition]:
+    @stored
+    def fold_definitions(self) -> Definitions:
+        """Those of the cells of `fold_tokens`, row by row."""
+        return self._definitions_of(self.fold_tokens.ravel())
+
+    @cached_property
+    def folds(self) -> list[Fold] | None:  # TRANSITION
+        return (
+            list(map(Fold._make, self.fold_tokens.tolist())) if "DeduplicatedMethods" in self._rvas else None
+        )
+
+    @cached_property
+    def losers(self) -> list[MstatDefinition]:  # TRANSITION
         """The definition of each method that `folds` drops."""
         return self.definitions([fold.loser for fold in self.folds or ()])
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.folds import Folds
 from ilfate.backends.nativeaot.inlining import walk_up
 from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.arrays import NONE, Bools, Ints, flags
@@ -60,7 +61,7 @@ def generated_methods(
 ) -> Bools | None:
     """Return the methods in the log. One with no body was folded; where it cannot be, the log is not ours."""
     logged = _pool_flags(owned, logged_methods(codegen, owned, catalog_prefixes(owned.catalog))[1])
-    is_listed = files.mstat is not None and bool(files.mstat.folds)
+    is_listed = bool(Folds(files))
     if not owned.instantiations and (files.folds_unrelated_methods is False or is_listed):
         bodiless = np.flatnonzero(logged & (owned.pool_sizes == 1) & (owned.statuses == NOT_IN_IMAGE))
         for method in (method for method in bodiless.tolist() if method not in folded):
@@ -142,15 +143,13 @@ def find_folded(
     def is_new(method: int) -> bool:
         return owned.statuses[method] == NOT_IN_IMAGE and method not in evidence
 
-    if files.mstat is not None and (folds := files.mstat.folds):
-        kept = files.mstat.definitions([fold.survivor for fold in folds])
-        for fold, loser, survivor in zip(folds, files.mstat.losers, kept, strict=True):
-            candidates = owned.catalog.candidates(loser)
-            if len(candidates) == 1 and is_new(candidates[0]):
-                wanted = owned.instantiations.get(candidates[0])
-                if wanted and not wanted.pattern.matches_instantiation(*files.mstat.arguments(fold.loser)):
-                    continue
-                evidence[candidates[0]], survivors[candidates[0]] = _LISTED, inputs.identity(survivor)
+    if folds := Folds(files):
+        for fold in folds.within(set(owned.catalog.assemblies)):
+            candidates = owned.catalog.candidates(fold.loser)
+            if len(candidates) == 1 and is_new(method := candidates[0]):
+                wanted = owned.instantiations.get(method)
+                if not wanted or wanted.pattern.matches_instantiation(*folds.arguments(fold)):
+                    evidence[method], survivors[method] = _LISTED, inputs.identity(fold.survivor)
     elif files.folds_unrelated_methods is not False:
         for method, target in _stubs(files, owned):
             survivor_identity = _method_at(target, owned, inputs) if is_new(method) else None

@@ -72,7 +72,7 @@ def _ways_up(scan: Dgml, generated: InCodegenLog, nodes: Ints) -> tuple[Ints, di
             node: text for node, text, both in zip(plain.tolist(), texts, in_both, strict=True) if not both
         }
         grounded.append(plain[in_both])
-        links = whole.incoming.gather(np.concatenate((plain[~in_both], frontier[conditional[frontier]])))
+        links = scan.incoming.gather(np.concatenate((plain[~in_both], frontier[conditional[frontier]])))
         sources, targets = whole.sources[links], whole.targets[links]
         # Where a call needs its class to be created too, only the call can absorb the method.
         tentative = whole.mask(scan.starting_with([_TENTATIVE], sources))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints, flags, picked, places_of
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked, places_of
 from ilfate.base.buffer import Buffer
 from ilfate.base.graph import Graph
 from ilfate.base.stages import Stages, stored
@@ -199,6 +199,12 @@ class Dgml:
     def graph(self) -> Graph:
         """The links as edges, under the same numbers."""
         return Graph(self.sources, self.targets, self.node_count)
+
+    @property
+    @stored
+    def incoming(self) -> Groups:
+        """The links into each node."""
+        return Groups(self.targets, self.node_count).compact()
 
     @cached_property
     @stored

@@ -17,10 +17,10 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
 from ilfate.formats.native import instructions
-from ilfate.formats.native.dwarf import DwarfLines
+from ilfate.formats.native.dwarf import line_units
 from ilfate.formats.native.open import FileKind, architectures, open_image, open_symbols, sniff
 from ilfate.formats.native.sections import FileRange, tile
-from ilfate.formats.native.symbols import SourceLine
+from ilfate.formats.native.symbols import LineTable, SourceLine
 from tests.fuzzing import fuzz
 from tests.native_builds import TARGETS, native_files
 
@@ -285,18 +285,24 @@ UNITS += line_unit(sequence(0, b"\x01\x02\x80\x04\x01") + sequence(0x300, b"\x01
 
 
 def dwarf_rows(data, start, end):
-    return DwarfLines({"debug_line": Buffer(data, "lines")}.get, range(0)).rows(start, end)
+    table = LineTable.merged(line_units({"debug_line": Buffer(data, "lines")}.get))
+    return [(int(table.addresses[n]), table.row(n)) for n in table.between(start, end)]
 
 
 def test_a_line_program():
     assert dwarf_rows(UNITS, 0x100, 0x110) == [
-        SourceLine(0x100, "a/one.cs", 10),
-        SourceLine(0x104, "a/one.cs", 12),
-        SourceLine(0x107, "/two.cs", 7),
-        SourceLine(0x10F, "/two.cs", 0),
+        (0x100, SourceLine(0x100, "a/one.cs", 10)),
+        (0x104, SourceLine(0x104, "a/one.cs", 12)),
+        (0x107, SourceLine(0x107, "/two.cs", 7)),
+        (0x10F, None),
     ]
     assert dwarf_rows(UNITS, 0x200, 0x210) == []
-    assert dwarf_rows(UNITS, 0x300, 0x301) == [SourceLine(0x300, "a/one.cs", 1)]
+    assert dwarf_rows(UNITS, 0x300, 0x301) == [(0x300, SourceLine(0x300, "a/one.cs", 1))]
+
+
+def test_a_function_that_the_linker_folded_has_the_lines_of_the_first_unit():
+    twin = line_unit(sequence(0x100, b"\x03\x31\x01\x02\x02\x01"))
+    assert dwarf_rows(UNITS + twin, 0x100, 0x110) == dwarf_rows(UNITS, 0x100, 0x110)
 
 
 def test_damaged_line_programs():

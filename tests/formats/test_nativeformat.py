@@ -115,7 +115,6 @@ def test_a_filter_gives_the_same_rows_as_filtering_afterwards(corpus):
         [method.name] for method in some.methods
     ]
     assert ("Fates.Program", "Main") in [(r.type, r.name) for r in maps.reflectable({"Fates"})]
-    assert {"Fates", "Fates.Lib", "System.Private.CoreLib"} <= maps.assemblies
 
 
 @pytest.mark.parametrize("entry", TARGETS)

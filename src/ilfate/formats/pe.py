@@ -46,6 +46,10 @@ class CodeView(NamedTuple):
     path: str
 
 
+def pdb_id(guid: uuid.UUID, age: int) -> str:
+    return f"{str(guid).upper()}-{age}"
+
+
 class PeFile:
     def __init__(self, buffer: Buffer) -> None:
         if not buffer.startswith(MAGIC):

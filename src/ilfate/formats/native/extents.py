@@ -1,12 +1,13 @@
 """Where each managed body starts and ends, from the unwind entries of its main part and its funclets."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.arrays import Bytes, Ints, Ranges
+from ilfate.base.ids import Address
 
 # The byte that ILC puts after the platform's own unwind data.
 _KIND_MASK = 0x03
@@ -14,43 +15,36 @@ _FILTER = 2
 _HAS_ASSOCIATED_DATA = 0x10
 
 
-@dataclass(frozen=True, slots=True)
-class Funclet:
+class Funclet(Struct, frozen=True):
     """A `catch`, `finally` or `fault` block (a handler), or the `when` clause of a `catch` (a filter)."""
 
-    address: int
+    address: Address
     kind: Literal["handler", "filter"]
 
 
-@dataclass(frozen=True)
-class UnwindEntries:
-    """One row for each body and each funclet, with the address of its flag byte."""
+class Extents(Struct, frozen=True, eq=False, dict=True):
+    """The managed bodies in address order, funclets included."""
 
     starts: Ints
-    ends: Ints
-    flag_addresses: Ints
+    sizes: Ints
+    exact: bool
+    """If not, a body ends where the padding starts, which cuts short one whose last constant ends in 0."""
+    funclet_starts: Ints
+    funclet_kinds: Bytes
+    associated_starts: Ints
+    """Those whose flag byte is followed by a reference to more data."""
+    associated_flags: Ints
+    """The address of that byte."""
 
-    def take(self, rows: Ints) -> "UnwindEntries":
-        return UnwindEntries(self.starts[rows], self.ends[rows], self.flag_addresses[rows])
-
-
-class Extents:
-    """The managed bodies in address order, funclets included.
-
-    Unless `exact`, a body is taken to end where the padding starts. That cuts short one whose last
-    constant ends in zeros.
-    """
-
-    def __init__(self, entries: UnwindEntries, flags: Bytes, exact: bool) -> None:
-        """`entries` must be in address order."""
-        self._entries = entries
-        self._flags = flags
-        self._kinds = flags & _KIND_MASK
-        self._bounds = np.append(np.flatnonzero(self._kinds == 0), len(flags))
-        bodies = self._bounds[:-1]
-        self.starts: Ints = entries.starts[bodies]
-        self.sizes: Ints = entries.ends[self._bounds[1:] - 1] - self.starts
-        self.exact = exact
+    @classmethod
+    def of(cls, starts: Ints, ends: Ints, flag_addresses: Ints, flags: Bytes, exact: bool) -> "Extents":
+        """Take the unwind entries in address order."""
+        kinds, has_data = flags & _KIND_MASK, flags & _HAS_ASSOCIATED_DATA != 0
+        bounds = np.append(np.flatnonzero(kinds == 0), len(flags))
+        bodies = starts[bounds[:-1]]
+        funclets = starts[kinds != 0], kinds[kinds != 0]
+        sizes = ends[bounds[1:] - 1] - bodies
+        return cls(bodies, sizes, exact, *funclets, starts[has_data], flag_addresses[has_data])
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -60,18 +54,14 @@ class Extents:
         """Finds the row of the body that holds an address."""
         return Ranges(self.starts, self.sizes)
 
-    @cached_property
-    def associated_data(self) -> dict[int, int]:
-        """For each start whose flag byte is followed by a reference to more data, that byte's address."""
-        entries = self._entries.take(np.flatnonzero(self._flags & _HAS_ASSOCIATED_DATA))
-        return dict(zip(entries.starts.tolist(), entries.flag_addresses.tolist(), strict=True))
-
     def funclets(self, address: int) -> list[Funclet]:
         """Return the funclets of the body that holds `address`."""
-        row = self.ranges.find(address)
-        if row is None:
+        if (row := self.ranges.find(address)) is None:
             return []
+        rows = range(
+            *self.funclet_starts.searchsorted([self.starts[row], self.starts[row] + self.sizes[row]])
+        )
         return [
-            Funclet(int(self._entries.starts[n]), "filter" if self._kinds[n] == _FILTER else "handler")
-            for n in range(self._bounds[row] + 1, self._bounds[row + 1])
+            Funclet(self.funclet_starts.item(n), "filter" if self.funclet_kinds[n] == _FILTER else "handler")
+            for n in rows
         ]

@@ -1,4 +1,4 @@
-"""A linked Native AOT program or library, whatever its format. Addresses are virtual addresses as linked."""
+"""A linked Native AOT program or library, whatever its format."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -8,120 +8,80 @@ import numpy as np
 
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.buffer import Buffer
+from ilfate.base.stages import stored
 from ilfate.formats.columns import gather
 from ilfate.formats.native import instructions
-from ilfate.formats.native.extents import Extents, UnwindEntries
-from ilfate.formats.native.sections import (
-    Architecture,
-    FileRange,
-    OperatingSystem,
-    Section,
-    Segment,
-    tile,
-    within,
-)
+from ilfate.formats.native.extents import Extents
+from ilfate.formats.native.sections import Binary, FileRange, tile, within
 
 _HAS_UNBOXING_TARGET = 0x1
 _MAX_PADDING = 64
 _SHORT_JUMP = 0xEB
 
 
-class NativeImage(ABC):
+class NativeImage(Binary, ABC):
     format: ClassVar[Literal["ELF", "PE", "Mach-O"]]
-    operating_system: OperatingSystem
-
-    buffer: Buffer
-    """The file; for a universal Mach-O file, the part for one architecture."""
-
-    architecture: Architecture
-
-    base: int
-    """The address of the file's first byte, from which the offsets in crash logs count."""
-
     size: int
     """Bytes of address space from `base` to the end of the loaded image."""
-
-    sections: list[Section]
-    segments: list[Segment]
-
-    @property
-    @abstractmethod
-    def build_id(self) -> str | None:
-        """The build id, GUID and age, or UUID. It equals that of the image's symbol file."""
+    symbol_file_name: str | None = None
+    """The name, without a folder, that the image gives for its symbol file."""
+    _file_parts: list[FileRange]
 
     @property
-    def timestamp(self) -> int | None:
-        """The linker's stamp, by which Windows logs identify an image."""
-        return None
-
-    @property
-    def symbol_file_name(self) -> str | None:
-        """The name, without a folder, that the image gives for its symbol file."""
-        return None
-
-    @property
-    @abstractmethod
     def has_symbols(self) -> bool:
         """Whether the image was left unstripped, so that `open_symbols` can read it too."""
+        return False
 
-    @property
-    @abstractmethod
-    def managed_code(self) -> range:
-        """The addresses of all method bodies. Stubs and the native runtime lie outside."""
-
-    @abstractmethod
     def pointer(self, address: int) -> int:
         """Return the address that the loader would leave in the 8 bytes at `address`."""
+        return self.read(address, 8, "a pointer").uint(0, 8, "a pointer")
 
     @abstractmethod
-    def _file_parts(self) -> list[FileRange]: ...
-
-    @abstractmethod
-    def _unwind_entries(self) -> UnwindEntries:
-        """Return the entries that start in managed code, in any order."""
+    def _unwind_entries(self) -> Ints:
+        """Return the start, the end and the flag byte's address of managed code's entries, as three rows."""
 
     @cached_property
     def layout(self) -> list[FileRange]:
         """Named ranges, in file order, that hold every byte of `buffer` once. Names may repeat."""
-        return tile(self._file_parts(), len(self.buffer))
+        return tile(self._file_parts, len(self.buffer))
 
     @cached_property
+    @stored
     def extents(self) -> Extents:
         entries = self._unwind_entries()
-        entries = entries.take(np.unique(entries.starts, return_index=True)[1])
-        if np.any((entries.ends <= entries.starts) | (entries.ends > self.managed_code.stop)):
+        starts, ends, flag_addresses = entries[:, np.unique(entries[0], return_index=True)[1]]
+        if np.any((ends <= starts) | (ends > self.managed_code.stop)):
             raise self.buffer.damaged("an unwind entry has an impossible size")
-        flags = gather(
-            self.buffer, self.file_offsets(entries.flag_addresses, 1, "unwind data"), "u1", "unwind data"
-        ).astype(np.uint8)
+        flags = self._gather(flag_addresses, "u1", "unwind data").astype(np.uint8)
         exact = self.architecture == "x64" and self.format != "Mach-O"
-        return Extents(entries if exact else self._up_to_padding(entries), flags, exact)
+        return Extents.of(
+            starts, ends if exact else self._up_to_padding(starts, ends), flag_addresses, flags, exact
+        )
 
-    def _up_to_padding(self, entries: UnwindEntries) -> UnwindEntries:
+    def _up_to_padding(self, starts: Ints, ends: Ints) -> Ints:
         """Mach-O entries have no end, and arm64 ones stop before the constants that follow the code.
 
         So go back from the next entry over the compiler's padding: zero words, or `nop` on x64.
         """
         step, form, padding = (4, "<u4", 0) if self.architecture == "arm64" else (1, "u1", 0x90)
-        ends = np.append(entries.starts[1:], entries.ends[-1:])
-        floors = entries.starts + step if self.format == "Mach-O" else entries.ends
+        floors = starts + step if self.format == "Mach-O" else ends
+        ends = np.append(starts[1:], ends[-1:])
         rows = np.arange(len(ends))
         for _ in range(_MAX_PADDING // step):
             rows = rows[ends[rows] > floors[rows]]
-            last = gather(self.buffer, self.file_offsets(ends[rows] - step, step, "code"), form, "code")
-            rows = rows[last == padding]
+            rows = rows[self._gather(ends[rows] - step, form, "code") == padding]
             ends[rows] -= step
         if self.architecture == "x64":
             # The operand of a last short jump may look like a `nop`.
-            tail = gather(self.buffer, self.file_offsets(ends - 2, 2, "code"), ">u2", "code")
+            tail = self._gather(ends - 2, ">u2", "code")
             ends += (tail & 0xFF == _SHORT_JUMP) & (tail >> 8 != _SHORT_JUMP)
-        return UnwindEntries(entries.starts, ends, entries.flag_addresses)
+        return ends
+
+    def _gather(self, addresses: Ints, dtype: str, what: str) -> Ints:
+        return gather(self.buffer, self.file_offsets(addresses, np.dtype(dtype).itemsize, what), dtype, what)
 
     def __contains__(self, address: int) -> bool:
         return 0 <= address - self.base < self.size
-
-    def section_at(self, address: int) -> Section | None:
-        return next((section for section in self.sections if address in section.addresses), None)
 
     def mapped(self, address: int) -> Buffer | None:
         """Return the bytes from `address` to the end of its segment; None where the file holds none."""
@@ -160,10 +120,10 @@ class NativeImage(ABC):
         if address not in self.managed_code:
             return instructions.unboxing_target(self.architecture, self._stub(address), address)
         # For a shared generic struct it is a body of its own, whose unwind data points to the target.
-        flags = self.extents.associated_data.get(address)
-        if flags is None:
+        flags = self.extents.associated_flags[self.extents.associated_starts == address]
+        if not len(flags):
             return None
-        data = self._unwind_reference(flags + 1)
+        data = self._unwind_reference(flags.item(0) + 1)
         return self.relative_pointer(data + 1) if self.read(data, 1).view[0] & _HAS_UNBOXING_TARGET else None
 
     def follows_call(self, address: int) -> bool:

@@ -12,10 +12,9 @@ _ARM64_B, _ARM64_BL = 0b000101, 0b100101
 _UNBOX = {"x64": (b"\x48\x83\xc7\x08", b"\x48\x83\xc1\x08"), "arm64": (b"\x00\x20\x00\x91",)}
 
 # E8 rel32, or FF /2 with each length of operand (Intel SDM volume 2, table 2-2).
-_X64_CALL = re.compile(
-    rb"(?:\xe8.{4}|\xff(?:[\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x53\x55-\x57].|\x54.{2}"
-    rb"|[\x15\x90-\x93\x95-\x97].{4}|[\x14\x94].{5}))\Z",
-    re.DOTALL,
+_X64_CALL = (
+    rb"(?s:\xe8.{4}|\xff(?:[\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x53\x55-\x57].|\x54.{2}"
+    rb"|[\x15\x90-\x93\x95-\x97].{4}|[\x14\x94].{5}))\Z"
 )
 
 
@@ -51,7 +50,7 @@ def call_target(architecture: Architecture, code: bytes, end: int) -> int | None
 def ends_with_call(architecture: Architecture, code: bytes) -> bool:
     """Return whether the last bytes of `code` can be read as a call."""
     if architecture == "x64":
-        return _X64_CALL.search(code) is not None
+        return re.search(_X64_CALL, code) is not None
     word = int.from_bytes(code[-4:], "little")
     # BL; BLR and its forms with pointer authentication.
     return word >> 26 == _ARM64_BL or word & 0xFEFFF000 == 0xD63F0000

@@ -1,16 +1,25 @@
-"""Opening an image or a symbol file of any format, and saying what a file is when it is neither."""
+"""Opening an image or a symbol file, and saying what a file is when it is neither.
+
+Only the format that is met is imported. Given a file rather than its buffer, the cache keeps its tables.
+"""
 
 from enum import Enum
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
-from ilfate.formats import pe
-from ilfate.formats.native import elf, macho, msf
+from ilfate.base.files import InputFile
+from ilfate.base.stages import Stages
 from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.pdb import PdbSymbols
-from ilfate.formats.native.pe_image import PeImage
+from ilfate.formats.native.sections import Binary
 from ilfate.formats.native.symbols import SymbolFile
 from ilfate.formats.nativeformat.header import find_header
+
+_ELF, _PE, _MSF = b"\x7fELF", b"MZ", b"Microsoft C/C++ MSF 7.00\r\n\x1aDS\0\0\0"
+_MACH_O, _UNIVERSAL = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"), (b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
+MAGICS = (_ELF, _PE, _MSF[:4], _MACH_O[0], *_UNIVERSAL)
+"""The first four bytes of an image or a symbol file start with one of these."""
+# A Java class has a universal file's magic, and then a version of at least 45 where the count is.
+_MAX_SLICES = 44
 
 # The host of a .NET program holds the offset of its bundle, or 0, and then this hash.
 _BUNDLE_MARK = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
@@ -31,85 +40,86 @@ def sniff(buffer: Buffer) -> FileKind:
 
     Raises `InputError` if the headers are damaged, or are for a machine that we do not read.
     """
-    if buffer.startswith(elf.MAGIC):
-        return FileKind.IMAGE if elf.ElfFile(buffer).holds_code else FileKind.SYMBOLS
-    if macho.is_macho(buffer):
-        first = next(iter(macho.slices(buffer).values()))
-        return FileKind.IMAGE if macho.MachFile(first).holds_code else FileKind.SYMBOLS
-    if buffer.startswith(pe.MAGIC):
-        return FileKind.ASSEMBLY if pe.PeFile(buffer).directory_range(pe.Directory.CLI) else FileKind.IMAGE
-    if buffer.startswith(msf.MAGIC):
+    if buffer.startswith(_PE):
+        from ilfate.formats.pe import Directory, PeFile
+
+        return FileKind.ASSEMBLY if PeFile(buffer).directory_range(Directory.CLI) else FileKind.IMAGE
+    if buffer.startswith(_MSF):
         return FileKind.SYMBOLS
+    if buffer.startswith(_ELF) or architectures(buffer):
+        binary = _read(buffer, next(iter(architectures(buffer)), None))
+        return FileKind.IMAGE if binary.holds_code else FileKind.SYMBOLS
     return FileKind.PORTABLE_PDB if buffer.startswith(b"BSJB") else FileKind.OTHER
 
 
 def architectures(buffer: Buffer) -> list[str]:
     """Return the architectures of a Mach-O file, which may be several. Other files give none."""
-    return list(macho.slices(buffer)) if macho.is_macho(buffer) else []
+    head = buffer.read(0, min(len(buffer), 8), "the start")
+    if head[:4] in _MACH_O or (head[:4] in _UNIVERSAL and 0 < int.from_bytes(head[4:], "big") <= _MAX_SLICES):
+        from ilfate.formats.native.macho import slices
+
+        return list(slices(buffer))
+    return []
 
 
-def open_image(buffer: Buffer, architecture: str | None = None) -> NativeImage:
+def open_image(source: InputFile | Buffer, architecture: str | None = None) -> NativeImage:
     """Return a Native AOT image. `architecture` chooses within a universal file, and is otherwise ignored."""
+    buffer = source if isinstance(source, Buffer) else source.buffer
     kind = sniff(buffer)
     if kind is FileKind.ASSEMBLY:
         raise InputError(buffer.name, "a managed assembly, not a Native AOT image", _PUBLISH)
     if kind is not FileKind.IMAGE:
         raise _wrong_kind(buffer, kind, "a Native AOT image", "give the published binary")
-    image: NativeImage
-    if buffer.startswith(pe.MAGIC):
-        image = _open_pe(pe.PeFile(buffer))
-        is_aot = find_header(image) is not None
-    else:
-        is_elf = buffer.startswith(elf.MAGIC)
-        image = elf.ElfImage(elf.ElfFile(buffer)) if is_elf else macho.MachImage(_slice(buffer, architecture))
-        is_aot = bool(image.managed_code)
-    if not is_aot:
+    image = _read(source, architecture)
+    assert isinstance(image, NativeImage)
+    if not (find_header(image) is not None if image.format == "PE" else image.managed_code):
         raise _not_native_aot(image)
     return image
 
 
-def open_symbols(buffer: Buffer, architecture: str | None = None, *, base: int = 0) -> SymbolFile:
+def open_symbols(source: InputFile | Buffer, architecture: str | None = None, *, base: int = 0) -> SymbolFile:
     """Return the symbols of a `.dbg`, a PDB, a dSYM's DWARF file or an unstripped image.
 
     Pass the image's `base`: a PDB does not hold it, and without it gives relative addresses.
     """
+    buffer = source if isinstance(source, Buffer) else source.buffer
     kind = sniff(buffer)
     if kind is FileKind.PORTABLE_PDB:
         cause = "a portable PDB, which describes IL, not the native image"
         raise InputError(buffer.name, cause, "give the PDB that lies beside the published binary")
     if kind is FileKind.IMAGE:
-        if not open_image(buffer, architecture).has_symbols:
+        if not open_image(source, architecture).has_symbols:
             raise InputError(buffer.name, "an image without symbols", "give its .dbg, .pdb or .dSYM")
     elif kind is not FileKind.SYMBOLS:
         raise _wrong_kind(buffer, kind, "a native symbol file", "give the image's .dbg, .pdb or .dSYM")
-    symbols: SymbolFile
-    if buffer.startswith(msf.MAGIC):
-        symbols = PdbSymbols(buffer, base)
-    elif buffer.startswith(elf.MAGIC):
-        symbols = elf.ElfSymbols(elf.ElfFile(buffer))
-    else:
-        symbols = macho.MachSymbols(_slice(buffer, architecture))
+    symbols = _read(source, architecture, base)
+    assert isinstance(symbols, SymbolFile)
     if not symbols.managed_code:
         cause = "the symbols of a program that is not Native AOT"
         raise InputError(buffer.name, cause, "give the symbol file that dotnet publish made")
     return symbols
 
 
-def _open_pe(file: pe.PeFile) -> PeImage:
-    exports = file.directory(pe.Directory.EXPORT)
-    if exports is not None and exports.find(b"RTR_HEADER\0") is not None:
-        cause = "a composite ReadyToRun image, which ilfate cannot read"
-        raise InputError(file.buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
-    return PeImage(file)
+def _read(source: InputFile | Buffer, architecture: str | None, base: int = 0) -> Binary:
+    if isinstance(source, Buffer):
+        buffer, stages = source, Stages()
+    else:
+        buffer, stages = source.buffer, Stages(lambda: (source.label, source.version, architecture, base))
+    if buffer.startswith(_ELF):
+        from ilfate.formats.native.elf import ElfFile
 
+        return ElfFile(buffer, stages)
+    if buffer.startswith(_PE):
+        from ilfate.formats.native.pe_image import PeImage
 
-def _slice(buffer: Buffer, architecture: str | None) -> macho.MachFile:
-    parts = macho.slices(buffer)
-    for name, part in parts.items():
-        if name == architecture or len(parts) == 1:
-            return macho.MachFile(part)
-    choices = " or ".join(f"--rid osx-{name}" for name in parts)
-    raise InputError(buffer.name, f"a universal file for {' and '.join(parts)}", f"choose with {choices}")
+        return PeImage(buffer, stages)
+    if buffer.startswith(_MSF):
+        from ilfate.formats.native.pdb import PdbFile
+
+        return PdbFile(buffer, stages, base)
+    from ilfate.formats.native.macho import MachFile
+
+    return MachFile(buffer, stages, architecture)
 
 
 def _wrong_kind(buffer: Buffer, kind: FileKind, wanted: str, remedy: str) -> InputError:

@@ -4,38 +4,83 @@ import struct
 import uuid
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import Ints, Ranges
+from ilfate.base.arrays import Ints, spans
 from ilfate.base.buffer import Buffer
+from ilfate.base.stages import Stages
 from ilfate.base.texts import Texts
 from ilfate.formats.columns import gather
-from ilfate.formats.native.msf import MultiStreamFile
-from ilfate.formats.native.pdb_lines import ModuleLines
-from ilfate.formats.native.sections import Architecture, Section, unsupported_machine, within
-from ilfate.formats.native.symbols import SourceLine, SymbolFile
+from ilfate.formats.native.sections import PE_EXECUTABLE, PE_MACHINES, Section, unsupported_machine, within
+from ilfate.formats.native.symbols import LineTable, SymbolFile
+from ilfate.formats.pe import pdb_id
 
-MACHINES: dict[int, Architecture] = {0x8664: "x64", 0xAA64: "arm64"}
-EXECUTABLE = 0x20000000
-
+_ABSENT = 0xFFFFFFFF
 _INFO_STREAM, _DBI_STREAM, _NO_STREAM = 1, 3, 0xFFFF
 _SECTION_HEADERS_SLOT = 5
-_CONTRIBUTION_SIZES = {0xF12EBA2D: 28, 0xF13151E4: 32}
 _S_COFFGROUP = 0x1137
 _PROCEDURES = frozenset((0x110F, 0x1110, 0x1146, 0x1147))
 _PROCEDURE_NAME, _PUBLIC_NAME = 39, 14
 _RECORD = struct.Struct("<HH")
-_DBI = "the DBI stream"
-_SYMBOL = "a symbol record"
+_LINES, _FILE_CHECKSUMS = 0xF2, 0xF4
+_HIDDEN_LINES = (0xF00F00, 0xFEEFEE)
+_TABLE_HEADER = _BLOCK_HEADER = 12
+_DIRECTORY, _DBI, _SYMBOL, _LINE = (
+    "the stream directory",
+    "the DBI stream",
+    "a symbol record",
+    "the line table",
+)
 
 
-def pdb_id(guid: uuid.UUID, age: int) -> str:
-    return f"{str(guid).upper()}-{age}"
+class _MultiStreamFile:
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+        block_size, block_count, size, map_block = buffer.unpack("<I4xII4xI", 32, "the PDB header")
+        if block_size < 512:
+            raise buffer.damaged("an impossible block size")
+        buffer.check(0, block_size * block_count, "the last block")
+        self._block_size: int = block_size
+        blocks = buffer.array("<u4", map_block * block_size, -(-size // block_size), _DIRECTORY)
+        directory = self._join(blocks.astype(np.int64), size)
+
+        count = directory.uint(0, 4, _DIRECTORY)
+        self._sizes = directory.array("<u4", 4, count, _DIRECTORY).astype(np.int64)
+        self._sizes[self._sizes == _ABSENT] = 0
+        self._firsts = np.concatenate(([0], np.cumsum(-(-self._sizes // block_size))))
+        if self._firsts[-1] > block_count:
+            raise buffer.damaged("the streams are larger than the file")
+        self._blocks = directory.array("<u4", 4 + 4 * count, int(self._firsts[-1]), _DIRECTORY).astype(
+            np.int64
+        )
+
+    def stream(self, number: int, offset: int = 0, size: int | None = None) -> Buffer:
+        """Return a stream, or part of one. It is copied only if its blocks are scattered."""
+        if number >= len(self._sizes):
+            raise self._buffer.damaged(f"stream {number} is missing")
+        end = int(self._sizes[number]) if size is None else offset + size
+        if not offset <= end <= self._sizes[number]:
+            raise self._buffer.damaged(f"stream {number} is too short")
+        skipped, lead = divmod(offset, self._block_size)
+        first = int(self._firsts[number])
+        blocks = self._blocks[first + skipped : first + -(-end // self._block_size)]
+        return self._join(blocks, lead + end - offset).window(lead, None, "a stream")
+
+    def _join(self, blocks: Ints, size: int) -> Buffer:
+        self._buffer.check(0, size, "a stream")
+        firsts = np.flatnonzero(np.diff(blocks, prepend=-2) != 1)
+        lengths = np.diff(firsts, append=len(blocks))
+        runs = [
+            self._buffer.window(block * self._block_size, length * self._block_size, "a stream")
+            for block, length in zip(blocks[firsts].tolist(), lengths.tolist(), strict=True)
+        ]
+        whole = runs[0] if len(runs) == 1 else Buffer(b"".join(run.view for run in runs), self._buffer.name)
+        return whole.window(0, size, "a stream")
 
 
-class _Module(NamedTuple):
+class _Module(Struct, frozen=True):
     """An object file. Its stream holds symbols, lines in an older form, and then C13 lines."""
 
     name: str
@@ -45,38 +90,33 @@ class _Module(NamedTuple):
     lines_size: int
 
 
-class PdbSymbols(SymbolFile):
+class PdbFile(SymbolFile):
     operating_system = "win"
 
-    def __init__(self, buffer: Buffer, base: int) -> None:
-        self.buffer, self.base = buffer, base
-        self._file = MultiStreamFile(buffer)
+    def __init__(self, buffer: Buffer, stages: Stages, base: int) -> None:
+        self.buffer, self.stages, self.base = buffer, stages, base
+        self._file = _MultiStreamFile(buffer)
         dbi = self._file.stream(_DBI_STREAM)
-        self._age, self._publics_stream, self._records_stream, *sizes, machine = dbi.unpack(
+        age, self._publics_stream, self._records_stream, *sizes, machine = dbi.unpack(
             "<8xI4xH2xH2x5I8xI2xH4x", 0, _DBI
         )
-        if machine not in MACHINES:
+        if machine not in PE_MACHINES:
             raise unsupported_machine(buffer)
-        self.architecture = MACHINES[machine]
+        self.architecture = PE_MACHINES[machine]
         self._module_table = dbi.window(64, sizes[0], _DBI)
-        self._contribution_table = dbi.window(64 + sizes[0], sizes[1], _DBI)
         headers = self._file.stream(dbi.uint(64 + sum(sizes) + 2 * _SECTION_HEADERS_SLOT, 2, _DBI))
         self.sections = [self._section(headers, offset) for offset in range(0, len(headers), 40)]
         # Sections are numbered from 1. What lies in none gets an address that no lookup reaches.
         self._section_addresses = np.full(max(1 << 16, len(self.sections) + 1), -(1 << 40))
         self._section_addresses[1 : len(self.sections) + 1] = [section.address for section in self.sections]
-        self._lines: dict[int, ModuleLines] = {}
+        # Tools that add a stream later raise the info stream's age; the image matches the DBI stream's.
+        guid = self._file.stream(_INFO_STREAM).read(12, 16, "the PDB's GUID")
+        self.build_id = pdb_id(uuid.UUID(bytes_le=guid), age)
 
     def _section(self, headers: Buffer, offset: int) -> Section:
         name, size, rva, flags = headers.unpack("<8sII20xI", offset, "a section header")
         name = name.rstrip(b"\0").decode("utf-8", "replace")
-        return Section(name, self.base + rva, size, 0, 0, bool(flags & EXECUTABLE))
-
-    @property
-    def build_id(self) -> str:
-        # Tools that add a stream later raise the info stream's age; the image matches the DBI stream's.
-        guid = self._file.stream(_INFO_STREAM).read(12, 16, "the PDB's GUID")
-        return pdb_id(uuid.UUID(bytes_le=guid), self._age)
+        return Section(name, self.base + rva, size, 0, 0, bool(flags & PE_EXECUTABLE))
 
     @cached_property
     def _modules(self) -> list[_Module]:
@@ -89,7 +129,7 @@ class PdbSymbols(SymbolFile):
             for _ in ("module name", "object file name"):
                 offset = (table.find(b"\0", offset) or len(table)) + 1
             offset = (offset + 3) & ~3
-        if sum(module.symbols_size for module in modules) > len(self.buffer):
+        if sum(module.symbols_size + module.lines_size for module in modules) > len(self.buffer):
             raise table.damaged("the modules are larger than the file")
         return modules
 
@@ -148,19 +188,6 @@ class PdbSymbols(SymbolFile):
         return address_map.array("<u4", 0, map_size // 4, what).astype(np.int64)
 
     @cached_property
-    def _contributions(self) -> tuple[Ranges, Ints]:
-        """Which module each range of the image came from."""
-        table = self._contribution_table
-        size = _CONTRIBUTION_SIZES.get(table.uint(0, 4, _DBI))
-        if size is None:
-            raise table.damaged("an unknown list of section contributions")
-        records = np.arange(4, len(table), size)
-        sections, modules = (gather(table, records + field, "<u2", _DBI) for field in (0, 16))
-        distances, sizes = (gather(table, records + field, "<u4", _DBI) for field in (4, 8))
-        starts = self._section_addresses[sections] + distances
-        return Ranges(starts[sizes > 0], sizes[sizes > 0]), modules[sizes > 0]
-
-    @cached_property
     def _file_names(self) -> Buffer:
         """The stream called `/names`, which the info stream's table of named streams points to."""
         what = "the named streams"
@@ -175,20 +202,41 @@ class PdbSymbols(SymbolFile):
                 return self._file.stream(stream, 12)
         raise info.damaged("no table of file names")
 
-    def _rows(self, start: int, end: int) -> list[SourceLine]:
-        ranges, owners = self._contributions
-        row = ranges.find(start)
-        if row is None:
-            return []
-        with self.buffer.reading(_DBI):
-            index = int(owners[row])
-            module = self._modules[index]
-        if module.stream == _NO_STREAM:
-            return []
-        if index not in self._lines:
-            data = self._file.stream(module.stream, module.lines_offset, module.lines_size)
-            self._lines[index] = ModuleLines(data, self._file_names, self._section_addresses)
-        return self._lines[index].rows(start, end)
+    def _line_units(self) -> Iterator[LineTable]:
+        taken: set[int] = set()
+        for module in self._modules:
+            if module.stream != _NO_STREAM and module.lines_size:
+                data = self._file.stream(module.stream, module.lines_offset, module.lines_size)
+                with data.reading(_LINE):
+                    yield self._c13_lines(data, taken)
+
+    def _c13_lines(self, data: Buffer, taken: set[int]) -> LineTable:
+        """Each function has a table, with a block of rows for each file."""
+        view, blocks, checksums, end = data.view, [], data.window(0, 0, _LINE), 0
+        while end < len(data):
+            kind, size = struct.unpack_from("<II", view, end)
+            offset, stop, end = end + 8, end + 8 + size, end + 8 + (size + 3 & ~3)
+            if kind == _FILE_CHECKSUMS:
+                checksums = data.window(offset, size, _LINE)
+            elif kind == _LINES and size > _TABLE_HEADER:
+                distance, section = struct.unpack_from("<IH", view, offset)
+                start = self._section_addresses.item(section) + distance
+                offset = stop if start in taken else offset + _TABLE_HEADER
+                taken.add(start)
+                while offset < stop:
+                    file, count, size = struct.unpack_from("<III", view, offset)
+                    if not _BLOCK_HEADER + 8 * count <= size <= min(stop, len(data)) - offset:
+                        raise data.damaged(f"{_LINE} is malformed")
+                    blocks.append((start, file, offset + _BLOCK_HEADER, count))
+                    offset += size
+        starts, files, offsets, counts = np.array(blocks, np.int64).reshape(-1, 4).T
+        files, numbers = np.unique(files, return_inverse=True)
+        names = gather(checksums, files, "<u4", _LINE).tolist()
+        paths = [self._file_names.cstring(name, "a source file's name") for name in names]
+        rows = np.repeat(offsets, counts) + 8 * spans(np.zeros_like(counts), counts)
+        addresses = np.repeat(starts, counts) + gather(data, rows, "<u4", _LINE)
+        lines = gather(data, rows + 4, "<u4", _LINE) & 0xFFFFFF
+        return LineTable(addresses, np.repeat(numbers, counts), lines * ~np.isin(lines, _HIDDEN_LINES), paths)
 
 
 def _records(data: Buffer, kinds: Collection[int]) -> Iterator[int]:

@@ -11,13 +11,14 @@ from pathlib import PureWindowsPath
 import numpy as np
 
 from ilfate.base.arrays import Ints
+from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
-from ilfate.formats.columns import gather
-from ilfate.formats.native.extents import UnwindEntries
+from ilfate.base.stages import Stages, stored
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.instructions import sign_extend
-from ilfate.formats.native.pdb import EXECUTABLE, MACHINES, pdb_id
 from ilfate.formats.native.sections import (
+    PE_EXECUTABLE,
+    PE_MACHINES,
     FileRange,
     Section,
     Segment,
@@ -25,7 +26,7 @@ from ilfate.formats.native.sections import (
     unsupported_machine,
     within,
 )
-from ilfate.formats.pe import Directory, PeFile
+from ilfate.formats.pe import Directory, PeFile, pdb_id
 
 _WHAT = "unwind data"
 
@@ -38,45 +39,43 @@ _MAX_BOOKEND_DISTANCE = 16
 class PeImage(NativeImage):
     format = "PE"
     operating_system = "win"
+    holds_code = True
 
-    def __init__(self, file: PeFile) -> None:
-        if file.machine not in MACHINES:
-            raise unsupported_machine(file.buffer)
-        self._file = file
-        self.buffer, self.architecture = file.buffer, MACHINES[file.machine]
+    def __init__(self, buffer: Buffer, stages: Stages) -> None:
+        file = PeFile(buffer)
+        exports = file.directory(Directory.EXPORT)
+        if exports is not None and exports.find(b"RTR_HEADER\0") is not None:
+            cause = "a composite ReadyToRun image, which ilfate cannot read"
+            raise InputError(buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
+        if file.machine not in PE_MACHINES:
+            raise unsupported_machine(buffer)
+        self._file, self.buffer, self.stages = file, buffer, stages
+        self.architecture, self.timestamp = PE_MACHINES[file.machine], file.timestamp
         self.base, self.size = file.image_base, file.image_size
         check_addresses(self.buffer, self.base, 1 << 33, "the image")
-        self.sections = [
-            Section(
-                s.name,
-                self.base + s.rva,
-                s.virtual_size,
-                s.file_offset,
-                min(s.file_size, s.virtual_size),
-                bool(s.characteristics & EXECUTABLE),
+        self.sections, self._file_parts = [], [FileRange("[headers]", 0, file.header_size)]
+        for name, size, rva, file_size, offset, flags in file.sections:
+            executable = bool(flags & PE_EXECUTABLE)
+            self.sections.append(
+                Section(name, self.base + rva, size, offset, min(file_size, size), executable)
             )
-            for s in file.sections
-        ]
+            self._file_parts.append(FileRange(name, offset, file_size))
+        if certificate := file.directory_range(Directory.CERTIFICATE):
+            self._file_parts.append(FileRange("[certificate]", *certificate))
         self.segments = [Segment(s.address, s.file_offset, s.file_size, s.executable) for s in self.sections]
-
-    @property
-    def build_id(self) -> str | None:
-        return next((pdb_id(entry.guid, entry.age) for entry in self._file.codeviews()), None)
-
-    @property
-    def timestamp(self) -> int:
-        return self._file.timestamp
-
-    @property
-    def symbol_file_name(self) -> str | None:
-        return next((PureWindowsPath(entry.path).name for entry in self._file.codeviews()), None)
-
-    @property
-    def has_symbols(self) -> bool:
-        return False
+        self.build_id = None
+        for view in file.codeviews()[:1]:
+            self.build_id, self.symbol_file_name = (
+                pdb_id(view.guid, view.age),
+                PureWindowsPath(view.path).name,
+            )
 
     @cached_property
     def managed_code(self) -> range:
+        return range(*self._managed_bounds())
+
+    @stored
+    def _managed_bounds(self) -> tuple[int, int]:
         """.NET 8 has a section for it. Later it is part of `.text`, between two markers of the runtime's.
 
         The markers are functions that return the addresses of two neighbouring bytes. The unboxing stubs
@@ -84,7 +83,7 @@ class PeImage(NativeImage):
         """
         for section in self.sections:
             if section.name == ".managed":
-                return section.addresses
+                return section.address, section.address + section.size
         getters: defaultdict[int, list[int]] = defaultdict(list)
         for address, result in self._getters():
             getters[result].append(address)
@@ -93,12 +92,11 @@ class PeImage(NativeImage):
         for result, distance in product(twice, range(-_MAX_BOOKEND_DISTANCE, _MAX_BOOKEND_DISTANCE + 1)):
             starts, ends = twice[result], twice.get(result + distance)
             if ends and starts[0] < ends[0] < starts[1] < ends[1]:
-                spans += [range(start + 1, end) for start, end in zip(starts, ends, strict=True)]
+                spans += [(start + 1, end) for start, end in zip(starts, ends, strict=True)]
         if not spans:
-            raise InputError(
-                self.buffer.name, "cannot tell its managed code from the rest", "give its PDB too"
-            )
-        return max(spans, key=len)
+            cause = "cannot tell its managed code from the rest"
+            raise InputError(self.buffer.name, cause, "give its PDB too")
+        return max(spans, key=lambda span: span[1] - span[0])
 
     def _getters(self) -> Iterator[tuple[int, int]]:
         """Yield the address and the result of each function that only returns an address."""
@@ -119,17 +117,7 @@ class PeImage(NativeImage):
                 pages = sign_extend((adrp >> 5 << 2) | (adrp >> 29 & 3), 21)
                 yield address, (((address >> 12) + pages) << 12) + (add >> 10 & 0xFFF)
 
-    def pointer(self, address: int) -> int:
-        return self.read(address, 8, "a pointer").uint(0, 8, "a pointer")
-
-    def _file_parts(self) -> list[FileRange]:
-        parts = [FileRange("[headers]", 0, self._file.header_size)]
-        parts += [FileRange(s.name, s.file_offset, s.file_size) for s in self._file.sections]
-        if certificate := self._file.directory_range(Directory.CERTIFICATE):
-            parts.append(FileRange("[certificate]", *certificate))
-        return parts
-
-    def _unwind_entries(self) -> UnwindEntries:
+    def _unwind_entries(self) -> Ints:
         table = self._file.directory(Directory.EXCEPTION)
         if table is None:
             raise self.buffer.damaged("no unwind table")
@@ -138,17 +126,14 @@ class PeImage(NativeImage):
         rows = cells.reshape(-1, width).astype(np.int64) + self.base
         rows = rows[within(rows[:, 0], self.managed_code)]
         starts, data = rows[:, 0], rows[:, -1]
-        header = self._words(data)
+        header = self._gather(data, "<u4", _WHAT)
         if self.architecture == "x64":
-            return UnwindEntries(starts, rows[:, 1], data + _x64_unwind_size(header))
-        size = _arm64_unwind_size(header, self._words(data + 4))
-        return UnwindEntries(starts, starts + 4 * (header & 0x3FFFF), data + size)
+            return np.stack((starts, rows[:, 1], data + _x64_unwind_size(header)))
+        size = _arm64_unwind_size(header, self._gather(data + 4, "<u4", _WHAT))
+        return np.stack((starts, starts + 4 * (header & 0x3FFFF), data + size))
 
     def _unwind_reference(self, address: int) -> int:
         return self.base + self.read(address, 4, _WHAT).uint(0, 4, _WHAT)
-
-    def _words(self, addresses: Ints) -> Ints:
-        return gather(self.buffer, self.file_offsets(addresses, 4, _WHAT), "<u4", _WHAT)
 
 
 def _x64_unwind_size(header: Ints) -> Ints:

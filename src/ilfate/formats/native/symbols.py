@@ -2,31 +2,25 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.arrays import NONE, Bools, Ints, Ranges
-from ilfate.base.buffer import Buffer
+from ilfate.base.stages import stored
 from ilfate.base.texts import Texts
-from ilfate.formats.native.sections import (
-    Architecture,
-    OperatingSystem,
-    Section,
-    Segment,
-    section_ranges,
-    within,
-)
+from ilfate.formats.native.sections import MAX_ADDRESS, Binary, within
 
 # Funclet labels, the bounds of sections, and arm64's marks for code and data.
-_LABEL = re.compile(r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b")
+_LABEL = r"_?fram[0-9]+_|__(?:start|stop)___|section\$|__(?:managedcode|unbox)_[az]$|\$[dx]\b"
 _LABEL_INITIALS = list(b"f_s$")
 
 
-class SourceLine(NamedTuple):
+class SourceLine(Struct, frozen=True):
     """A row of a line table: the code from `address` to the next row came from this line."""
 
     address: int
@@ -34,19 +28,46 @@ class SourceLine(NamedTuple):
     line: int
 
 
-@dataclass(frozen=True, eq=False)
-class Symbols:
+class LineTable(Struct, frozen=True, eq=False):
+    """Columns. Line 0 marks code that has no source, and `files` index `paths`."""
+
+    addresses: Ints
+    files: Ints
+    lines: Ints
+    paths: list[str]
+
+    @classmethod
+    def merged(cls, units: Iterable["LineTable"]) -> "LineTable":
+        """Return the rows of all in address order."""
+        columns, paths = [np.zeros((3, 0), np.int64)], list[str]()
+        for unit in units:
+            columns.append(np.stack((unit.addresses, unit.files + len(paths), unit.lines)))
+            paths += unit.paths
+        rows = np.concatenate(columns, axis=1)
+        # Where one function ends and another starts, the start must come last.
+        addresses, files, lines = rows[:, np.lexsort((rows[2] != 0, rows[0]))]
+        return cls(addresses, files.astype(np.int32), lines.astype(np.int32), paths)
+
+    def take(self, rows: Ints | Bools) -> "LineTable":
+        return LineTable(self.addresses[rows], self.files[rows], self.lines[rows], self.paths)
+
+    def between(self, start: int, end: int) -> range:
+        return range(bisect_left(self.addresses.data, start), bisect_left(self.addresses.data, end))
+
+    def row(self, row: int) -> SourceLine | None:
+        line = self.lines.item(row)
+        return SourceLine(self.addresses.item(row), self.paths[self.files.item(row)], line) if line else None
+
+
+class Symbols(Struct, frozen=True, eq=False, dict=True):
     """Columns in address order. Of symbols that share an address, a method's mangled name comes first."""
 
     names: Texts
     addresses: Ints
-
     sizes: Ints
     """`NONE` where the file gives no exact size."""
-
     managed: Bools
     """True for a method's body; False for its exported alias, for stubs and for the native runtime."""
-
     spans: Ints
     """The size where there is one, else the distance to the next symbol or the section's end."""
 
@@ -59,61 +80,56 @@ class Symbols:
         return Ranges(self.addresses, self.spans)
 
 
-class SymbolFile(ABC):
-    buffer: Buffer
-    architecture: Architecture
-    operating_system: OperatingSystem
-
-    base: int
-    """The image's base. A PDB does not hold it: there it is what `open_symbols` was given."""
-
-    sections: list[Section]
-    """Those of the image. Only their names, addresses, sizes and `executable` mean anything here."""
-
-    segments: Sequence[Segment] = ()
-    """An ELF file's, of which again only the addresses and `executable` hold."""
-
-    @property
-    @abstractmethod
-    def build_id(self) -> str | None:
-        """Equals that of the image which this file describes."""
-
-    @property
-    @abstractmethod
-    def managed_code(self) -> range:
-        """The addresses of all method bodies."""
+class SymbolFile(Binary, ABC):
+    """A PDB does not hold the image's base: there `base` is what `open_symbols` was given."""
 
     @abstractmethod
     def _symbols(self, executable: bool) -> tuple[Texts, Ints, Ints]:
         """Return the names, addresses and sizes (0 for none) of the symbols of code, or of data."""
 
     @abstractmethod
-    def _rows(self, start: int, end: int) -> list[SourceLine]:
-        """Return the rows in a range by address. Line 0 marks code that has no source."""
+    def _line_units(self) -> Iterator[LineTable]:
+        """Yield each object file's rows. Of functions that the linker folded, only the first has any."""
 
     @cached_property
     def code_symbols(self) -> Symbols:
-        return self._arrange(*self._symbols(executable=True))
+        return self._symbol_table(executable=True)
 
     @cached_property
     def data_symbols(self) -> Symbols:
-        return self._arrange(*self._symbols(executable=False))
+        return self._symbol_table(executable=False)
 
     def lines(self, start: int, size: int) -> list[SourceLine]:
         """Return the rows of the function at `start`, by address, as far as `size` bytes into it."""
-        return [row for row in self._rows(start, start + size) if row.line]
+        table = self._line_table(start in self.managed_code)
+        return list(filter(None, map(table.row, table.between(start, start + size))))
+
+    def first_line(self, start: int, size: int) -> SourceLine | None:
+        table = self._line_table(start in self.managed_code)
+        return next(filter(None, map(table.row, table.between(start, start + size))), None)
 
     def line_at(self, address: int, function_start: int) -> SourceLine | None:
         """Return the row that covers `address`, but never one of the function before."""
-        rows = self._rows(function_start, address + 1)
-        return rows[-1] if rows and rows[-1].line else None
+        table = self._line_table(function_start in self.managed_code)
+        rows = table.between(function_start, address + 1)
+        return table.row(rows[-1]) if rows else None
 
-    def _arrange(self, names: Texts, addresses: Ints, sizes: Ints) -> Symbols:
-        sections = [section for section in self.sections if section.size]
-        owners = section_ranges(sections).find_all(addresses)
+    @stored
+    def _line_table(self, managed: bool) -> LineTable:
+        units = (
+            unit.take(within(unit.addresses, self.managed_code) == managed) for unit in self._line_units()
+        )
+        # One unit describes all managed code, and the hundreds of the native runtime are seldom needed.
+        return LineTable.merged(islice((unit for unit in units if unit.lines.any()), 1 if managed else None))
+
+    @stored
+    def _symbol_table(self, *, executable: bool) -> Symbols:
+        names, addresses, sizes = self._symbols(executable)
+        sections = np.array([(s.address, s.size) for s in self.sections if s.size], np.int64).reshape(-1, 2)
+        owners = Ranges(*sections.T).find_all(addresses)
         keep = owners != NONE
         likely = np.flatnonzero(np.isin(names.initials, _LABEL_INITIALS))
-        keep[likely[np.fromiter(map(_LABEL.match, names[likely]), np.bool_)]] = False
+        keep[likely[np.fromiter(map(re.compile(_LABEL).match, names[likely]), np.bool_)]] = False
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         addresses = addresses[rows]
@@ -121,14 +137,13 @@ class SymbolFile(ABC):
         if np.any(managed):
             _put_methods_first(names, addresses, rows, managed)
 
-        ends = np.array([section.address + section.size for section in sections], np.int64)[owners[rows]]
-        following = np.append(addresses, np.iinfo(np.int64).max)[
-            np.searchsorted(addresses, addresses, "right")
-        ]
+        ends = sections.sum(axis=1)[owners[rows]]
+        following = np.append(addresses, MAX_ADDRESS)[np.searchsorted(addresses, addresses, "right")]
         ends[managed] = np.minimum(ends[managed], self.managed_code.stop)
         sizes = np.where((sizes[rows] > 0) & (sizes[rows] <= ends - addresses), sizes[rows], NONE)
         spans = np.where(sizes == NONE, np.minimum(following, ends) - addresses, sizes)
-        return Symbols(names[rows], addresses, sizes, managed, spans)
+        # A string table holds far more than these names.
+        return Symbols(Texts.of(list(names[rows])), addresses, sizes, managed, spans)
 
 
 def _put_methods_first(names: Texts, addresses: Ints, rows: Ints, managed: Bools) -> None:

@@ -1,12 +1,13 @@
 """The ReadyToRun header of a Native AOT image: the directory of the tables that the runtime reads."""
 
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
+from ilfate.base.stages import stored
 from ilfate.formats.native.image import NativeImage
 
 _MAGIC = b"RTR\0"
@@ -37,14 +38,14 @@ class Table(IntEnum):
         return known.get(number, f"table {number}")
 
 
-class HeaderRow(NamedTuple):
+class HeaderRow(Struct, frozen=True):
     """`size` is None for a table whose end the header does not give."""
 
     address: int
     size: int | None
 
 
-class RuntimeHeader(NamedTuple):
+class RuntimeHeader(Struct, frozen=True):
     dotnet_version: int
     rows: dict[int, HeaderRow]
 
@@ -54,6 +55,7 @@ class RuntimeHeader(NamedTuple):
         return image.read(row.address, row.size, f"the {Table.describe(table)}") if row and row.size else None
 
 
+@stored
 def find_header(image: NativeImage) -> int | None:
     """Return the header's address. The magic occurs elsewhere too, as in a ReadyToRun assembly."""
     for segment in sorted(image.segments, key=lambda segment: segment.executable):
@@ -66,9 +68,9 @@ def find_header(image: NativeImage) -> int | None:
     return None
 
 
+@stored
 def read_header(image: NativeImage) -> RuntimeHeader:
-    address = find_header(image)
-    if address is None:
+    if (address := find_header(image)) is None:
         raise image.buffer.damaged("the runtime's header is missing")
     data = image.read(address, None, _WHAT)
     major, minor, count, row_size = data.unpack("<4xHH4xHB", 0, _WHAT)

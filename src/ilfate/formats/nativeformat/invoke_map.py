@@ -1,13 +1,13 @@
 """The invoke map: the methods that reflection can call, each with its declaring type and its entry point."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.arrays import Ints
 from ilfate.base.buffer import Buffer
+from ilfate.base.stages import stored
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.nativeformat.dehydrated import DehydratedData
 from ilfate.formats.nativeformat.encoding import hashtable_values, unsigned_at, unsigned_run
@@ -21,7 +21,7 @@ _HAS_METADATA, _HAS_ENTRY_POINT = 0x04, 0x20
 _TRAILING_POINTERS = 8
 
 
-class InvokeRows(NamedTuple):
+class InvokeRows(Struct, frozen=True, eq=False):
     """Each instantiation has its type's MethodTable, and the offset of a Method in the metadata."""
 
     method_tables: Ints
@@ -32,21 +32,26 @@ class InvokeRows(NamedTuple):
 
 class InvokeMap:
     def __init__(self, image: NativeImage, header: RuntimeHeader, metadata: EmbeddedMetadata) -> None:
-        self._image = image
-        self._header = header
-        self._metadata = metadata
+        self._image, self._header, self._metadata, self.stages = image, header, metadata, image.stages
 
-    def owner(self, method_table: int, method: int, wanted: Callable[[Handle], bool]) -> Handle | None:
-        """Return the TypeDefinition that declares a row's method, if it is `wanted`."""
+    @stored
+    def owners(self, assemblies: tuple[str, ...] | None) -> Ints:
+        """Return the handle of the type that declares each row's method, or zeros outside `assemblies`."""
+        pairs = zip(self.rows.method_tables.tolist(), self.rows.methods.tolist(), strict=True)
+        found = [self._owner(method_table, method, assemblies) or (0, 0) for method_table, method in pairs]
+        return np.array(found, np.int64).reshape(-1, 2)
+
+    def _owner(self, method_table: int, method: int, assemblies: tuple[str, ...] | None) -> Handle | None:
         if method_table in self._definitions:
             candidates = [self._definitions[method_table]]
         else:
             listed = self._metadata.generic_owners.get(method, ())
             candidates = [(Kind.TYPE_DEFINITION, offset) for offset in listed]
-        if not any(map(wanted, candidates)):
+        wanted = [each for each in candidates if self._metadata.is_in(each, assemblies)]
+        if not wanted:
             return None
         owner = candidates[0] if len(candidates) == 1 else self._generic_definition(method_table)
-        return owner if owner is not None and owner in candidates and wanted(owner) else None
+        return owner if owner in wanted else None
 
     @cached_property
     def _fixups(self) -> Ints:
@@ -60,6 +65,7 @@ class InvokeMap:
         return addresses
 
     @cached_property
+    @stored
     def rows(self) -> InvokeRows:
         table = self._header.table(self._image, Table.INVOKE_MAP)
         if table is None:
@@ -91,12 +97,9 @@ class InvokeMap:
         slots, interfaces = self._loaded(address + 16, 4).unpack("<HH", 0, "a MethodTable")
         first = address + 24 + 8 * (slots + interfaces)
         pointers = self._loaded(first, 4 * _TRAILING_POINTERS)
-        for index, distance in enumerate(
-            pointers.array("<i4", 0, len(pointers) // 4, "a MethodTable").tolist()
-        ):
-            if (target := first + 4 * index + distance) in self._definitions:
-                return self._definitions[target]
-        return None
+        distances = pointers.array("<i4", 0, len(pointers) // 4, "a MethodTable").tolist()
+        targets = (first + 4 * index + distance for index, distance in enumerate(distances))
+        return next(filter(None, map(self._definitions.get, targets)), None)
 
     def _loaded(self, address: int, size: int) -> Buffer:
         """Return up to `size` bytes, as they are once the runtime has started."""

@@ -1,34 +1,41 @@
 """What a stripped image says about its own methods. Every table is read when it is first needed."""
 
+import struct
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ilfate.base.arrays import Bools, Ints
+from ilfate.base.buffer import Buffer
+from ilfate.base.stages import stored
 from ilfate.formats.native.image import NativeImage
+from ilfate.formats.native.sections import within
+from ilfate.formats.nativeformat.encoding import unsigned
 from ilfate.formats.nativeformat.header import Table, read_header
 from ilfate.formats.nativeformat.invoke_map import InvokeMap
 from ilfate.formats.nativeformat.metadata import EmbeddedMetadata, Handle
-from ilfate.formats.nativeformat.stack_trace_map import TraceEntry, entry_count, read_stack_trace_map
 from ilfate.formats.signatures import Signature
 
+_TRACES = "the stack-trace map"
+_OWNER, _NAME, _SIGNATURE, _GENERIC_SIGNATURE = 0x01, 0x02, 0x04, 0x08
 
-@dataclass(slots=True, eq=False)
-class ImageMethod:
+
+class ImageMethod(Struct, frozen=True, eq=False, gc=False):
     """A method definition as one of the image's maps names it. Its instantiations share one object."""
 
     assembly: str
     type: str
     name: str
-    _metadata: EmbeddedMetadata = field(repr=False)
-    _owner: Handle = field(repr=False)
-    _signature: int = field(repr=False)
-    _record: int = field(default=0, repr=False)
-    _generic_names: int = field(default=0, repr=False)
+    _metadata: EmbeddedMetadata
+    _owner: Handle
+    _signature: int
+    _record: int
+    _generic_names: int
 
     @property
     def signature(self) -> Signature:
@@ -53,8 +60,7 @@ class ImageMethod:
         return self._metadata.string_list(self._generic_names) if self._generic_names else ()
 
 
-@dataclass(frozen=True, eq=False)
-class NamedBodies:
+class NamedBodies(Struct, frozen=True, eq=False):
     """Columns in address order. An address repeats where nothing says which of its methods was folded."""
 
     addresses: Ints
@@ -72,7 +78,7 @@ class JumpStub(NamedTuple):
     target: int
 
 
-class _EntryPoints(NamedTuple):
+class _EntryPoints(Struct, frozen=True, eq=False):
     """Rows of the invoke map in the order of the bodies that they lead to."""
 
     rows: Ints
@@ -86,29 +92,21 @@ class RuntimeMaps:
 
     def __init__(self, image: NativeImage) -> None:
         """Raises `InputError` if the image comes from a release of .NET whose tables we do not know."""
-        self._image = image
-        self._header = read_header(image)
-        self._invoked: dict[tuple[Handle, int], ImageMethod] = {}
-        self._traced_methods: dict[tuple[int, ...], ImageMethod] = {}
+        self._image, self.stages, self._header = image, image.stages, read_header(image)
+        self._method = cache(self._decode_method)
         self.dotnet_version = self._header.dotnet_version
 
     @cached_property
+    @stored
     def mvids(self) -> dict[str, uuid.UUID]:
         """The MVID of each assembly that has reflection metadata. A small library may have none."""
         return {scope.name: scope.mvid for scope in self._metadata.scopes if scope.mvid}
 
     @cached_property
-    def assemblies(self) -> frozenset[str]:
-        """Every assembly that has reflection metadata or a named body."""
-        owners = map(self._metadata.stored_handle, {entry.owner for entry in self._trace_entries})
-        named = {self._metadata.owner(owner).assembly or "" for owner in owners}
-        return frozenset(named.union(scope.name for scope in self._metadata.scopes))
-
-    @cached_property
     def has_stack_traces(self) -> bool:
         """False after `StackTraceSupport=false`: only reflectable methods have names then."""
         table = self._header.table(self._image, Table.STACK_TRACE_MAP)
-        return table is not None and entry_count(table) > 0
+        return table is not None and table.uint(0, 4, _TRACES) > 0
 
     @property
     def tables(self) -> list[tuple[str, int, int]]:
@@ -118,18 +116,19 @@ class RuntimeMaps:
 
     def named_bodies(self, assemblies: Collection[str] | None = None) -> NamedBodies:
         """Return a row for each compiled instantiation. Bodies that the compiler made have no name."""
-        wanted, stored = self._filter(assemblies), cache(self._metadata.stored_handle)
-        rows = [(e.address, self._traced(e)) for e in self._trace_entries if wanted(stored(e.owner))]
+        starts, owners, *_ = self._traces.tolist()
+        metadata = self._metadata
+        wanted = {owner for owner in set(owners) if metadata.is_in(metadata.stored_handle(owner), assemblies)}
+        rows = [(starts[row], self._traced(row)) for row, owner in enumerate(owners) if owner in wanted]
         rows += {(body, method): None for method, _, body in self._named(assemblies, folded=False)}
         rows.sort(key=lambda row: row[0])
-        return NamedBodies(
-            np.array([address for address, _ in rows], np.int64), [method for _, method in rows]
-        )
+        return NamedBodies(np.array([start for start, _ in rows], np.int64), [method for _, method in rows])
 
     def methods_at(self, start: int) -> list[ImageMethod]:
         """Return the methods whose body starts at `start`, without decoding the names of any others."""
-        traced = [self._traced(entry) for entry in self._traces_by_address.get(start, ())]
-        return traced or self._invoked_at(start, folded=False)
+        return list(map(self._traced, _rows_at(self._traces[0], start))) or self._invoked_at(
+            start, folded=False
+        )
 
     def folded_into(self, start: int) -> list[ImageMethod]:
         """Return the reflectable methods that were folded into the body at `start`."""
@@ -137,15 +136,17 @@ class RuntimeMaps:
 
     def jump_stubs(self, assemblies: Collection[str] | None = None) -> list[JumpStub]:
         """Return the reflectable methods that were folded. The target may be any unrelated method's body."""
-        return list(dict.fromkeys(map(JumpStub._make, self._named(assemblies, folded=True))))
+        return list(dict.fromkeys(self._named(assemblies, folded=True)))
 
     def reflectable(self, assemblies: Collection[str] | None = None) -> list[ImageMethod]:
         """Return each method of the invoke map once, abstract ones too."""
-        return list(dict.fromkeys(filter(None, self._invoked_methods(slice(None), assemblies))))
+        rows = range(len(self._invoke_map.rows.methods))
+        return list(dict.fromkeys(filter(None, self._invoked(rows, assemblies))))
 
     def _invoked_at(self, start: int, folded: bool) -> list[ImageMethod]:
-        part = slice(*self._entry_points.bodies.searchsorted([start, start + 1]))
-        return list({method: None for method, _, _ in self._named(None, folded, part)})
+        found = self._entry_points
+        rows = [found.rows.item(n) for n in _rows_at(found.bodies, start) if found.folded[n] == folded]
+        return list(dict.fromkeys(filter(None, self._invoked(rows, None)))) if rows else []
 
     @cached_property
     def _metadata(self) -> EmbeddedMetadata:
@@ -159,67 +160,53 @@ class RuntimeMaps:
         return InvokeMap(self._image, self._header, self._metadata)
 
     @cached_property
-    def _trace_entries(self) -> list[TraceEntry]:
+    @stored
+    def _traces(self) -> Ints:
+        """The stack-trace map in address order. It names each body that reflection metadata does not."""
         table = self._header.table(self._image, Table.STACK_TRACE_MAP)
-        if table is None:
-            return []
-        return read_stack_trace_map(table, self._header.rows[Table.STACK_TRACE_MAP].address)
+        cells = [] if table is None else _read_traces(table, self._header.rows[Table.STACK_TRACE_MAP].address)
+        columns = np.array(cells, np.int64).reshape(-1, 5).T
+        return columns.take(np.argsort(columns[0], kind="stable"), axis=1)
 
-    @cached_property
-    def _traces_by_address(self) -> dict[int, list[TraceEntry]]:
-        entries: dict[int, list[TraceEntry]] = {}
-        for entry in self._trace_entries:
-            entries.setdefault(entry.address, []).append(entry)
-        return entries
-
-    def _filter(self, assemblies: Collection[str] | None) -> Callable[[Handle], bool]:
-        return lambda owner: assemblies is None or self._metadata.owner(owner).assembly in assemblies
-
-    def _method(self, owner: Handle, name: int, signature: int, record: int, names: int) -> ImageMethod:
+    def _decode_method(
+        self, owner: Handle, name: int, signature: int, record: int, names: int
+    ) -> ImageMethod:
         metadata = self._metadata
         named = metadata.owner(owner)
         return ImageMethod(
             named.assembly or "", named.name, metadata.string(name), metadata, owner, signature, record, names
         )
 
-    def _traced(self, entry: TraceEntry) -> ImageMethod:
-        key = entry[1:]
-        if key not in self._traced_methods:
-            owner = self._metadata.stored_handle(entry.owner)
-            self._traced_methods[key] = self._method(
-                owner, entry.name, entry.signature, 0, entry.generic_names
-            )
-        return self._traced_methods[key]
+    def _traced(self, row: int) -> ImageMethod:
+        _, owner, name, signature, generic_names = self._traces[:, row].tolist()
+        return self._method(self._metadata.stored_handle(owner), name, signature, 0, generic_names)
 
-    def _invoked_methods(
-        self, rows: Ints | slice, assemblies: Collection[str] | None
+    def _invoked(
+        self, rows: Sequence[int], assemblies: Collection[str] | None
     ) -> Iterator[ImageMethod | None]:
-        wanted, (tables, records, _) = self._filter(assemblies), self._invoke_map.rows
-        for table, record in zip(tables[rows].tolist(), records[rows].tolist(), strict=True):
-            owner = self._invoke_map.owner(table, record, wanted)
-            if owner is not None and (owner, record) not in self._invoked:
-                self._invoked[owner, record] = self._method(owner, *self._metadata.method(record), record, 0)
-            yield None if owner is None else self._invoked[owner, record]
+        owners = self._invoke_map.owners(None if assemblies is None else tuple(sorted(assemblies)))[rows]
+        records = self._invoke_map.rows.methods[rows]
+        for (kind, offset), record in zip(owners.tolist(), records.tolist(), strict=True):
+            yield self._method((kind, offset), *self._metadata.method(record), record, 0) if offset else None
 
-    def _named(
-        self, assemblies: Collection[str] | None, folded: bool, part: slice = slice(None)
-    ) -> Iterator[tuple[ImageMethod, int, int]]:
+    def _named(self, assemblies: Collection[str] | None, folded: bool) -> Iterator[JumpStub]:
         """Yield methods of the invoke map, each with its entry point and the body that this leads to."""
         found = self._entry_points
-        chosen = found.folded[part] == folded
-        rows, bodies = found.rows[part][chosen], found.bodies[part][chosen].tolist()
-        methods, addresses = self._invoked_methods(rows, assemblies), self._invoke_map.rows.entry_points[rows]
-        for method, address, body in zip(methods, addresses.tolist(), bodies, strict=True):
+        rows, bodies = (
+            found.rows[found.folded == folded].tolist(),
+            found.bodies[found.folded == folded].tolist(),
+        )
+        for row, method, body in zip(rows, self._invoked(rows, assemblies), bodies, strict=True):
             if method is not None:
-                yield method, address, body
+                yield JumpStub(method, self._invoke_map.rows.entry_points.item(row), body)
 
     @cached_property
+    @stored
     def _entry_points(self) -> _EntryPoints:
         code, addresses = self._image.managed_code, self._invoke_map.rows.entry_points
         bodies, folded, direct = addresses.copy(), np.zeros(len(addresses), bool), set(addresses.tolist())
         # Most entry points are plainly bodies, and only the others need their code read.
-        stubs = (addresses < code.start) | (addresses >= code.stop)
-        stubs |= np.isin(addresses, list(self._image.extents.associated_data))
+        stubs = ~within(addresses, code) | np.isin(addresses, self._image.extents.associated_starts)
         for row in np.flatnonzero(stubs & (addresses >= 0)).tolist():
             body, folded[row] = self._behind_stub(int(addresses[row]), direct)
             bodies[row] = -1 if body is None or body not in code else body
@@ -235,5 +222,41 @@ class RuntimeMaps:
         if address == stub or self.dotnet_version < 9:
             return address, False
         # A folded method's unboxing stub goes straight to the survivor, which has its own name.
-        folded = address in self._traces_by_address or address in direct
+        folded = bool(_rows_at(self._traces[0], address)) or address in direct
         return address if folded or self.has_stack_traces else None, folded
+
+
+def _rows_at(rising: Ints, address: int) -> range:
+    return range(bisect_left(rising.data, address), bisect_left(rising.data, address + 1))
+
+
+def _read_traces(table: Buffer, address: int) -> list[int]:
+    """Return five cells for each entry: an address, a stored handle, and offsets into the metadata or 0.
+
+    An entry is a command byte, the fields that differ from the entry before, and a relative pointer.
+    """
+    data, word = bytes(table.view), struct.Struct("<i").unpack_from
+    cells: list[int] = []
+    position = 4
+    owner = name = signature = generic_names = 0
+    with table.reading(_TRACES):
+        for _ in range(table.uint(0, 4, _TRACES)):
+            command = data[position]
+            position += 1
+            if command & _OWNER:
+                owner = word(data, position)[0] & 0xFFFFFFFF
+                position += 4
+            if command & _NAME:
+                name, position = unsigned(data, position)
+            if command & _SIGNATURE:
+                signature, position = unsigned(data, position)
+                generic_names = 0
+            if command & _GENERIC_SIGNATURE:
+                signature, position = unsigned(data, position)
+                generic_names, position = unsigned(data, position)
+            # Hidden methods that the compiler made have no owner.
+            if owner:
+                start = address + position + word(data, position)[0]
+                cells += start, owner, name, signature, generic_names
+            position += 4
+    return cells

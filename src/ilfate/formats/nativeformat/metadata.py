@@ -2,9 +2,12 @@
 
 import uuid
 from collections import defaultdict
+from collections.abc import Collection
 from enum import IntEnum
 from functools import cache, cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
@@ -54,7 +57,7 @@ class Kind(IntEnum):
     TYPE_VARIABLE = 0x3F
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True):
     """An assembly with reflection metadata."""
 
     name: str
@@ -63,7 +66,7 @@ class Scope(NamedTuple):
     global_type: int
 
 
-class _TypeLists(NamedTuple):
+class _TypeLists(Struct, frozen=True):
     nested: list[int]
     methods: int
     """The offset of their list."""
@@ -90,6 +93,9 @@ class EmbeddedMetadata:
         shift = 32 - self._kind_bits
         return value >> shift, value & (1 << shift) - 1
 
+    def is_in(self, owner: Handle, assemblies: Collection[str] | None) -> bool:
+        return assemblies is None or self.owner(owner).assembly in assemblies
+
     @cached_property
     def scopes(self) -> list[Scope]:
         with self._buffer.reading(_WHAT):
@@ -98,10 +104,10 @@ class EmbeddedMetadata:
     def _string(self, offset: int) -> str:
         if not offset:
             return ""
-        try:
-            return str(self._bytes(offset)[0], "utf-8", "replace")
-        except (IndexError, OverflowError) as error:
-            raise self._malformed() from error
+        with self._buffer.reading(_WHAT):
+            size, offset = unsigned(self._data, offset)
+        self._buffer.check(offset, size, _WHAT)
+        return str(self._data[offset : offset + size], "utf-8", "replace")
 
     def method(self, offset: int) -> tuple[int, int]:
         """Return the offsets of a Method's name and signature."""

@@ -1,7 +1,8 @@
 """From a project, a folder, a binary, a sidecar or a zip to the manifest of one build."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import eq
 from pathlib import Path, PurePath
 
 from msgspec import Struct
@@ -17,19 +18,18 @@ from ilfate.builds.sites import (
     SOLUTION_SUFFIXES,
     Search,
     Site,
-    build_id,
     build_name,
+    is_precompiled,
     sidecar_role,
 )
-from ilfate.builds.times import modified, predates_image
-from ilfate.formats.dgml import Dgml
 from ilfate.formats.native.open import FileKind, sniff
-from ilfate.managed.assembly import Assembly, is_ready_to_run
 
 _RESPONSE_OPTIONS = {Role.MSTAT: "--mstat", Role.SCAN_LOG: "--scandgmllog", Role.CODEGEN_LOG: "--dgmllog"}
 _DSYM_CONTENTS = ("Contents", "Resources", "DWARF")
 _LISTED = 12
 _SAMPLED_LINKS = 2000
+_SHORTEST_COMPILATION = 1.0
+_OTHER_INPUTS = ("--rdxml", "--descriptor", "--substitution")
 
 
 class Overrides(Struct, frozen=True):
@@ -101,6 +101,8 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
     file = _symbols_at(path) if path.is_dir() else tree.open(path)
     role = sidecar_role(path.name) or _role_by_content(file)
     if role is None:
+        from ilfate.managed.assembly import Assembly
+
         site = Site(tree, Assembly(file).name, (path.parent,), ready_to_run=True)
         return [_Candidate(site, {Role.IMAGE: file})]
     if role is Role.IMAGE:
@@ -116,11 +118,9 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
 
 def _role_by_content(file: InputFile) -> Role | None:
     """Return None for a ReadyToRun assembly. Reading any other file as the image says what is wrong."""
-    kind = sniff(file.buffer)
-    if kind is FileKind.ASSEMBLY and is_ready_to_run(file.buffer):
+    if is_precompiled(file):
         return None
-    is_symbols = kind in (FileKind.SYMBOLS, FileKind.PORTABLE_PDB)
-    return Role.SYMBOLS if is_symbols else Role.IMAGE
+    return Role.SYMBOLS if sniff(file.buffer) in (FileKind.SYMBOLS, FileKind.PORTABLE_PDB) else Role.IMAGE
 
 
 def _chosen(candidates: list[_Candidate], overrides: Overrides, path: StrPath) -> list[_Candidate]:
@@ -157,7 +157,9 @@ def _manifest(candidate: _Candidate) -> Manifest:
             site, files = collected, _binaries(collected, given, warnings) | files
         files = _sidecars(site, warnings) | files | given
         assemblies = References(site).entries()
-        predates = predates_image(site, files, assemblies) | dict.fromkeys(_of_next_image(site, files), False)
+        predates = _predates_image(site, files, assemblies) | dict.fromkeys(
+            _of_next_image(site, files), False
+        )
     elif Role.IMAGE in candidate.given:
         assemblies = [AssemblyEntry(site.name, Origin.PROJECT, candidate.given[Role.IMAGE])]
     else:
@@ -186,8 +188,8 @@ def _collected_site(site: Site, image: InputFile | None) -> Site | None:
         if not site.all_folders or (collected.seal and image is None):
             return collected
         # A plain publish may have made the same image again, from newer IL.
-        if collected.seal and image and copy and build_id(copy) == build_id(image):
-            is_same_link = modified(image) is not None and modified(image) == modified(copy)
+        if collected.seal and image and copy and site.id_of(copy) == site.id_of(image):
+            is_same_link = isinstance(image, DiskFile) and _modified(image) == _modified(copy)
             if is_same_link or site.response in (None, collected.response):
                 return collected
     return None
@@ -196,10 +198,66 @@ def _collected_site(site: Site, image: InputFile | None) -> Site | None:
 def _of_next_image(site: Site, files: Mapping[Role, InputFile]) -> list[InputFile]:
     """Return the compiler's outputs, if an image was linked from them and it is not this one."""
     image, linked = files.get(Role.IMAGE), site.image_in(site.linked_folders)
-    if image is None or linked is None or image is linked or build_id(image) == build_id(linked):
+    if image is None or linked is None or image is linked or site.id_of(image) == site.id_of(linked):
         return []
     outputs = filter(None, map(files.get, _RESPONSE_OPTIONS))
     return [file for file in outputs if file.path.parent in site.compiler_folders]
+
+
+def _predates_image(
+    site: Site, files: Mapping[Role, InputFile], assemblies: Sequence[AssemblyEntry]
+) -> dict[InputFile, bool]:
+    """Return, for each file whose time tells, whether it was there when the image was linked.
+
+    A publish builds the IL, then writes the response file, the scan log, the mstat and the codegen log, and
+    links last. One that stops early leaves new files beside the old image, whose contents may not show it.
+    """
+    image = files.get(Role.IMAGE)
+    if not isinstance(image, DiskFile) or not _times_are_the_sdks(site, linked := _modified(image)):
+        return {}
+    il = [one.file for one in assemblies if one.file and not one.package and one.origin != Origin.FRAMEWORK]
+    found = {file: any(_modified(copy) <= linked for copy in _copies(site, file)) for file in il}
+
+    # Saving a log again makes it newer too. The compiler ran again only if an input changed first.
+    changes = [_modified(file) for file in (*il, files.get(Role.RESPONSE), *_descriptors(site)) if file]
+    for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, Role.NO_INLINING_MSTAT))):
+        if _modified(file) <= linked:
+            found[file] = True
+        elif any(linked < change <= _modified(file) for change in changes):
+            found[file] = False
+    return found
+
+
+def _modified(file: InputFile) -> float:
+    return file.stamp.mtime_ns / 1e9 if isinstance(file, DiskFile) else 0.0
+
+
+def _times_are_the_sdks(site: Site, linked: float) -> bool:
+    """MSBuild gives a copy the time of its original. A checkout, a download or a plain copy does not."""
+    main = list(
+        map(_modified, site.tree.files(site.inside("obj") + site.inside("bin"), [f"{site.name}.dll"]))
+    )
+    if len(main) < 2 or main[0] != main[1] or abs(main[0] - linked) < _SHORTEST_COMPILATION:
+        return False
+    image, copy = site.image_in(site.linked_folders), site.image_in(site.published_folders)
+    return not (image and copy) or _modified(image) == _modified(copy) or not _same_bytes(image, copy)
+
+
+def _copies(site: Site, file: InputFile) -> Iterator[InputFile]:
+    """A library that was built again to the same bytes still has its old time in the output folder."""
+    yield file
+    yield from (copy for copy in site.tree.files(site.inside("bin"), [file.name]) if _same_bytes(copy, file))
+
+
+def _same_bytes(one: InputFile, other: InputFile) -> bool:
+    return len(one.buffer) == len(other.buffer) and all(map(eq, one.buffer.chunks(), other.buffer.chunks()))
+
+
+def _descriptors(site: Site) -> Iterator[InputFile | None]:
+    for option in _OTHER_INPUTS:
+        for written in site.response.values(option) if site.response else ():
+            if site.layout and (parts := path_parts(written)):
+                yield site.tree.file(site.layout.root, *parts)
 
 
 def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
@@ -210,11 +268,8 @@ def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
             warnings.append(f"ignored {stale.label}: it is stale, since the last publish did not write it")
         files[role] = site.sidecar(role, named[-1]) or files[role] if named else None
     # Only `ilfate publish` writes or removes this one, and only it asks for a full scan log.
-    if (
-        (proof := files[Role.NO_INLINING_MSTAT])
-        and site.response
-        and site.response.value("--scanfulllog") is None
-    ):
+    proof = files[Role.NO_INLINING_MSTAT]
+    if proof and site.response and site.response.value("--scanfulllog") is None:
         warnings.append(f"ignored {proof.label}: it is stale; publish with --prove-inlining again")
         files[Role.NO_INLINING_MSTAT] = None
     return {role: file for role, file in files.items() if file is not None}
@@ -222,22 +277,17 @@ def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
 
 def _binaries(site: Site, given: Mapping[Role, InputFile], warnings: list[str]) -> dict[Role, InputFile]:
     folders = [*site.folders, *site.published_folders, *site.linked_folders, *site.compiler_folders]
-    image = given.get(Role.IMAGE) or site.image_in(folders) or _renamed_image(site)
+    renamed = (Search(site.tree).renamed_image(folder, site.name) for folder in site.folders)
+    image = given.get(Role.IMAGE) or site.image_in(folders) or next(filter(None, renamed), None)
     # A dSYM's contents bear the image's name.
     image = None if image is given.get(Role.SYMBOLS) else image
     linked = None if site.folders else site.image_in(site.linked_folders)
-    if image and linked and build_id(linked) != build_id(image):
+    if image and linked and site.id_of(linked) != site.id_of(image):
         warnings.append(f"ignored {image.label}: it is not the image that was linked last")
         image, folders = linked, site.linked_folders
     stems = dict.fromkeys([*([image.name] if image else []), *site.image_names])
     found = {Role.IMAGE: image, Role.SYMBOLS: _symbols_in(site.tree, folders, list(stems))}
     return {role: file for role, file in found.items() if file is not None}
-
-
-def _renamed_image(site: Site) -> InputFile | None:
-    return next(
-        filter(None, (Search(site.tree).renamed_image(folder, site.name) for folder in site.folders)), None
-    )
 
 
 def _symbols_in(tree: Tree, folders: Sequence[PurePath], stems: Sequence[str]) -> InputFile | None:
@@ -256,9 +306,8 @@ def _dsym_contents(tree: Tree, bundle: PurePath) -> InputFile:
     folder = tree.folder(bundle, *_DSYM_CONTENTS)
     names = [name for name in tree.listing(folder).files if not name.startswith(".")] if folder else []
     if folder is None or len(names) != 1:
-        raise InputError(
-            tree.label(bundle), "not a whole dSYM bundle", "copy the bundle with all its folders"
-        )
+        remedy = "copy the bundle with all its folders"
+        raise InputError(tree.label(bundle), "not a whole dSYM bundle", remedy)
     return tree.open(folder / names[0])
 
 
@@ -285,8 +334,9 @@ def _graph_role(graph: InputFile) -> Role:
     """Return which log a file is. Only the scanner gives IL instructions as its reasons."""
     if (role := sidecar_role(graph.name)) in (Role.SCAN_LOG, Role.CODEGEN_LOG):
         return role
+    from ilfate.formats.dgml import Dgml
+
     log = Dgml(graph.buffer)
     sample = range(0, len(log.sources), len(log.sources) // _SAMPLED_LINKS + 1)
-    return (
-        Role.SCAN_LOG if any(log.reason(link) in ("call", "newobj") for link in sample) else Role.CODEGEN_LOG
-    )
+    is_scan = any(log.reason(link) in ("call", "newobj") for link in sample)
+    return Role.SCAN_LOG if is_scan else Role.CODEGEN_LOG

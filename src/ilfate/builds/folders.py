@@ -3,27 +3,31 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePath, PurePosixPath
+
+from msgspec import Struct
 
 from ilfate.base.errors import InputError, os_error
 from ilfate.base.files import DiskFile, InputFile
+from ilfate.formats.native.image import NativeImage
+from ilfate.formats.native.open import architectures, open_image
 
 _MAX_DEPTH = 10
 _MAX_FOLDERS = 50_000
 _NEVER_BUILDS = {"node_modules", "__macosx"}
 
 
-@dataclass
-class Listing:
-    files: list[str] = field(default_factory=list)
-    folders: list[str] = field(default_factory=list)
+class Listing(Struct):
+    files: list[str] = []
+    folders: list[str] = []
 
 
 class Tree(ABC):
     def __init__(self) -> None:
         self._listings: dict[PurePath, Listing] = {}
-        self._opened: dict[PurePath, InputFile] = {}
+        self._opened: dict[str, InputFile] = {}
+        self.image = cache(_any_architecture)
 
     @abstractmethod
     def listing(self, folder: PurePath) -> Listing:
@@ -72,14 +76,17 @@ class Tree(ABC):
                 raise InputError(self.label(root), "too many folders to search", "give the project's folder")
 
 
+def _any_architecture(image: InputFile) -> NativeImage:
+    return open_image(image, next(iter(architectures(image.buffer)), None))
+
+
 def is_dsym(name: str) -> bool:
     return name.lower().endswith(".dsym")
 
 
 def _pick(names: list[str], wanted: str) -> str | None:
-    return (
-        wanted if wanted in names else next((name for name in names if name.lower() == wanted.lower()), None)
-    )
+    lower = wanted.lower()
+    return wanted if wanted in names else next((name for name in names if name.lower() == lower), None)
 
 
 class DiskTree(Tree):
@@ -87,47 +94,47 @@ class DiskTree(Tree):
 
     def __init__(self, *, relative: bool = False) -> None:
         super().__init__()
-        self._here = Path.cwd() if relative else None
+        self._here = os.path.normcase(Path.cwd()).rstrip(os.sep) + os.sep if relative else None
 
     def listing(self, folder: PurePath) -> Listing:
         if folder not in self._listings:
-            self._listings[folder] = listing = Listing()
-            for entry in self._entries(folder):
-                if entry.is_dir():
-                    listing.folders.append(entry.name)
-                elif entry.is_file():
-                    listing.files.append(entry.name)
+            entries = self._entries(folder)
+            files = sorted(entry.name for entry in entries if entry.is_file())
+            self._listings[folder] = Listing(files, sorted(entry.name for entry in entries if entry.is_dir()))
         return self._listings[folder]
 
     def _entries(self, folder: PurePath) -> list[os.DirEntry[str]]:
         # The search passes through folders that are not the user's; one that is closed to us holds no build.
-        if not (os.access(folder, os.R_OK | os.X_OK) and Path(folder).is_dir()):
+        if not os.access(folder, os.R_OK | os.X_OK):
             return []
         try:
             with os.scandir(folder) as entries:
-                readable = [entry for entry in entries if not entry.is_symlink() or os.access(entry, os.F_OK)]
-        except PermissionError:
+                return [entry for entry in entries if not entry.is_symlink() or os.access(entry, os.F_OK)]
+        except (PermissionError, NotADirectoryError):
             return []
         except OSError as error:
             raise os_error(self.label(folder), error, "check the folder") from error
-        return sorted(readable, key=lambda entry: entry.name)
 
-    def open(self, path: PurePath) -> InputFile:
-        if path not in self._opened:
-            self._opened[path] = DiskFile(path, self.label(path))
-        return self._opened[path]
+    def open(self, path: PurePath | str) -> InputFile:
+        if (known := self._opened.get(os.path.normcase(path))) is not None:
+            return known
+        file = DiskFile(path)
+        file.label = self.label(file.path)
+        return self._opened.setdefault(os.path.normcase(file.path), file)
 
     def head(self, path: PurePath) -> bytes:
         try:
             with Path(path).open("rb") as stream:
                 return stream.read(4)
         except OSError as error:
-            raise os_error(
-                self.label(path), error, "check its permissions, or name the binary itself"
-            ) from error
+            remedy = "check its permissions, or name the binary itself"
+            raise os_error(self.label(path), error, remedy) from error
 
     def label(self, path: PurePath) -> str:
-        return str(path.relative_to(self._here) if self._here and path.is_relative_to(self._here) else path)
+        # `Path.relative_to` would take longer than all the rest of finding an assembly.
+        if self._here and (os.path.normcase(path) + os.sep).startswith(self._here):
+            return str(path)[len(self._here) :] or "."
+        return str(path)
 
 
 class ZipTree(Tree):
@@ -138,15 +145,15 @@ class ZipTree(Tree):
     def __init__(self, label: str, members: Iterable[InputFile]) -> None:
         super().__init__()
         self._label = label
+        folders: set[PurePath] = set()
         for member in members:
-            parts = [
-                part for part in member.path.parts[-4 * _MAX_DEPTH :] if part.strip("/") not in ("", "..")
-            ]
-            if parts:
-                path = self.root.joinpath(*parts)
-                self._opened[path] = member
+            parts = member.path.parts[-4 * _MAX_DEPTH :]
+            path = self.root.joinpath(*(part for part in parts if part.strip("/") not in ("", "..")))
+            if path != self.root:
+                self._opened[str(path)] = member
                 self._listings.setdefault(path.parent, Listing()).files.append(path.name)
-        for folder in {parent for path in self._opened for parent in path.parents} - {self.root}:
+                folders.update(path.parents)
+        for folder in folders - {self.root}:
             self._listings.setdefault(folder.parent, Listing()).folders.append(folder.name)
         for listing in self._listings.values():
             listing.files.sort()
@@ -156,10 +163,10 @@ class ZipTree(Tree):
         return self._listings.get(folder, Listing())
 
     def open(self, path: PurePath) -> InputFile:
-        return self._opened[path]
+        return self._opened[str(path)]
 
     def head(self, path: PurePath) -> bytes:
-        return self._opened[path].buffer.peek(0, 4)
+        return self.open(path).buffer.peek(0, 4)
 
     def label(self, path: PurePath) -> str:
         return self._label + str(path).rstrip("/")

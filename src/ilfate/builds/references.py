@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,10 +14,11 @@ from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.builds.folders import DiskTree
 from ilfate.builds.manifest import IL_FOLDER, AssemblyEntry, Origin
 from ilfate.builds.sites import Site, is_shared_framework
-from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.native.open import FileKind, sniff
-from ilfate.managed.assembly import Assembly, is_ready_to_run
 from ilfate.managed.frameworks import is_framework_name, package_folder
+
+if TYPE_CHECKING:
+    from ilfate.managed.assembly import Assembly
 
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+(?:[-.][\w.-]+)?")
 _PACKAGE_FOLDERS = ("lib", "runtimes", "framework", "sdk", "tools")
@@ -29,7 +32,7 @@ _NOT_THE_INPUT = "give the assembly that the Native AOT compiler read; the .ilc.
 
 def path_parts(written: str) -> list[str]:
     """Return the parts of a path from any system."""
-    return [part for part in re.split(r"[\\/]", written) if part not in ("", ".")]
+    return [part for part in written.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 class References:
@@ -37,10 +40,9 @@ class References:
         self._site = site
         self._tree = site.tree
         self._disk = site.tree if isinstance(site.tree, DiskTree) else DiskTree()
-        layout = site.layout
-        self._intermediate = site.inside(layout.intermediate) if layout else []
-        self._output = site.inside(layout.output) if layout else []
-        self._anchors = [layout.root] if layout else list(site.folders)
+        self._intermediate, self._output = site.inside("obj"), site.inside("bin")
+        self._packages = package_folder().absolute()
+        self._anchors = [site.layout.root] if site.layout else list(site.folders)
         self._collected = [folder for home in site.folders if (folder := self._tree.folder(home, IL_FOLDER))]
 
     def entries(self) -> list[AssemblyEntry]:
@@ -56,35 +58,29 @@ class References:
         return list(found.values())
 
     def _named(self, name: str, written: str, parts: list[str], is_input: bool) -> AssemblyEntry:
-        at = _package_position(parts)
-        if at is None:
-            built_here = is_input or any(part.lower() in ("bin", "obj") for part in parts)
-            entry = AssemblyEntry(
-                name, Origin.PROJECT if built_here else Origin.PACKAGE, None, in_response=True
-            )
-        else:
-            origin = Origin.FRAMEWORK if _FRAMEWORK_PACKAGE.fullmatch(parts[at]) else Origin.PACKAGE
-            entry = AssemblyEntry(name, origin, None, (), True, parts[at], parts[at + 1])
-        return self._with_file(entry, next(self._places(entry, written, parts, at, is_input), None))
+        at, origin = _package_of(tuple(parts[:-1]))
+        package, version = (None, None) if at is None else parts[at : at + 2]
+        origin = Origin.PROJECT if is_input and at is None else origin
+        file = next(self._places(origin, written, parts, at, is_input), None)
+        return AssemblyEntry(name, origin, file, self._pdbs(name, origin, file), True, package, version)
 
     def _places(
-        self, entry: AssemblyEntry, written: str, parts: list[str], package_at: int | None, is_input: bool
+        self, origin: Origin, written: str, parts: list[str], package_at: int | None, is_input: bool
     ) -> Iterator[InputFile]:
         tree, site, file_name = self._tree, self._site, parts[-1:]
         yield from tree.files(self._collected, file_name)
         if is_input:
             yield from tree.files(self._intermediate, file_name)
-        if entry.origin is Origin.PROJECT:
+        if origin is Origin.PROJECT:
             yield from self._beside(file_name) if site.layout is None else ()
             yield from self._re_rooted(written, parts)
         # An archive's own IL was found above; a path inside it says nothing of this machine's projects.
-        if (tree is self._disk or entry.origin is not Origin.PROJECT) and _is_file_here(written):
-            yield self._disk.open(Path(written))
+        if (tree is self._disk or origin is not Origin.PROJECT) and _is_file_here(written):
+            yield self._disk.open(written)
         if package_at is not None:
-            packages = package_folder()
-            yield from filter(None, [self._disk.file(packages.absolute(), *parts[package_at:])])
+            yield from filter(None, [self._disk.file(self._packages, *parts[package_at:])])
         # The framework in an output folder is the JIT's, whose rows differ.
-        if entry.origin is not Origin.FRAMEWORK:
+        if origin is not Origin.FRAMEWORK:
             yield from self._beside(file_name)
             yield from tree.files(self._output, file_name)
 
@@ -102,16 +98,23 @@ class References:
             for folder in [anchor, *anchor.parents[:_MAX_ANCESTORS]]:
                 yield from filter(None, (self._tree.file(folder, *parts[start:]) for start in starts))
 
-    def _with_file(self, entry: AssemblyEntry, file: InputFile | None) -> AssemblyEntry:
-        if file is None or entry.origin is Origin.FRAMEWORK:
-            return replace(entry, file=file)
+    def _pdbs(self, name: str, origin: Origin, file: InputFile | None) -> tuple[InputFile, ...]:
+        if file is None or origin is Origin.FRAMEWORK:
+            return ()
         folders = [*self._collected, *self._intermediate, *self._output, *self._site.all_folders]
         if not isinstance(file, DiskFile):
             folders.insert(0, "/" / file.path.parent)
-        return replace(entry, file=file, pdbs=tuple(self._tree.files(folders, [f"{entry.name}.pdb"])))
+        return tuple(self._tree.files(folders, [f"{name}.pdb"]))
+
+    def _unlisted(self, name: str, file: InputFile, *, is_main: bool) -> AssemblyEntry:
+        """Without a response file, a PDB is what tells a project from a package."""
+        pdbs = self._pdbs(name, Origin.PROJECT, file)
+        return AssemblyEntry(name, Origin.PROJECT if pdbs or is_main else Origin.PACKAGE, file, pdbs)
 
     def _by_references(self) -> list[AssemblyEntry]:
         """With no response file: the main assembly, and what it refers to among the files near it."""
+        from ilfate.managed.assembly import Assembly
+
         found: dict[str, AssemblyEntry] = {}
         waiting = [self._site.name]
         if not any(self._near(self._site.name)):
@@ -122,9 +125,7 @@ class References:
             if file is not None:
                 assembly = Assembly(file)
                 if not assembly.is_reference_assembly:
-                    entry = self._with_file(AssemblyEntry(assembly.name, Origin.PROJECT, None), file)
-                    own = entry.pdbs or name == self._site.name
-                    found[name] = replace(entry, origin=Origin.PROJECT if own else Origin.PACKAGE)
+                    found[name] = self._unlisted(assembly.name, file, is_main=name == self._site.name)
                 waiting += assembly.references
         return list(found.values())
 
@@ -143,27 +144,28 @@ class References:
         entries = []
         for file in map(self._tree.open, (folder / name for name in self._dlls(folder))):
             name = file.name[:-4]
-            if sniff(file.buffer) is not FileKind.IMAGE:
-                is_framework = is_framework_name(name) and not is_shared_framework(self._site.name)
-                origin = Origin.FRAMEWORK if is_framework else Origin.PROJECT
-                entry = self._with_file(AssemblyEntry(name, origin, None), file)
-                is_own = origin is Origin.FRAMEWORK or entry.pdbs or name == self._site.name
-                entries.append(entry if is_own else replace(entry, origin=Origin.PACKAGE))
+            if sniff(file.buffer) is FileKind.IMAGE:
+                continue
+            if is_framework_name(name) and not is_shared_framework(self._site.name):
+                entries.append(AssemblyEntry(name, Origin.FRAMEWORK, file))
+            else:
+                entries.append(self._unlisted(name, file, is_main=name == self._site.name))
         return sorted(entries, key=lambda entry: entry.name != self._site.name)
 
 
 def _is_file_here(written: str) -> bool:
     # A path on a network share would make Windows contact whichever host the file names.
     local = not written.startswith(("//", "\\\\"))
-    return local and Path(written).is_absolute() and os.path.isfile(written)  # noqa: PTH113
+    return local and os.path.isabs(written) and os.path.isfile(written)  # noqa: PTH113, PTH117
 
 
-def _package_position(parts: list[str]) -> int | None:
-    """Return where `<package>/<version>/lib/...` starts."""
-    for at in reversed(range(len(parts) - 3)):
-        if _VERSION.fullmatch(parts[at + 1]) and parts[at + 2].lower() in _PACKAGE_FOLDERS:
-            return at
-    return None
+@cache
+def _package_of(folder: tuple[str, ...]) -> tuple[int | None, Origin]:
+    """Return where `<package>/<version>/lib/...` starts, and whose the folder's assemblies are."""
+    for at in reversed(range(len(folder) - 2)):
+        if _VERSION.fullmatch(folder[at + 1]) and folder[at + 2].lower() in _PACKAGE_FOLDERS:
+            return at, Origin.FRAMEWORK if _FRAMEWORK_PACKAGE.fullmatch(folder[at]) else Origin.PACKAGE
+    return None, Origin.PROJECT if any(part.lower() in ("bin", "obj") for part in folder) else Origin.PACKAGE
 
 
 def with_overrides(entries: Sequence[AssemblyEntry], references: Sequence[StrPath]) -> list[AssemblyEntry]:
@@ -177,14 +179,16 @@ def with_overrides(entries: Sequence[AssemblyEntry], references: Sequence[StrPat
     return list(merged.values())
 
 
-def _assemblies_at(path: Path) -> list[Assembly]:
+def _assemblies_at(path: Path) -> "list[Assembly]":
+    from ilfate.managed.assembly import Assembly
+
     if not path.is_dir():
         assembly = Assembly(DiskFile(path))
         check_is_input(assembly)
         return [assembly]
     files = [DiskFile(file) for file in sorted(path.iterdir()) if file.suffix.lower() == ".dll"]
     found = [Assembly(file) for file in files if sniff(file.buffer) is not FileKind.IMAGE]
-    if any(assembly.name == CORELIB and assembly.is_ready_to_run for assembly in found):
+    if any(map(_is_jit_framework, found)):
         found = [assembly for assembly in found if not is_framework_name(assembly.name)]
     usable = [assembly for assembly in found if not assembly.is_reference_assembly]
     if not usable:
@@ -193,9 +197,15 @@ def _assemblies_at(path: Path) -> list[Assembly]:
     return usable
 
 
-def check_is_input(assembly: Assembly) -> None:
+def check_is_input(assembly: "Assembly") -> None:
     """Refuse the two look-alikes that lie near every build, whose rows differ from the real input's."""
     if assembly.is_reference_assembly:
         raise InputError(assembly.file.label, "a reference assembly, which has no real code", _NOT_THE_INPUT)
-    if assembly.name == CORELIB and is_ready_to_run(assembly.file.buffer):
+    if _is_jit_framework(assembly):
         raise InputError(assembly.file.label, "the JIT's framework, not Native AOT's", _NOT_THE_INPUT)
+
+
+def _is_jit_framework(assembly: "Assembly") -> bool:
+    from ilfate.formats.ecma335.decoder import CORELIB
+
+    return assembly.name == CORELIB and assembly.is_ready_to_run

@@ -1,9 +1,11 @@
-"""Places that hold a build, and the search for them."""
+"""Where the SDK puts a publish, the places that hold a build, and the search for them."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,15 +13,12 @@ from msgspec.structs import replace
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.builds.folders import Tree, is_dsym
-from ilfate.builds.layout import COLLECTED, Layout, is_scratch, runfile_folder
 from ilfate.builds.manifest import Role
-from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.open import FileKind, architectures, open_image, sniff
+from ilfate.formats.native.open import MAGICS, FileKind, sniff
 from ilfate.formats.rsp import ResponseFile, parse_response_file
-from ilfate.managed.assembly import is_ready_to_run
 from ilfate.managed.frameworks import is_framework_name
 
-SIDECAR_SUFFIXES = {
+_SIDECAR_SUFFIXES = {
     Role.RESPONSE: ".ilc.rsp",
     Role.NO_INLINING_MSTAT: ".noinline.mstat",
     Role.MSTAT: ".mstat",
@@ -31,11 +30,84 @@ SOLUTION_SUFFIXES = (".sln", ".slnx", ".slnf")
 
 _BINARY_SUFFIX = re.compile(r"(?:\.(?:exe|dll|so|dylib))?(?:\.(?:dbg|pdb|dsym|dwarf))?$", re.IGNORECASE)
 _NOT_BINARY = re.compile(
-    r".*\.(?:\w*proj|cs|fs|vb|json|xml|txt|md|csv|tsv|html|zip|js|css|png|o|obj|a|lib)", re.I
+    r"(?i).*\.(?:\w*proj|cs|fs|vb|json|xml|txt|md|csv|tsv|html|zip|js|css|png|o|obj|a|lib)"
 )
-# ELF; Mach-O and universal; PDB.
-_BINARY_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf", b"Micr", b"MZ")
 _MAX_ANCESTORS = 6
+
+_COLLECTED = "ilfate"
+"""The folder into which `ilfate publish` copies a whole build."""
+
+_OUTPUT_ROOTS = ("bin", "obj")
+_LEAVES = ("native", "publish", _COLLECTED)
+_TARGET_FRAMEWORK = re.compile(r"net[0-9]+\.[0-9]+(?:-.+)?", re.IGNORECASE)
+_RID = re.compile(r"[a-z][\w.-]*-(?:x64|x86|arm64|arm|loongarch64|riscv64)", re.IGNORECASE)
+_MAX_PIVOT = 5
+_RUNFILE = "runfile"
+
+
+class Layout(Struct, frozen=True):
+    """`root` is the project's folder or the artifacts folder.
+
+    `pivot` is what lies between `obj` and `native`: `Release/net10.0/linux-x64`, or `App/release_linux-x64`.
+    """
+
+    root: PurePath
+    pivot: tuple[str, ...]
+
+    @classmethod
+    def of(cls, folder: PurePath) -> "Layout | None":
+        """Return the layout of which `folder` is a `native`, `publish` or collected folder."""
+        parts = [part.lower() for part in folder.parts]
+        if parts and parts[-1] in _LEAVES:
+            for length in range(2, min(_MAX_PIVOT, len(parts) - 2) + 1):
+                if parts[-2 - length] in _OUTPUT_ROOTS:
+                    return cls(folder.parents[length + 1], folder.parts[-1 - length : -1])
+            if parts[-5:-4] == [_RUNFILE] and parts[-3] in _OUTPUT_ROOTS:
+                return cls(folder.parents[2], folder.parts[-2:-1])
+        if parts[-4:-2] == ["artifacts", "publish"]:
+            return cls(folder.parents[2], folder.parts[-2:])
+        return None
+
+    @property
+    def _words(self) -> list[str]:
+        is_artifacts = len(self.pivot) <= 2 and not _TARGET_FRAMEWORK.fullmatch(self.pivot[-1])
+        return self.pivot[-1].split("_") if is_artifacts else list(self.pivot)
+
+    @property
+    def target_framework(self) -> str | None:
+        return next(filter(_TARGET_FRAMEWORK.fullmatch, self._words), None)
+
+    @property
+    def rid(self) -> str | None:
+        return next(filter(_RID.fullmatch, self._words), None)
+
+    @property
+    def configuration(self) -> str | None:
+        """A platform, if there is one, comes before it."""
+        others = [word for word in self._words if word not in (self.target_framework, self.rid)]
+        return others[-1] if others else None
+
+
+def _runfile_folder(source: PurePath) -> Path:
+    """Return where `dotnet publish app.cs` keeps `bin` and `obj` (the SDK's `GetArtifactsPath`)."""
+    import hashlib
+    import tempfile
+
+    import platformdirs
+
+    home = Path(tempfile.gettempdir()) if sys.platform == "win32" else platformdirs.user_data_path()
+    upper = "".join(letter.upper() if len(letter.upper()) == 1 else letter for letter in str(source))
+    return home / "dotnet" / _RUNFILE / f"{source.stem}-{hashlib.sha256(os.fsencode(upper)).hexdigest()}"
+
+
+def _is_scratch(folder: PurePath, root: PurePath) -> bool:
+    """Return whether a folder below `root` holds the compilers' working files rather than a publish."""
+    parts = [part.lower() for part in folder.relative_to(root).parts]
+    below_output = any(part in _OUTPUT_ROOTS for part in parts[:-1])
+    is_output = any(
+        _TARGET_FRAMEWORK.fullmatch(part) or part == "artifacts" for part in map(str.lower, folder.parts)
+    )
+    return below_output and is_output and Layout.of(folder) is None and parts[-1] not in _LEAVES
 
 
 class Site(Struct, frozen=True, dict=True):
@@ -47,27 +119,27 @@ class Site(Struct, frozen=True, dict=True):
     layout: Layout | None = None
     ready_to_run: bool = False
 
-    def inside(self, *places: tuple[str, ...]) -> list[PurePath]:
-        """Return those of the layout's folders that exist."""
-        root = self.layout and self.layout.root
-        return [folder for place in places if root and (folder := self.tree.folder(root, *place))]
+    def inside(self, root: str, *leaf: str) -> list[PurePath]:
+        """Return the layout's folder under `bin`, `obj` or `publish`, if it exists."""
+        found = self.tree.folder(self.layout.root, root, *self.layout.pivot, *leaf) if self.layout else None
+        return [found] if found else []
 
-    @property
+    @cached_property
     def compiler_folders(self) -> list[PurePath]:
-        return self.inside((*self.layout.intermediate, "native")) if self.layout else []
+        return self.inside("obj", "native")
 
     @property
     def collected_folders(self) -> list[PurePath]:
         """What `ilfate publish` collected is used whole or not at all, so `all_folders` lacks it."""
-        return self.inside((*self.layout.intermediate, COLLECTED)) if self.layout else []
+        return self.inside("obj", _COLLECTED)
 
-    @property
+    @cached_property
     def published_folders(self) -> list[PurePath]:
-        return self.inside(*self.layout.published) if self.layout else []
+        return self.inside("bin", "publish") + self.inside("publish")
 
-    @property
+    @cached_property
     def linked_folders(self) -> list[PurePath]:
-        return self.inside((*self.layout.output, "native")) if self.layout else []
+        return self.inside("bin", "native")
 
     @property
     def all_folders(self) -> list[PurePath]:
@@ -75,9 +147,8 @@ class Site(Struct, frozen=True, dict=True):
 
     @property
     def location(self) -> str:
-        return self.tree.label(
-            [*self.folders, *self.published_folders, *self.all_folders, *self.collected_folders][0]
-        )
+        folders = [*self.folders, *self.published_folders, *self.all_folders, *self.collected_folders]
+        return self.tree.label(folders[0])
 
     @property
     def image_names(self) -> list[str]:
@@ -89,8 +160,11 @@ class Site(Struct, frozen=True, dict=True):
         files = self.tree.files(folders, self.image_names)
         return next((file for file in files if not _is_managed(file)), None)
 
+    def id_of(self, image: InputFile) -> str | None:
+        return self.tree.image(image).build_id
+
     def sidecar(self, role: Role, name: str | None = None) -> InputFile | None:
-        return next(self.tree.files(self.all_folders, [name or self.name + SIDECAR_SUFFIXES[role]]), None)
+        return next(self.tree.files(self.all_folders, [name or self.name + _SIDECAR_SUFFIXES[role]]), None)
 
     @property
     def seal(self) -> InputFile | None:
@@ -110,6 +184,14 @@ def _is_managed(file: InputFile) -> bool:
     return file.name.lower().endswith(".dll") and sniff(file.buffer) is FileKind.ASSEMBLY
 
 
+def is_precompiled(file: InputFile) -> bool:
+    if not file.buffer.startswith(b"MZ") or sniff(file.buffer) is not FileKind.ASSEMBLY:
+        return False
+    from ilfate.managed.assembly import is_ready_to_run
+
+    return is_ready_to_run(file.buffer)
+
+
 def is_shared_framework(name: str) -> bool:
     return name.startswith("Microsoft.") and name.endswith(".App")
 
@@ -119,23 +201,14 @@ def _may_be_binary(file_name: str) -> bool:
 
 
 def sidecar_role(file_name: str) -> Role | None:
-    return next(
-        (role for role, suffix in SIDECAR_SUFFIXES.items() if file_name.lower().endswith(suffix)), None
-    )
+    name = file_name.lower()
+    return next((role for role, suffix in _SIDECAR_SUFFIXES.items() if name.endswith(suffix)), None)
 
 
 def build_name(file_name: str) -> str:
     """Return `App` for `App.exe`, `App.so.dbg`, `App.scan.dgml.xml` and the like."""
     role = sidecar_role(file_name)
-    return file_name[: -len(SIDECAR_SUFFIXES[role])] if role else _BINARY_SUFFIX.sub("", file_name, count=1)
-
-
-def _any_architecture(image: InputFile) -> NativeImage:
-    return open_image(image.buffer, next(iter(architectures(image.buffer)), None))
-
-
-def build_id(image: InputFile) -> str | None:
-    return _any_architecture(image).build_id
+    return file_name[: -len(_SIDECAR_SUFFIXES[role])] if role else _BINARY_SUFFIX.sub("", file_name, count=1)
 
 
 class Search:
@@ -164,7 +237,7 @@ class Search:
     def at(self, folder: PurePath, name: str, *, ready_to_run: bool = False) -> Site:
         """Return the site of a build that has files in `folder`, with the layout that it came from."""
         site = Site(self.tree, name, (folder,), ready_to_run=ready_to_run)
-        if ready_to_run or site.seal or (folder.name == COLLECTED and site.sidecar(Role.RESPONSE)):
+        if ready_to_run or site.seal or (folder.name == _COLLECTED and site.sidecar(Role.RESPONSE)):
             return site
         if layout := Layout.of(folder):
             return replace(site, layout=layout)
@@ -173,7 +246,7 @@ class Search:
 
     def of_source_file(self, source: PurePath) -> list[Site]:
         """Return the builds of a program that is one C# file, with no project."""
-        sites = self._below(runfile_folder(source)) if source.suffix.lower() == ".cs" else []
+        sites = self._below(_runfile_folder(source)) if source.suffix.lower() == ".cs" else []
         published = self.tree.folder(source.parent, "artifacts", source.stem)
         copies = (
             Site(self.tree, site.name, (published,) if published else (), site.layout) for site in sites
@@ -187,16 +260,13 @@ class Search:
     def _below(self, root: PurePath) -> list[Site]:
         found: dict[Site, None] = {}
         for folder in self.tree.walk(root):
-            if not is_scratch(folder, root):
+            if not _is_scratch(folder, root):
                 layout = Layout.of(folder)
                 for site in self._sites_in(folder):
                     found[replace(site, folders=(), layout=layout) if layout else site] = None
         # A shared library's file may bear a prefix that its sidecars lack.
-        return [
-            site
-            for site in found
-            if replace(site, name=site.name.removeprefix("lib")) not in found.keys() - {site}
-        ]
+        prefixed = {replace(site, name=f"lib{site.name}") for site in found}
+        return [site for site in found if site not in prefixed]
 
     def _in_artifacts(self, project: PurePath) -> list[Site]:
         return [
@@ -219,28 +289,24 @@ class Search:
         for ancestor in folder.parents[:_MAX_ANCESTORS]:
             homes = [ancestor, self.tree.folder(ancestor, "artifacts")]
             if source := self.tree.file(ancestor, f"{name}.cs"):
-                homes.append(runfile_folder(ancestor / source.name))
+                homes.append(_runfile_folder(ancestor / source.name))
             if any(file.lower().endswith(SOLUTION_SUFFIXES) for file in self.tree.listing(ancestor).files):
                 # A solution's projects usually lie one level down, or under `src`.
                 parents = filter(None, (ancestor, self.tree.folder(ancestor, "src")))
                 homes += [parent / child for parent in parents for child in self.tree.listing(parent).folders]
             roots = [self.tree.folder(home, "obj") for home in homes if home]
             for below in (inner for root in roots if root for inner in self.tree.walk(root)):
-                if (layout := Layout.of(below)) and self.tree.file(
-                    below, name + SIDECAR_SUFFIXES[Role.RESPONSE]
-                ):
+                layout = Layout.of(below)
+                if layout and self.tree.file(below, name + _SIDECAR_SUFFIXES[Role.RESPONSE]):
                     yield Site(self.tree, name, layout=layout)
 
     def _with_moved_sidecars(self, site: Site, found: list[Site]) -> Site:
         """`NativeIntermediateOutputPath` moves the compiler's files out of `obj`."""
-        loose = [
-            other
-            for other in found
-            if other.name == site.name
-            and other.response
-            and not (other.layout or other.image_in(other.all_folders))
-        ]
-        return replace(site, folders=loose[0].folders) if len(loose) == 1 and not site.response else site
+        if site.response:
+            return site
+        namesakes = (other for other in found if other.name == site.name and not other.layout)
+        loose = [other for other in namesakes if other.response and not other.image_in(other.all_folders)]
+        return replace(site, folders=loose[0].folders) if len(loose) == 1 else site
 
     def _sites_in(self, folder: PurePath) -> Iterator[Site]:
         listing = self.tree.listing(folder)
@@ -271,17 +337,16 @@ class Search:
 
     def _examine(self, path: PurePath) -> FileKind | None:
         """Return IMAGE for a Native AOT image, and ASSEMBLY for a ReadyToRun assembly of the application."""
-        if path.suffix.lower() in (".pdb", ".dbg") or (
-            path.suffix.lower() == ".dll" and is_framework_name(path.stem)
-        ):
+        suffix = path.suffix.lower()
+        if suffix in (".pdb", ".dbg") or (suffix == ".dll" and is_framework_name(path.stem)):
             return None
         try:
-            if not self.tree.head(path).startswith(_BINARY_MAGICS):
+            if not self.tree.head(path).startswith(MAGICS):
                 return None
             file = self.tree.open(path)
-            if sniff(file.buffer) is FileKind.ASSEMBLY and is_ready_to_run(file.buffer):
+            if is_precompiled(file):
                 return FileKind.ASSEMBLY
-            build_id(file)
+            self.tree.image(file)
         except InputError as error:
             self.rejected.append(error)
             return None
@@ -290,7 +355,7 @@ class Search:
     def image_name(self, image: InputFile, folder: PurePath) -> str:
         """Return the build's name. A binary that was renamed still names its symbol file."""
         own = build_name(image.name)
-        linked = _any_architecture(image).symbol_file_name
+        linked = self.tree.image(image).symbol_file_name
         present = {build_name(name) for name in self.tree.listing(folder).files if name != image.name}
         options = [own, own.removeprefix("lib"), *([build_name(linked)] if linked else [])]
         return next((name for name in options if name in present), own)
@@ -310,4 +375,4 @@ def _is_copy_of(loose: Site, laid_out: Site) -> bool:
     if loose.name != laid_out.name:
         return False
     ours, theirs = loose.image_in(list(loose.folders)), laid_out.image_in(laid_out.linked_folders)
-    return ours is not None and theirs is not None and (build_id(ours) or ours) == build_id(theirs)
+    return ours is not None and theirs is not None and (loose.id_of(ours) or ours) == loose.id_of(theirs)

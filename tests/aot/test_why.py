@@ -10,11 +10,9 @@ import pytest
 from ilfate.base.errors import InputError
 from ilfate.build import open_build
 from ilfate.builds.manifest import Role
-from ilfate.queries.why.causes import find_causes
+from ilfate.queries.why.causes import find_causes, retained_sizes
 from ilfate.queries.why.explain import explain
-from ilfate.queries.why.fates import Generated, fates_of
-from ilfate.queries.why.names import Names
-from ilfate.queries.why.savings import retained_sizes
+from ilfate.queries.why.chains import fates_of, in_codegen_log
 from tests.fuzzing import fuzz
 
 MAIN = "Fates.Program::Main(string[])"
@@ -212,15 +210,15 @@ def test_the_mstat_answers_for_the_codegen_log_only_as_that_would(corpus, sdk, e
         nodes = ElementTree.parse(next(corpus(entry).rglob(f"*.{kind}.dgml.xml"))).iterfind(".//{*}Node")
         return {node.get("Label") for node in nodes}
 
-    generated, expected = Generated(Names(open_build(corpus(entry)))), logged("codegen")
+    build, expected = open_build(corpus(entry)), logged("codegen")
     for label in logged("scan"):
         if " " not in label and "__" in label and not label.startswith(("_", "NativeLayout")):
-            assert generated([label]).tolist() == [label in expected], label
+            assert in_codegen_log(build, [label]).tolist() == [label in expected], label
 
 
 def test_an_inlined_step_needs_no_codegen_log_where_the_mstat_lists_what_was_folded(corpus, sdk):
     build = open_build(corpus("fates-net10-folded"))
-    fates = fates_of(Names(build), ["Fates_Fates_Plain__InlinedTwoDeep"])
+    fates = fates_of(build, ["Fates_Fates_Plain__InlinedTwoDeep"])
     assert list(fates.values()) == ["inlined"]
     assert Role.CODEGEN_LOG not in build.native.used
 

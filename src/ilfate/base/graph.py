@@ -1,11 +1,12 @@
 """Walks over directed graphs whose nodes and edges are row numbers."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, distinct, flags
 
 
 class Search(NamedTuple):
@@ -44,7 +45,7 @@ class Graph:
         """The same edges, under the same numbers, pointing the other way."""
         return Graph(self.targets, self.sources, self.count)
 
-    def mask(self, nodes: Ints) -> Bools:
+    def mask(self, nodes: Ints | Sequence[int]) -> Bools:
         """Return a flag for each node of the graph, set for the given ones."""
         return flags(nodes, self.count)
 
@@ -82,6 +83,15 @@ class Graph:
             via[found[::-1]] = followed[::-1]
             frontier, level = found[via[found] == followed], level + 1
         return Search(depth, via)
+
+    def ancestors(self, nodes: Ints) -> Ints:
+        """Return, in order, some nodes and all that lead to them. Unlike a search it costs little if few do."""
+        seen, frontier = self.mask(nodes), nodes
+        while len(frontier):
+            parents = self.sources[self.incoming.gather(frontier)]
+            frontier = distinct(parents[~seen[parents]])
+            seen[frontier] = True
+        return np.flatnonzero(seen)
 
     def path(self, via: Ints, node: int) -> list[int]:
         """Return the edges, in order, by which `via` leads from a start to a node."""

@@ -31,12 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.queries.why.explain import explain
-    from ilfate.render.why import why_document
+    from ilfate.queries.why.explain import explain_all
+    from ilfate.render.why import why_view
 
     path, names = split_build(args.build, args.names)
     build = build_from(path, args)
     with reporting(build):
-        answers = [explain(build, name, paths=args.paths, all_nodes=args.all_nodes) for name in names]
-    emit(why_document(build, answers, raw_reasons=args.all_nodes), args, rows=_LISTED_ROWS)
+        answers = explain_all(build, names, paths=args.paths, all_nodes=args.all_nodes)
+    emit(why_view(answers, raw_reasons=args.all_nodes), args, rows=_LISTED_ROWS)
     return 0

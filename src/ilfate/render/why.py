@@ -3,28 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from ilfate.base.text import plural
-from ilfate.build import Build
 from ilfate.index.model import Fate
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.why.dependencies import HOW_TO_GET_FULL_GRAPH
-from ilfate.queries.why.model import Condition, Explanation, Match, Saving, Share, Step
-from ilfate.render.build import build_fields
+from ilfate.queries.why.graph import HOW_TO_GET_FULL_GRAPH
+from ilfate.queries.why.answers import Explanation, Explanations, Match, Saving, Step
+from ilfate.queries.why.model import Condition, Step as OldStep
 from ilfate.render.document import (
     Block,
     Cell,
     Column,
-    Document,
     Heading,
-    JsonObject,
     Kind,
     Paragraph,
     Styled,
     Table,
-    method_fields,
+    View,
     rows_left_out,
     size_text,
 )
-from ilfate.render.source import position_fields, position_text
+from ilfate.render.source import position_text
 
 _VERBS = {
     "call": "calls",
@@ -54,14 +51,11 @@ STEP_MARKS = {
 _STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME))
 
 
-def why_document(build: Build, answers: Sequence[Explanation], *, raw_reasons: bool = False) -> Document:
-    return Document(
-        "why",
+def why_view(result: Explanations, *, raw_reasons: bool = False) -> View:
+    answers = result.answers
+    return View(
+        answers[0] if len(answers) == 1 else result,
         lambda limit: (block for answer in answers for block in _blocks(answer, limit, raw_reasons)),
-        lambda: (
-            {"build": build_fields(build)}
-            | (_fields(answers[0]) if len(answers) == 1 else {"answers": list(map(_fields, answers))})
-        ),
         lambda: _table(answers),
     )
 
@@ -70,7 +64,7 @@ def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterat
     yield Paragraph(_verdict(answer), "bold")
     yield from (Paragraph(note) for note in answer.notes)
     if len(answer.matches) > 1:
-        rows = [(str(match.fate), str(match.method)) for match in answer.matches]
+        rows = [(str(match.fate), str(match.identity)) for match in answer.matches]
         yield from _listed((Column("Fate"), Column("Method", Kind.NAME)), rows, limit)
     elif answer.matches and answer.instantiations is None and answer.matches[0].fate is not Fate.COMPILED:
         yield Paragraph(_evidence(answer.matches[0]))
@@ -122,7 +116,7 @@ def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
         yield Paragraph("__Canon stands for every reference type: those share one body.", "dim")
 
 
-def step_verb(step: Step, first: bool) -> str:
+def step_verb(step: Step | OldStep, first: bool) -> str:
     if step.reason.startswith("Startup Code Main Method"):
         return "entry point"
     if step.reason == "newobj" and step.kind == "method":
@@ -138,7 +132,7 @@ def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cel
         name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
         yield Styled(f"  {verb}", "dim"), Styled(name, "bold" if step.own else "")
         if step.also is not None:
-            yield Styled("    since", "dim"), _placed(condition_text(step.also), step.also.position)
+            yield Styled("    since", "dim"), _placed(step.also, step.also_position)
 
 
 def _placed(text: str, position: SourcePosition | None) -> str:
@@ -176,67 +170,10 @@ def _basis(answer: Explanation) -> str:
     )
 
 
-def _fields(answer: Explanation) -> JsonObject:
-    saving = answer.saving
-    return {
-        "name": answer.name,
-        "kind": answer.kind,
-        "in_image": answer.in_image,
-        "size": answer.size,
-        "fate": answer.matches[0].fate
-        if len(answer.matches) == 1 and answer.instantiations is None
-        else None,
-        "matches": [
-            method_fields(match.method) | {"fate": match.fate, "evidence": match.evidence}
-            for match in answer.matches
-        ],
-        "instantiations": answer.instantiations,
-        "notes": answer.notes,
-        "graph": answer.graph,
-        "full_graph": answer.full_graph,
-        "paths": [{"steps": [_step_fields(step) for step in path]} for path in answer.paths],
-        "saving": saving
-        and {
-            "estimate": saving.estimate,
-            "itemised": saving.itemised,
-            "also_kept_by": [_share_fields(share) for share in saving.also_kept_by],
-        },
-    }
-
-
-def _step_fields(step: Step) -> JsonObject:
-    second = position_fields(step.also.position if step.also else None)
-    return {
-        "name": step.name,
-        "kind": step.kind,
-        "reason": step.reason,
-        "also": step.also and condition_text(step.also),
-        "own": step.own,
-        "fate": step.fate,
-        **position_fields(step.position),
-        "also_file": second["file"],
-        "also_line": second["line"],
-    }
-
-
-def _share_fields(share: Share) -> JsonObject:
-    return {"name": share.name, "size": share.size, "uses": share.uses} | position_fields(share.position)
-
-
 def _table(answers: Sequence[Explanation]) -> Table:
     titles = "path", "step", "name", "reason", "also", "fate", "file", "line", "subject"
     rows = [
-        (
-            number,
-            place,
-            step.name,
-            step.reason,
-            condition_text(step.also) if step.also else None,
-            step.fate,
-            step.position.file if step.position else None,
-            step.position.line if step.position else None,
-            answer.name,
-        )
+        (number, place, step.name, step.reason, step.also, step.fate, step.file, step.line, answer.name)
         for answer in answers
         for number, path in enumerate(answer.paths, 1)
         for place, step in enumerate(path, 1)

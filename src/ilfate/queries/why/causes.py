@@ -1,20 +1,157 @@
-"""Which of the user's methods brought in what a build has gained."""
+"""Which of the user's methods the image's bytes go back to: savings, retained sizes and causes of growth."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ilfate.queries.size.tables import items_of
 from ilfate.base.arrays import NONE, Bools, Ints
+from ilfate.base.dominators import retained_weights
+from ilfate.base.errors import InputError
 from ilfate.base.graph import nearest_marked
 from ilfate.base.progress import progress
+from ilfate.base.stages import stored
 from ilfate.build import Build
+from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import Dgml
 from ilfate.index import labels
-from ilfate.queries.why.dependencies import Dependencies, has_graph
-from ilfate.queries.why.model import Share
-from ilfate.queries.why.names import Names
-from ilfate.queries.why.steps import Narrator
-from ilfate.queries.why.walks import Forest
+from ilfate.index.items import Content
+from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.why.answers import Saving, Share
+from ilfate.queries.why.chains import Chains
+from ilfate.queries.why.graph import (
+    HOW_TO_GET_FULL_GRAPH,
+    DependencyGraph,
+    SpanningTree,
+    has_graph,
+    log_of,
+    own_methods,
+)
+from ilfate.queries.why.nodes import describe, position_of
+
+# The first is a packed copy of what other rows count, and the second does not shrink with the code.
+_NOT_TABLES = (Content.DEHYDRATED_DATA, Content.RESOURCES)
+_OTHER_USERS = 5
+_NOTABLE = 0.05
+
+
+def _item_nodes(log: Dgml, symbols: Sequence[str]) -> Ints:
+    """Return the node for each label of the mstat, or `NONE`."""
+    nodes = log.find(symbols)
+    # The scan knows a constant array's data only by the handle of its field.
+    missing = np.flatnonzero(nodes == NONE)
+    nodes[missing] = log.find([f"__RuntimeFieldHandle_{symbols[row]}" for row in missing.tolist()])
+    return nodes
+
+
+class _Weights(NamedTuple):
+    """The mstat's items that are nodes of the log."""
+
+    nodes: Ints
+    sizes: Ints
+    scale: float
+    """Adds, in proportion, a share of the bytes that the mstat gives only as totals."""
+
+    def by_node(self, count: int) -> Ints:
+        return np.bincount(self.nodes, self.sizes, count).astype(np.int64)
+
+
+@stored
+def _weights(build: Build) -> _Weights:
+    items = items_of(build)
+    symbols = [label or "" for label in items.labels()]
+    labelled = np.fromiter(map(bool, symbols), np.bool_, len(symbols))
+    nodes, sizes = _item_nodes(log_of(build), list(filter(None, symbols))), items.sizes[labelled]
+    tables = items.sizes[~labelled & ~np.isin(items.contents, _NOT_TABLES)].sum()
+    return _Weights(nodes[nodes != NONE], sizes[nodes != NONE], 1 + int(tables) / max(int(sizes.sum()), 1))
+
+
+def _shares(tree: SpanningTree, nodes: Ints, sizes: Ints, limit: int | None = None) -> tuple[Share, ...]:
+    """Return the sizes of some nodes, summed under the user's method that is nearest above each."""
+    graph, own, chains = tree.graph, tree.graph.own, Chains(tree)
+    kept = (tree.nearest_own[nodes] != NONE) & (sizes > 0)
+    nodes, sizes = nodes[kept], sizes[kept]
+    methods = graph.methods[tree.nearest_own[nodes]]
+    totals = np.bincount(methods, sizes).astype(np.int64)
+    # A branch is all that hangs from one link out of the user's code.
+    branches = nearest_marked(tree.parents, own | own[tree.parents])[nodes]
+    weights = np.where(own[nodes], 0, np.bincount(branches, sizes)[branches])
+    order = np.lexsort((-sizes, -weights))
+    heaviest = order[np.unique(methods[order], return_index=True)[1]]
+
+    def share(row: int) -> Share:
+        path, user = graph.targets[tree.links_to(nodes.item(row))].tolist(), tree.nearest_own.item(nodes[row])
+        used = next((chains.nodes[node] for node in path[path.index(user) + 1 :] if chains.shown[node]), None)
+        named, size = chains.nodes[user], totals.item(methods[row])
+        name = str(named.method or named.name)
+        return Share(name, named.method, size, used.name if used else None, chains.position(user, used))
+
+    return tuple(map(share, heaviest[np.argsort(-totals[methods[heaviest]], kind="stable")][:limit].tolist()))
+
+
+def estimate_saving(without: SpanningTree, subject: Bools) -> Saving:
+    """Return what the image would lose with the subject. Only a graph with every edge can say."""
+    graph, weights = without.graph, _weights(without.graph.build)
+    sizes = weights.by_node(graph.count)
+    itemised = int(sizes[~without.reached].sum())
+    # What the subject would bring in if no other method of the user's were there.
+    starts = np.append(graph.roots, np.flatnonzero(subject))
+    with_it = graph.search(starts, removed=graph.own & ~subject, needs_all=graph.conditional).reached
+    bare = graph.search(graph.roots, removed=graph.own | subject, needs_all=graph.conditional).reached
+    kept = np.flatnonzero(with_it & ~bare & without.reached & ~graph.own)
+    shares = _shares(without, kept, sizes[kept], _OTHER_USERS)
+    notable = tuple(share for share in shares if share.size >= _NOTABLE * (itemised + shares[0].size))
+    return Saving(itemised, round(itemised * weights.scale), notable)
+
+
+def largest_causes(build: Build, limit: int) -> tuple[tuple[Share, ...], int]:
+    """Return the user's methods by the bytes whose chain passes them last, and the bytes that pass none."""
+    nodes, sizes, _ = _weights(build)
+    graph = DependencyGraph(build, nodes)
+    uncaused = sizes[graph.tree.nearest_own[graph.explained] == NONE].sum()
+    return _shares(graph.tree, graph.explained, sizes, limit), int(uncaused)
+
+
+class Retained(NamedTuple):
+    """One of the user's methods, and the bytes that would go with it."""
+
+    name: str
+    method: MethodIdentity | None
+    position: SourcePosition | None
+    own: int
+    """Its own code, with its GC and exception tables."""
+    itemised: int
+    estimate: int
+    """These two are what `Saving` has."""
+
+
+def retained_sizes(build: Build) -> tuple[Retained, ...]:
+    """Return the user's own methods, first the one whose removal would save most."""
+    log = log_of(build)
+    if build.native.mstat is None:
+        raise build.lacks(Role.MSTAT, "gives the sizes")
+    if not log.is_full:
+        cause = "holds only the first reason for each node, which is no basis for retained sizes"
+        raise InputError(log.name, cause, HOW_TO_GET_FULL_GRAPH)
+    (nodes, methods), weights = own_methods(build), _weights(build)
+    sizes = np.bincount(methods, weights.by_node(log.node_count)[nodes]).astype(np.int64).tolist()
+    texts = log.labels(nodes[np.unique(methods, return_index=True)[1]])
+    rows = [
+        Retained(str(node.method or node.name), node.method, position_of(build, node, None), size, total, round(total * weights.scale))
+        for node, size, total in zip(describe(build, texts, [True] * len(texts)), sizes, _dominated(build), strict=True)
+    ]
+    return tuple(sorted(rows, key=lambda row: (-row.itemised, row.name)))
+
+
+@stored
+def _dominated(build: Build) -> list[int]:
+    """Return, for each of the user's methods, the bytes that cannot be reached without it."""
+    graph = DependencyGraph(build, np.empty(0, np.int64))
+    weights = _weights(build).by_node(graph.count)
+    with progress("Working out what each method keeps in"):
+        return list(map(int, retained_weights(graph, graph.roots, graph.conditional, graph.methods, weights)))
 
 
 def find_causes(
@@ -30,48 +167,41 @@ def find_causes(
     if not grown:
         return ()
     with progress("Tracing what grew"):
-        dependencies = Dependencies(Names(new))
-        log, walks = dependencies.log, dependencies.walks
-        nodes = dependencies.item_nodes(grown)
-        known = nodes != NONE
-        nodes, deltas, added = nodes[known], deltas[known], added[known]
-        old_log = old.native.scan_log if dependencies.is_scan else old.native.codegen_log
-        if old_log is None:
-            existed, settled = _judged_by_bodies(dependencies, nodes[added])
-        else:
-            existed, settled = _judged_by_graph(dependencies, old_log, nodes)
+        nodes = _item_nodes(log_of(new), grown)
+        graph = DependencyGraph(new, nodes[nodes != NONE])
+        nodes, deltas, added = graph.explained, deltas[nodes != NONE], added[nodes != NONE]
+        old_log = old.native.codegen_log if new.native.scan_log is None else old.native.scan_log
+        existed, settled = _by_bodies(graph, nodes[added]) if old_log is None else _by_graph(graph, old_log)
         settled[nodes[~added]] = True
 
         # At a condition, follow the half that is new.
-        via = walks.whole.via.copy()
-        joints = np.flatnonzero((walks.primaries != NONE) & (walks.secondaries != NONE) & walks.whole.reached)
-        first, second = walks.primaries[joints], walks.secondaries[joints]
-        is_second = existed[log.sources[first]] & ~existed[log.sources[second]]
-        via[joints] = np.where(is_second, second, first)
-        forest = Forest(walks, walks.whole.reached, via)
-        stops = nearest_marked(forest.parents, walks.own | settled)[nodes]
-        caused = (stops != NONE) & walks.own[stops]
-        return Narrator(dependencies, forest).shares(nodes[caused], deltas[caused])
+        via, conditions = graph.tree.via.copy(), graph.conditions(graph.tree.reached)
+        first, second = graph.primaries[conditions], graph.secondaries[conditions]
+        via[conditions] = np.where(existed[graph.sources[first]] & ~existed[graph.sources[second]], second, first)
+        tree = SpanningTree(graph, graph.tree.reached, via)
+        nearest = nearest_marked(tree.parents, graph.own | settled)[nodes]
+        caused = (nearest != NONE) & graph.own[nearest]
+        return _shares(tree, nodes[caused], deltas[caused])
 
 
-def _judged_by_graph(dependencies: Dependencies, old: Dgml, nodes: Ints) -> tuple[Bools, Bools]:
-    """Return which nodes above `nodes` the old graph has, and which of those are parts of the program."""
-    log, via = dependencies.log, dependencies.walks.whole.via
-    followed = log.conditional[log.targets]
-    followed[via[via != NONE]] = True
-    above = np.flatnonzero(log.graph.reversed.search(nodes, edges=followed).reached & ~log.conditional)
-    texts = log.labels(above)
+def _by_graph(graph: DependencyGraph, old: Dgml) -> tuple[Bools, Bools]:
+    """Return which nodes on the chains the old graph has, and which of those are parts of the program."""
+    above, via = ~graph.conditional, graph.tree.via
+    if graph.log.is_full:
+        followed = graph.conditional[graph.targets]
+        followed[via[via != NONE]] = True
+        above &= graph.reversed.search(graph.explained, edges=followed).reached
+    nodes = np.flatnonzero(above)
+    texts = graph.labels(nodes)
     rows = np.flatnonzero(old.has(texts))
     # Many bookkeeping nodes share a label, so only the others can be known to be old.
     certain = [row for row in rows.tolist() if labels.is_of_program(texts[row])]
-    return log.graph.mask(above[rows]), log.graph.mask(above[certain])
+    return graph.mask(nodes[rows]), graph.mask(nodes[certain])
 
 
-def _judged_by_bodies(dependencies: Dependencies, added: Ints) -> tuple[Bools, Bools]:
+def _by_bodies(graph: DependencyGraph, added: Ints) -> tuple[Bools, Bools]:
     """The same without the old graph: a node is taken to be as old as the nearest body above it."""
-    log, walks = dependencies.log, dependencies.walks
-    bodies = log.find(list(dependencies.names.body_rows))
-    is_added = log.graph.mask(added)
-    settled = log.graph.mask(bodies[bodies != NONE]) & ~is_added
-    nearest = nearest_marked(walks.whole.parents, settled | is_added)
+    is_added = graph.mask(added)
+    settled = np.isin(graph.nodes, graph.log.find(list(filter(None, graph.build.bodies.names)))) & ~is_added
+    nearest = nearest_marked(graph.tree.parents, settled | is_added)
     return (nearest == NONE) | settled[nearest], settled

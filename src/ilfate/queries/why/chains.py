@@ -1,83 +1,231 @@
-"""Choosing the chains of links that best explain some nodes."""
+"""Chains of the graph's links, as steps that a person can read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import cache, partial
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints, distinct
-from ilfate.base.graph import Search, nearest_marked
+from ilfate.backends.nativeaot.inlining import walk_up
+from ilfate.base.arrays import NONE, Bools
+from ilfate.base.stages import stored
+from ilfate.build import Build
+from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import LinkKind
 from ilfate.index import labels
-from ilfate.queries.why.dependencies import Dependencies
-from ilfate.queries.why.walks import Forest
+from ilfate.index.fates import Findings, Verdicts
+from ilfate.index.model import Evidence, Fate
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.why.answers import Chain, Step
+from ilfate.queries.why.graph import SpanningTree
+from ilfate.queries.why.nodes import Node, body_rows, describe, position_of, written_symbols
 
-_CALLERS_TRIED = 2000
+_T = TypeVar("_T")
+
+# These reasons lead on from a hidden node, and say less than the one that led to it.
+_BOOKKEEPING = {
+    "reloc",
+    "Primary",
+    "Secondary",
+    "Instance method on a constructed type",
+    "Canonical method",
+    "Canonically equivalent virtual method use",
+    "Dictionary contents",
+    "Dictionary dependency",
+    "Generic dictionary dependency",
+    "Non-unboxing method",
+}
+
+
+class _Memo(dict[int, _T]):
+    """Values by node, which are far cheaper to make many at a time."""
+
+    def __init__(self, make: Callable[[list[int]], Iterable[_T]]) -> None:
+        self._make = make
+
+    def of(self, nodes: Sequence[int]) -> list[_T]:
+        if new := [node for node in dict.fromkeys(nodes) if node not in self]:
+            self.update(zip(new, self._make(new), strict=True))
+        return [self[node] for node in nodes]
+
+    def __missing__(self, node: int) -> _T:
+        return self.of([node])[0]
+
+
+class Dependency(NamedTuple):
+    """A step before it is named. `parent` is the position of the one that needs it, or `NONE`."""
+
+    node: int
+    parent: int
+    reason: str
+    condition: tuple[str, SourcePosition | None] | None
 
 
 class Chains:
-    """Every chain stays among what is needed without the subject, so each is a reason by itself."""
+    """The tree explains whatever stands beside a chain, such as the second half of a condition."""
 
-    def __init__(self, dependencies: Dependencies, subject: Bools, without: Forest) -> None:
-        self._log, self._walks, self._groups = dependencies.log, dependencies.walks, dependencies.groups
-        self._subject, self._without = subject, without
+    def __init__(self, tree: SpanningTree, *, all_nodes: bool = False) -> None:
+        self._tree, self._graph, self._all_nodes = tree, tree.graph, all_nodes
+        self._labels = _Memo(tree.graph.labels)
+        self.shown = _Memo(self._are_shown)
+        """Whether a node is a method, a created type or a virtual call, and not mere bookkeeping."""
+        self.nodes = _Memo(self._describe)
+        self._call_of, self._user_of = cache(self._find_call), cache(self._find_user)
 
-    def ways_in(self, preferred: Bools | None = None) -> list[int]:
-        """Return one link into each node by which the subject is entered, first that which leads to most."""
-        log = self._log
-        links = np.flatnonzero(self._subject[log.targets] & self._without.reached[log.sources])
-        sources, targets = log.sources[links], log.targets[links]
-        led_to = np.zeros(log.node_count, np.int64)
-        if len(distinct(targets)) > 1:
-            nearest = nearest_marked(self._walks.whole.parents, log.graph.mask(targets))[self._subject]
-            led_to = np.bincount(nearest[nearest != NONE], minlength=log.node_count)
-        plain = np.zeros(len(links), np.bool_) if preferred is None else ~preferred[targets]
-        order = np.lexsort((-led_to[targets], self._without.keepers[sources] == NONE, plain))
-        firsts = np.sort(np.unique(targets[order], return_index=True)[1])
-        ranked: list[int] = links[order[firsts]].tolist()
-        return ranked
+    def _are_shown(self, nodes: list[int]) -> Iterable[bool]:
+        texts = self._labels.of(nodes)
+        for text, symbol, is_conditional in zip(
+            texts, written_symbols(texts), self._graph.conditional[nodes].tolist(), strict=True
+        ):
+            yield not is_conditional and bool(symbol or labels.is_created_type(text) or labels.is_slot(text))
 
-    def from_nearest_own(self, link: int) -> list[int]:
-        """Return a chain to a link's target through the user's method that is closest to it."""
-        if self._log.is_full:
-            search = self._search_up(self._log.targets[[link]])
-            if keepers := self._keepers(search):
-                return self._joined(search, keepers[0])
-        return [*self._without.links_to(int(self._log.sources[link])), link]
+    def _describe(self, nodes: list[int]) -> list[Node]:
+        return describe(self._graph.build, self._labels.of(nodes), self._graph.own[nodes].tolist())
 
-    def alternatives(self, ways_in: list[int]) -> Iterator[list[int]]:
-        """Yield a chain through each of the user's methods that leads in, then through each other caller."""
-        search = self._search_up(self._log.targets[ways_in])
-        for keeper in self._keepers(search):
-            yield self._joined(search, keeper)
-        near = _by_depth(search, ~self._log.conditional & ~self._walks.own)[:_CALLERS_TRIED]
-        texts = self._log.labels(near)
-        methods = self._log.graph.mask(near[[labels.method_symbol(text) is not None for text in texts]])
-        for caller in near[methods[near]].tolist():
-            chain = self._joined(search, caller)
-            nodes = self._log.targets[chain]
-            if len(distinct(nodes)) == len(nodes) and methods[nodes[-search.depth[caller] :]].sum() == 0:
-                yield chain
+    def position(self, user: int, used: Node | None) -> SourcePosition | None:
+        """Return the line at which one of the user's methods uses something, or else its first."""
+        return position_of(self._graph.build, self.nodes[user], used) if self._graph.own[user] else None
 
-    def _search_up(self, targets: Ints) -> Search:
-        """The chain follows the first half of a condition; the second is shown beside it."""
-        graph = self._log.graph
-        return graph.reversed.search(
-            targets,
-            removed=~(self._without.reached | graph.mask(targets)),
-            ends=self._walks.own & ~self._subject,
-            edges=self._log.kinds != LinkKind.SECONDARY,
-        )
+    def chain(self, links: list[int]) -> Chain:
+        """Return the steps of links that lead from a root to a node."""
+        dependencies, _ = self.follow(links, [self._graph.targets.item(links[-1])])
+        return Chain(self.steps(dependencies, lead_on=True))
 
-    def _keepers(self, search: Search) -> list[int]:
-        """Return a node of each of the user's methods that a search found, the nearest first."""
-        found = _by_depth(search, self._walks.own)
-        nearest: list[int] = found[np.sort(np.unique(self._groups[found], return_index=True)[1])].tolist()
-        return nearest
+    def follow(self, links: list[int], ends: Container[int]) -> tuple[list[Dependency], dict[int, int]]:
+        """Return the steps along links of which each comes after its parent, and each visible node's step."""
+        graph, found, steps = self._graph, list[Dependency](), dict[int, int]()
+        sources, targets = graph.sources[links].tolist(), graph.targets[links].tolist()
+        plain = [node for node in targets if not graph.conditional.item(node)]
+        pairs = zip(plain, self.shown.of(plain), strict=True)
+        visible = {node for node, is_shown in pairs if is_shown or self._all_nodes or node in ends}
+        self.nodes.of(sorted(visible))
+        # What a hidden node passes on: the step above it, the best reason since, and any condition.
+        passed: dict[int, tuple[int, str | None, tuple[str, SourcePosition | None] | None]] = {}
+        for link, source, target in zip(links, sources, targets, strict=True):
+            parent, best, condition = passed.get(source) or (steps.get(source, NONE), None, None)
+            reason = graph.reason(link)
+            if best is None or (parent != NONE and (reason not in _BOOKKEEPING or best in _BOOKKEEPING)):
+                best = reason
+            if target not in visible:
+                passed[target] = parent, best, self._condition(link) or condition
+            elif parent == NONE or condition or not self._is_same(found[parent].node, target):
+                steps[target] = len(found)
+                found.append(Dependency(target, parent, best, condition))
+            else:
+                steps[target] = parent
+        return found, steps
 
-    def _joined(self, search: Search, node: int) -> list[int]:
-        return self._without.links_to(node) + self._log.graph.reversed.path(search.via, node)[::-1]
+    def _is_same(self, one: int, other: int) -> bool:
+        """An instantiation and the shared code that it runs on make one step, and so do their slots."""
+        earlier, later = self.nodes[one], self.nodes[other]
+        if earlier.kind == later.kind == "virtual_call":
+            return not self._all_nodes and earlier.member == later.member
+        return not self._all_nodes and (earlier.symbol or earlier.name) == (later.symbol or later.name)
+
+    def steps(self, dependencies: Sequence[Dependency], *, lead_on: bool) -> list[Step]:
+        """With `lead_on` each step has the line that leads to the next, and otherwise its first line."""
+        nodes = [
+            Node(self._labels[node], "node") if self._all_nodes and not self.shown[node] else self.nodes[node]
+            for node, *_ in dependencies
+        ]
+        fates = fates_of(self._graph.build, list(dict.fromkeys(node.symbol for node in nodes if node.symbol)))
+        found = []
+        for each, node, used in zip(dependencies, nodes, [*nodes[1:], None], strict=False):
+            also, place = each.condition or (None, None)
+            own, fate = self._graph.own.item(each.node), fates.get(node.symbol or "")
+            position = self.position(each.node, used if lead_on else None) if node.symbol else None
+            found.append(Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, position))
+        return found
+
+    def _condition(self, link: int) -> tuple[str, SourcePosition | None] | None:
+        """Return the other half of the condition that a link leads into, if it is about a virtual call."""
+        graph, node = self._graph, self._graph.targets.item(link)
+        other = (graph.secondaries if graph.kinds.item(link) == LinkKind.PRIMARY else graph.primaries).item(node)
+        if other == NONE:
+            return None
+        first, half = graph.sources.item(link), graph.sources.item(other)
+        if not (self._all_nodes or labels.is_slot(self._labels[first]) or labels.is_slot(self._labels[half])):
+            return None
+        half, user = self._call_of(half) if labels.is_slot(self._labels[half]) else (half, self._user_of(half))
+        needed = self.nodes[half]
+        called = "may be called" if user is None else "is called"
+        text = f"{needed.name} " + {"virtual_call": called, "type": "is created"}.get(needed.kind, "is needed")
+        return (text, None) if user is None else (f"{text} in {self.nodes[user].name}", self.position(user, needed))
+
+    def _parents(self, node: int) -> list[int]:
+        """Return the nodes that need one, the user's methods first."""
+        graph, reached = self._graph, self._tree.reached
+        parents = filter(reached.item, graph.sources[graph.incoming[node]].tolist())
+        return sorted(parents, key=graph.own.item, reverse=True)
+
+    def _is_method(self, node: int) -> bool:
+        return labels.method_symbol(self._labels[node]) is not None and self.shown[node]
+
+    def _find_call(self, slot: int) -> tuple[int, int | None]:
+        """Return the slot whose call makes this one needed, and the method that calls it.
+
+        An implementation's slot hangs from both its created type and the interface's slot. Only the
+        second leads to a call.
+        """
+        graph, seen, waiting = self._graph, {slot}, [(slot, slot)]
+        for node, called in waiting:
+            for parent in self._parents(node):
+                above = graph.sources.item(graph.secondaries[parent]) if graph.conditional[parent] else parent
+                label = self._labels[above]
+                if above == parent and self._is_method(above):
+                    return called, above
+                if above not in seen and (labels.is_slot(label) or labels.is_dispatch_helper(label)):
+                    seen.add(above)
+                    waiting.append((above, above if labels.is_slot(label) else called))
+        return slot, None
+
+    def _find_user(self, node: int) -> int | None:
+        """Return the method that needs a node: one of the user's if it does so directly."""
+        direct = filter(self._graph.own.item, self._parents(node))
+        above = self._graph.sources[self._tree.links_to(node)][::-1].tolist()
+        return next(chain(direct, filter(self._is_method, above)), None)
 
 
-def _by_depth(search: Search, wanted: Bools) -> Ints:
-    nodes = np.flatnonzero((search.depth > 0) & wanted)
-    return nodes[np.argsort(search.depth[nodes], kind="stable")]
+def fates_of(build: Build, symbols: list[str]) -> dict[str, Fate]:
+    """Return the fate of each instantiation that a log names. The rule is the one for whole methods."""
+    if not len(build.bodies) or not symbols:
+        return {}
+    gone = [symbol for symbol, row in zip(symbols, body_rows(build, symbols), strict=True) if row == NONE]
+    codes = Verdicts(_findings(build, gone)).fates.tolist() if gone else []
+    return dict.fromkeys(symbols, Fate.COMPILED) | dict(zip(gone, map(list(Fate).__getitem__, codes), strict=True))
+
+
+def _findings(build: Build, symbols: list[str]) -> Findings:
+    everywhere, native = np.ones(len(symbols), np.bool_), build.native
+    if Role.CODEGEN_LOG not in build.manifest.files:
+        return Findings(everywhere)
+    generated = in_codegen_log(build, symbols)
+    if (scan := native.scan_log) is None:
+        return Findings(everywhere, generated=generated)
+    if (proof := native.no_inlining_mstat) is not None:
+        has_body = np.fromiter(map(set(proof.methods.names or ()).__contains__, symbols), np.bool_)
+        return Findings(everywhere, generated=generated, scanned=everywhere, compiled_without_inlining=has_body)
+    nodes, absorbed = scan.find(symbols), ~everywhere
+    rows = np.flatnonzero(~generated & (nodes != NONE))
+    absorbed[rows], causes = walk_up(scan, partial(in_codegen_log, build), nodes[rows], build.inputs)
+    obstacles = {row: Evidence("scan_log", cause) for row, cause in zip(rows.tolist(), causes, strict=True) if cause}
+    return Findings(everywhere, generated=generated, absorbed=absorbed, obstacles=obstacles)
+
+
+def in_codegen_log(build: Build, texts: Sequence[str]) -> Bools:
+    """A method without a body is in the log only if it was folded, so the mstat can often answer for it."""
+    has_body = np.not_equal(body_rows(build, texts), NONE)
+    others = [text for text, known in zip(texts, has_body, strict=True) if not known]
+    if (folded := _folded_methods(build)) and written_symbols(others) == others:
+        methods = (found and found.identity for found in build.inputs.locate_symbols(others))
+        if all(method and (method.type, method.name) not in folded for method in methods):
+            return has_body
+    log = build.native.codegen_log
+    return has_body if log is None else log.has(texts)
+
+
+@stored
+def _folded_methods(build: Build) -> set[tuple[str, str]]:
+    """An mstat that lists none says nothing, since the compiler may have left them out."""
+    return {(each.type, each.name) for each in build.native.mstat.losers} if build.native.mstat else set()

@@ -1,25 +1,28 @@
 """Why a method, a type, a namespace or an assembly is in the image."""
 
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
+import numpy as np
 from msgspec.structs import replace
 
+from ilfate.base.arrays import NONE, Bools, Ints, distinct
 from ilfate.base.errors import InputError, UsageError
+from ilfate.base.graph import Search, nearest_marked
 from ilfate.base.progress import progress
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
+from ilfate.formats.dgml import LinkKind
+from ilfate.index import labels
 from ilfate.index.model import Fate
+from ilfate.queries.why.answers import Chain, Explanation, Explanations, Saving
 from ilfate.queries.why.chains import Chains
-from ilfate.queries.why.dependencies import Dependencies, has_graph
-from ilfate.queries.why.extents import Extent
-from ilfate.queries.why.model import Explanation, Step
-from ilfate.queries.why.names import Names
-from ilfate.queries.why.steps import Narrator
-from ilfate.queries.why.subjects import find_subject
+from ilfate.queries.why.graph import DependencyGraph, SpanningTree, has_graph, log_of
+from ilfate.queries.why.subjects import Contents, Subject, SubjectNodes, find_subject
 
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
 _TRIES_PER_PATH = 10
+_CALLERS_TRIED = 2000
 _SMALL_SHARE = 0.24
 
 
@@ -34,74 +37,133 @@ def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False)
         raise UsageError("ask for at least one path")
     if build.manifest.ready_to_run:
         raise InputError(build.location, "ReadyToRun records no reasons", "give a Native AOT build")
-    names = Names(build)
-    subject = find_subject(names, name)
-    extent = Extent(names, subject)
-    folded = subject.instantiation is None and any(match.fate in _HAS_CODE for match in subject.matches)
-    in_image, size = bool(extent.bodies or extent.types or folded), extent.size
-    answer = Explanation(
-        subject.name, subject.kind, in_image, size, subject.matches, None, subject.notes, None, None, (), None
-    )
+    subject = find_subject(build, name)
+    contents = Contents(build, subject)
+    is_folded = not subject.is_instantiation and any(match.fate in _HAS_CODE for match in subject.matches)
+    in_image, size = bool(contents.bodies or contents.types or is_folded), contents.size
+    found: tuple[Chain, ...] = ()
+    log = saving = existing = None
     if has_graph(build):
         with progress("Tracing the reasons"):
-            answer = _traced(answer, Dependencies(names), extent, paths, all_nodes)
+            log, nodes = log_of(build), contents.nodes()
+            in_image |= nodes.has_code
+            if len(nodes.all):
+                found, saving = _trace(build, subject, nodes, paths, all_nodes)
     elif in_image:
         raise build.lacks(Role.SCAN_LOG, f"would say why {subject.name} is in the image")
     else:
         build.note_missing(Role.SCAN_LOG, "inlined cannot be told from trimmed")
-    if subject.instantiation is not None and not answer.in_image:
-        definition = Extent(names, replace(subject, instantiation=None))
-        return replace(answer, instantiations=definition.instantiations())
-    return answer
+    if subject.is_instantiation and not in_image:
+        existing = Contents(build, replace(subject, is_instantiation=False)).instantiations()
+    return Explanation(
+        name=subject.name,
+        kind=subject.kind,
+        in_image=in_image,
+        size=size,
+        matches=subject.matches,
+        instantiations=existing,
+        notes=subject.notes,
+        graph=None if log is None else "scan" if log is build.native.scan_log else "codegen",
+        full_graph=None if log is None else log.is_full,
+        paths=found,
+        saving=saving,
+        build=build.info(),
+    )
 
 
-def _traced(
-    answer: Explanation, dependencies: Dependencies, extent: Extent, limit: int, all_nodes: bool
-) -> Explanation:
-    log, mstat, several = dependencies.log, dependencies.names.mstat, len(answer.matches) > 1
-    answer = replace(answer, graph="scan" if dependencies.is_scan else "codegen", full_graph=log.is_full)
-    nodes = extent.nodes(dependencies)
-    if not nodes.all.any():
-        return answer
-    if not log.is_full:
-        # With no saving to estimate, only what leads to the subject matters, and that is seldom much.
-        part, rows = log.above(nodes.all)
-        dependencies = Dependencies(dependencies.names, part)
-        nodes = nodes._replace(all=nodes.all[rows], created=nodes.created[rows])
-    without = dependencies.walks.forest(nodes.all)
-    chains = Chains(dependencies, nodes.all, without)
-    ways_in = chains.ways_in(nodes.created if answer.kind == "type" else None)
-    narrator = Narrator(dependencies, without, all_nodes=all_nodes)
-    told = map(narrator.steps, _candidates(chains, ways_in, several, log.is_full))
-    paths = _distinct(told, limit if several or log.is_full else 1)
-    answer = replace(answer, in_image=answer.in_image or nodes.has_code, paths=paths)
-    if log.is_full and mstat is not None:
-        from ilfate.queries.why.savings import estimate_saving
-
-        return replace(answer, saving=estimate_saving(dependencies, mstat, nodes.all, without))
-    dependencies.build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
-    return answer
+@question
+def explain_all(build: Build, names: Iterable[str], *, paths: int, all_nodes: bool) -> Explanations:
+    return Explanations(tuple(explain(build, name, paths=paths, all_nodes=all_nodes) for name in names), build.info())
 
 
-def _candidates(chains: Chains, ways_in: list[int], several: bool, full: bool) -> Iterator[list[int]]:
-    firsts = map(chains.from_nearest_own, ways_in if several else ways_in[:1])
-    return chain(firsts, chains.alternatives(ways_in)) if full and ways_in else firsts
+def _trace(
+    build: Build, subject: Subject, nodes: SubjectNodes, limit: int, all_nodes: bool
+) -> tuple[tuple[Chain, ...], Saving | None]:
+    graph, several = DependencyGraph(build, nodes.all), len(subject.matches) > 1
+    inside, is_full = graph.mask(graph.explained), graph.log.is_full
+    # Every chain stays among what is needed without the subject, so each is a reason by itself.
+    without = graph.tree_without(inside)
+    preferred = graph.mask(graph.nodes.searchsorted(nodes.created) if subject.kind == "type" else [])
+    candidates = _candidates(without, inside, _ways_in(without, inside, preferred), several)
+    found = _distinct(map(Chains(without, all_nodes=all_nodes).chain, candidates), limit if several or is_full else 1)
+    build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
+    if not is_full or build.native.mstat is None:
+        return found, None
+    from ilfate.queries.why.causes import estimate_saving
+
+    return found, estimate_saving(without, inside)
 
 
-def _distinct(paths: Iterator[tuple[Step, ...]], limit: int) -> tuple[tuple[Step, ...], ...]:
-    """Return the first paths that are more than a small variation of an earlier one."""
-    found: list[tuple[Step, ...]] = []
-    for path in islice(paths, limit * _TRIES_PER_PATH):
-        if not any(_resembles(path, earlier) for earlier in found):
-            found.append(path)
+def _ways_in(without: SpanningTree, inside: Bools, preferred: Bools) -> list[int]:
+    """Return one link into each node by which the subject is entered, first that which leads to most."""
+    graph = without.graph
+    links = np.flatnonzero(inside[graph.targets] & without.reached[graph.sources])
+    sources, targets = graph.sources[links], graph.targets[links]
+    led_to = np.zeros(graph.count, np.int64)
+    if len(distinct(targets)) > 1:
+        nearest = nearest_marked(graph.tree.parents, graph.mask(targets))[inside]
+        led_to = np.bincount(nearest[nearest != NONE], minlength=graph.count)
+    order = np.lexsort((-led_to[targets], without.nearest_own[sources] == NONE, ~preferred[targets]))
+    return _firsts(links[order], targets[order])
+
+
+def _candidates(without: SpanningTree, inside: Bools, ways_in: list[int], several: bool) -> Iterator[list[int]]:
+    """Yield the links of chains to the subject, the best first."""
+    graph = without.graph
+
+    def search_up(links: list[int]) -> Search:
+        """The chain follows the first half of a condition; the second is shown beside it."""
+        targets, followed = graph.targets[links], graph.kinds != LinkKind.SECONDARY
+        removed = ~(without.reached | graph.mask(targets))
+        return graph.reversed.search(targets, removed=removed, ends=graph.own & ~inside, edges=followed)
+
+    def through(search: Search, node: int) -> list[int]:
+        return without.links_to(node) + graph.reversed.path(search.via, node)[::-1]
+
+    def through_own(search: Search) -> Iterator[list[int]]:
+        found = _by_depth(search, graph.own)
+        return (through(search, node) for node in _firsts(found, graph.methods[found]))
+
+    for link in ways_in if several else ways_in[:1]:
+        nearest = next(through_own(search_up([link])), None) if graph.log.is_full else None
+        yield nearest or [*without.links_to(graph.sources.item(link)), link]
+    if not graph.log.is_full:
+        return
+    # Then one through each of the user's methods that leads in, and one through each other caller.
+    yield from through_own(search := search_up(ways_in))
+    near = _by_depth(search, ~graph.conditional & ~graph.own)[:_CALLERS_TRIED]
+    methods = graph.mask(near[[labels.method_symbol(text) is not None for text in graph.labels(near)]])
+    for caller in near[methods[near]].tolist():
+        nodes = graph.targets[links := through(search, caller)]
+        if len(distinct(nodes)) == len(nodes) and not methods[nodes[-search.depth[caller] :]].any():
+            yield links
+
+
+def _by_depth(search: Search, wanted: Bools) -> Ints:
+    nodes = np.flatnonzero((search.depth > 0) & wanted)
+    return nodes[np.argsort(search.depth[nodes], kind="stable")]
+
+
+def _firsts(values: Ints, keys: Ints) -> list[int]:
+    """Return the first value that has each key, in their order."""
+    found: list[int] = values[np.sort(np.unique(keys, return_index=True)[1])].tolist()
+    return found
+
+
+def _distinct(chains: Iterator[Chain], limit: int) -> tuple[Chain, ...]:
+    """Return the first chains that are more than a small variation of an earlier one."""
+    found: list[Chain] = []
+    for chain in islice(chains, limit * _TRIES_PER_PATH):
+        if not any(_resembles(chain, earlier) for earlier in found):
+            found.append(chain)
         if len(found) == limit:
             break
     return tuple(found)
 
 
-def _resembles(path: tuple[Step, ...], other: tuple[Step, ...]) -> bool:
-    news = {step.method or step.name: step for step in path}
+def _resembles(chain: Chain, other: Chain) -> bool:
+    news = {step.method or step.name: step for step in chain}
     for step in other:
         news.pop(step.method or step.name, None)
-    is_notable = any(step.own or step is path[-1] for step in news.values())
-    return not is_notable and len(news) <= _SMALL_SHARE * len(path)
+    is_notable = any(step.own or step is chain[-1] for step in news.values())
+    return not is_notable and len(news) <= _SMALL_SHARE * len(chain)

@@ -1,35 +1,39 @@
-"""What the name given to `why` stands for: an assembly, a namespace, types or methods."""
+"""What the name given to `why` stands for, and the bodies, types and nodes that this consists of."""
 
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
-from functools import cached_property
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import NoMatchError
+from ilfate.base.stages import stored
 from ilfate.base.text import plural
-from ilfate.formats.signatures import NamedType, Signature, Variables
+from ilfate.build import Build
+from ilfate.formats.signatures import GenericInstance, NamedType, Signature, Variables, definition_of
+from ilfate.index import labels
 from ilfate.index.correlations import IndexColumns
-from ilfate.index.instantiations import asks_for_instantiation
-from ilfate.index.labels import method_symbol
-from ilfate.index.mangling import type_stems
+from ilfate.index.instantiations import Instantiation, asks_for_instantiation
+from ilfate.index.mangling import is_compiler_made, symbol_prefixes, type_stems
 from ilfate.index.model import Fate
 from ilfate.index.sources import Declared
 from ilfate.managed.display import full_type_name
 from ilfate.managed.generated import is_generated
 from ilfate.managed.identity import MethodIdentity, namespace_of
 from ilfate.managed.patterns import Pattern
-from ilfate.queries.methods import Selection, select_methods
+from ilfate.queries.methods import select_methods
 from ilfate.queries.resolver import in_application
-from ilfate.queries.why.model import Match, SubjectKind
-from ilfate.queries.why.names import Names
+from ilfate.queries.size.selection import matching_items
+from ilfate.queries.size.tables import items_of
+from ilfate.queries.why.answers import Match, SubjectKind
+from ilfate.queries.why.graph import log_of, method_nodes
+from ilfate.queries.why.nodes import arguments_of, body_rows, compiled_types, definitions_of, describe, identity_of
 
-FEW_TYPES = 8
-"""So many can each be looked for in the graph by its own prefix."""
-
+# So many can each be looked for in the graph by its own prefix.
+_FEW_TYPES = 8
 _FEW_METHODS = 100
 
 TypeKey: TypeAlias = tuple[str, str]
@@ -39,223 +43,279 @@ TypeKey: TypeAlias = tuple[str, str]
 class Subject(Struct, frozen=True):
     name: str
     kind: SubjectKind
-    types: frozenset[TypeKey]
-    """Those that it consists of, or that its methods belong to."""
+    pattern: Pattern
+    types: Sequence[TypeKey]
+    """Those that it consists of, or that its methods belong to, in order."""
     matches: tuple[Match, ...] = ()
-    methods: frozenset[MethodIdentity] = frozenset()
-    instantiation: Pattern | None = None
-    """If set, only the instantiations that this pattern means."""
+    is_instantiation: bool = False
     notes: tuple[str, ...] = ()
-    scope: Pattern | None = None
-    """If set, it also takes the types that this selects of which nothing was compiled."""
-
-    def takes(self, method: Declared) -> bool:
-        if self.kind == "method":
-            return (method.assembly, method.type) in self.types and _identity(method) in self.methods
-        if self.scope is None or (method.assembly, method.type) in self.types:
-            return (method.assembly, method.type) in self.types
-        return self.scope.matches_assembly(method.assembly) and self.scope.matches_type(method.type)
 
 
-def _identity(method: Declared) -> MethodIdentity:
-    return MethodIdentity(method.assembly, method.type, method.name, method.signature)
+def find_subject(build: Build, text: str) -> Subject:
+    """Return what a name means. The full name of an assembly, namespace or type goes before a method's.
 
-
-def find_subject(names: Names, text: str) -> Subject:
-    """Return what a name means. The full name of an assembly, namespace or type goes before a method's."""
-    pattern, finder = Pattern(text), _Finder(names)
-    if subject := finder.bare(pattern):
+    It looks at the application's IL and at what was compiled, and opens the framework's IL only at need.
+    """
+    pattern = Pattern(text)
+    if subject := _bare(build, pattern):
         return subject
-    if (own := in_application(names.build, pattern)) and (subject := finder.exactly(own)):
+    if (own := in_application(build, pattern)) and (subject := _exactly(build, own)):
         return subject
-    found = pattern.resolve(finder.exactly)
-    return found[1] if found else finder.anywhere(pattern)
+    found = pattern.resolve(partial(_exactly, build))
+    return found[1] if found else _anywhere(build, pattern)
 
 
-class _Finder:
-    """Looks at the application's IL and at what was compiled, and opens the framework's IL only at need."""
+def _exactly(build: Build, pattern: Pattern) -> Subject | None:
+    if pattern.is_whole and pattern.type:
+        return _container(build, pattern, _known_types(build))
+    return _assemblies(build, pattern) if pattern.is_whole and pattern.assembly else _methods(build, pattern)
 
-    def __init__(self, names: Names) -> None:
-        self._names = names
-        self._build = names.build
 
-    def exactly(self, pattern: Pattern) -> Subject | None:
-        if pattern.is_whole and (pattern.assembly or pattern.type):
-            return self._container(pattern) if pattern.type else self._assemblies(pattern)
-        return self._methods(pattern)
-
-    def bare(self, pattern: Pattern) -> Subject | None:
-        if container := _as_container(pattern):
-            assembly = (
-                None if set("!<") & set(pattern.text) else self._assemblies(Pattern(f"{pattern.member}!*"))
-            )
-            subject = self._container(container)
-            if assembly and subject and self._is_facade(assembly.name):
-                return replace(
-                    subject,
-                    notes=(
-                        f"The assembly {assembly.name} only forwards types, so this is the {subject.kind}.",
-                    ),
-                )
-            if assembly and subject:
-                note = f"{subject.name} is a {subject.kind} too; for that, write '{container.text}'."
-                return replace(assembly, notes=(f"The name means the assembly. {note}",))
-            return assembly or subject
+def _bare(build: Build, pattern: Pattern) -> Subject | None:
+    if pattern.type or pattern.parameters is not None or pattern.position or set("*?") & set(pattern.member):
         return None
+    assembly = None if set("!<") & set(pattern.text) else _assemblies(build, Pattern(f"{pattern.member}!*"))
+    other = _container(build, Pattern(f"{pattern.text.strip()}::*"), _known_types(build))
+    if not (assembly and other):
+        return assembly or other
+    is_compiled = any(key[0] == assembly.name for key in build.bodies.by_type)
+    if not is_compiled and (il := build.inputs.assembly(assembly.name)) and not il.method_count:
+        note = f"The assembly {assembly.name} only forwards types, so this is the {other.kind}."
+        return replace(other, notes=(note,))
+    note = f"{other.name} is a {other.kind} too; for that, write '{other.pattern.text}'."
+    return replace(assembly, notes=(f"The name means the assembly. {note}",))
 
-    def anywhere(self, pattern: Pattern) -> Subject:
-        """Return something of the framework that left no trace in the image, or raise `NoMatchError`."""
-        everything = self._declared_types(entry.name for entry in self._build.inputs.entries)
-        for reading in pattern.readings():
-            if reading.is_whole and reading.type and (subject := self._among(reading, everything)):
-                return subject
-        try:
-            return self._selected(pattern, select_methods(self._build, [pattern]))
-        except NoMatchError as error:
-            near = get_close_matches(
-                pattern.assembly or pattern.text, [key[0] for key in self._build.bodies.by_type], 1
-            )
-            raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
 
-    def _is_facade(self, name: str) -> bool:
-        compiled = any(key[0] == name for key in self._build.bodies.by_type)
-        assembly = None if compiled else self._build.inputs.assembly(name)
-        return assembly is not None and not assembly.method_count
+def _anywhere(build: Build, pattern: Pattern) -> Subject:
+    """Return something of the framework that left no trace in the image, or raise `NoMatchError`."""
+    from difflib import get_close_matches
 
-    def _declared_types(self, assemblies: Iterable[str]) -> set[TypeKey]:
-        sources = map(self._build.inputs.source, assemblies)
-        return {(source.assembly_name, name) for source in sources for name in source.type_names if name}
-
-    @cached_property
-    def _known_types(self) -> set[TypeKey]:
-        declared = self._declared_types(self._build.inputs.application)
-        return declared | self._build.bodies.by_type.keys() | self._names.types.keys()
-
-    def _assemblies(self, pattern: Pattern) -> Subject | None:
-        found = [entry.name for entry in self._build.inputs.entries if pattern.matches_assembly(entry.name)]
-        if not found:
-            return None
-        types = frozenset(key for key in self._known_types if key[0] in found)
-        return Subject(found[0] if len(found) == 1 else pattern.text, "assembly", types, scope=pattern)
-
-    def _container(self, pattern: Pattern) -> Subject | None:
-        return self._among(pattern, self._known_types)
-
-    def _among(self, pattern: Pattern, known: set[TypeKey]) -> Subject | None:
-        types = {key for key in known if pattern.matches_type(key[1]) and pattern.matches_assembly(key[0])}
-        if not types:
-            return None
-        named = sorted(key for key in types if pattern.names_type(key[1]))
-        if not named:
-            spaces = {space for _, name in types for space in _namespaces(name) if pattern.names_type(space)}
-            name = min(spaces) if len(spaces) == 1 else pattern.type or ""
-            return Subject(name, "namespace", frozenset(types), scope=pattern)
-        parameters = self._build.inputs.type_parameters(*named[0]).of_type
-        subject = Subject(pattern.type or "", "type", frozenset(types), scope=pattern)
-        if asks_for_instantiation(
-            pattern, MethodIdentity(*named[0], "", Signature(NamedType(""), ()).named(parameters, ()))
-        ):
-            return replace(subject, instantiation=pattern)
-        shown = list(
-            dict.fromkeys(full_type_name(NamedType(name), Variables(parameters)) for _, name in named)
-        )
-        if len(shown) == 1:
-            return replace(subject, name=shown[0])
-        listed = ", ".join(shown[:5]) + ", ..." * (len(shown) > 5)
-        return replace(subject, notes=(f"The name matches {plural(len(shown), 'type')}: {listed}",))
-
-    def _methods(self, pattern: Pattern) -> Subject | None:
-        if subject := self._in(self._build.inputs.application, pattern):
+    everything = _declared_types(build, (entry.name for entry in build.inputs.entries))
+    for reading in pattern.readings():
+        if reading.is_whole and reading.type and (subject := _container(build, reading, everything)):
             return subject
-        owners = [key for key in self._build.bodies.by_type if pattern.matches_assembly(key[0])]
-        declared = self._build.bodies.declared
-        named = {
-            _identity(method): None
-            for key in owners
-            if pattern.may_hold(key[1])
-            for row in self._build.bodies.by_type[key]
-            if (method := declared[row]) is not None and pattern.matches_name(method.type, method.name)
-        }
-        # A pattern may use the names of generic parameters, which only the IL has.
-        detailed = pattern.needs_signature or pattern.names_instantiation
-        compiled = [self._build.inputs.identity(one) if detailed else one for one in named]
-        if chosen := pattern.select(compiled):
-            subject = _of_methods(pattern, [Match(compiled[position], Fate.COMPILED) for position in chosen])
-            note = "Of the framework's overloads, only those that have code are counted."
-            return subject if pattern.parameters is not None else replace(subject, notes=(note,))
-        types = sorted(key for key in self._known_types if pattern.type and pattern.matches_type(key[1]))
-        assemblies = sorted({assembly for assembly, _ in types if pattern.matches_assembly(assembly)})
-        return self._in(assemblies, pattern) or self._only_scanned(types[:FEW_TYPES], pattern)
+    try:
+        selection = select_methods(build, [pattern])
+    except NoMatchError as error:
+        near = get_close_matches(pattern.assembly or pattern.text, list(compiled_types(build).rows), 1)
+        raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
+    return _from_index(pattern, selection.columns, selection.methods.tolist())
 
-    def _only_scanned(self, types: Sequence[TypeKey], pattern: Pattern) -> Subject | None:
-        """Without the framework's IL, only the scan log names its inlined methods."""
-        log, dotnet = self._build.native.scan_log if types else None, self._build.native.dotnet_version
-        if log is None:
-            return None
-        nodes = log.starting_with([type_stems(assembly, [name], dotnet)[0] for assembly, name in types])
-        symbols = [symbol for symbol in map(method_symbol, log.labels(nodes)) if symbol]
-        methods = dict.fromkeys(map(_identity, filter(None, self._names.declarations(symbols))))
-        evidence = "scanned but not compiled; with its IL at hand, inlined could be told from eliminated"
-        matches = [Match(method, Fate.ABSENT, evidence) for method in methods if pattern.matches(method)]
-        return _of_methods(pattern, matches) if matches else None
 
-    def _in(self, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
-        sources = [self._build.inputs.source(name) for name in assemblies]
-        chosen = [source.select(pattern) for source in sources]
-        methods = [
-            source.identity(position)
-            for source, found in zip(sources, chosen, strict=True)
-            for position in found
-        ]
-        if not methods:
-            return None
-        # Joining a large application takes longer than all the rest, and only a missing body needs it.
-        if len(methods) <= _FEW_METHODS and all(map(self._has_body, methods)):
+def _declared_types(build: Build, assemblies: Iterable[str]) -> dict[str, list[str]]:
+    sources = map(build.inputs.source, assemblies)
+    return {source.assembly_name: list(filter(None, source.type_names)) for source in sources}
+
+
+@stored
+def _known_types(build: Build) -> dict[str, list[str]]:
+    """Return each assembly's types: all of the application's, and those of the framework in the image."""
+    declared, compiled = _declared_types(build, build.inputs.application), compiled_types(build).rows
+    return {name: list({*declared.get(name, ()), *compiled.get(name, ())}) for name in declared | compiled}
+
+
+def _matching_types(pattern: Pattern, known: Mapping[str, list[str]]) -> list[TypeKey]:
+    assemblies = filter(pattern.matches_assembly, known)
+    return sorted((each, name) for each in assemblies for name in filter(pattern.matches_type, known[each]))
+
+
+def _assemblies(build: Build, pattern: Pattern) -> Subject | None:
+    found = [entry.name for entry in build.inputs.entries if pattern.matches_assembly(entry.name)]
+    types = sorted((assembly, name) for assembly in found for name in _known_types(build).get(assembly, ()))
+    return Subject(found[0] if len(found) == 1 else pattern.text, "assembly", pattern, types) if found else None
+
+
+def _container(build: Build, pattern: Pattern, known: Mapping[str, list[str]]) -> Subject | None:
+    """Return the types or the namespace that a pattern names."""
+    if not (types := _matching_types(pattern, known)):
+        return None
+    if not (named := [key for key in types if pattern.names_type(key[1])]):
+        inner = [space.split(".") for space in {namespace_of(name) for _, name in types}]
+        around = {".".join(parts[: count + 1]) for parts in inner for count in range(len(parts))}
+        spaces = list(filter(pattern.names_type, around))
+        return Subject(spaces[0] if len(spaces) == 1 else pattern.type or "", "namespace", pattern, types)
+    parameters = build.inputs.type_parameters(*named[0]).of_type
+    subject = Subject(pattern.type or "", "type", pattern, types)
+    any_method = MethodIdentity(*named[0], "", Signature(NamedType(""), ()).named(parameters, ()))
+    if asks_for_instantiation(pattern, any_method):
+        return replace(subject, is_instantiation=True)
+    shown = list(dict.fromkeys(full_type_name(NamedType(name), Variables(parameters)) for _, name in named))
+    if len(shown) == 1:
+        return replace(subject, name=shown[0])
+    listed = ", ".join(shown[:5]) + ", ..." * (len(shown) > 5)
+    return replace(subject, notes=(f"The name matches {plural(len(shown), 'type')}: {listed}",))
+
+
+def _methods(build: Build, pattern: Pattern) -> Subject | None:
+    if subject := _declared_in(build, build.inputs.application, pattern) or _compiled(build, pattern):
+        return subject
+    types = _matching_types(pattern, _known_types(build)) if pattern.type else []
+    assemblies = list(dict.fromkeys(assembly for assembly, _ in types))
+    return _declared_in(build, assemblies, pattern) or _only_scanned(build, types[:_FEW_TYPES], pattern)
+
+
+def _declared_in(build: Build, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
+    sources = map(build.inputs.source, assemblies)
+    methods = [source.identity(position) for source in sources for position in source.select(pattern)]
+    if not methods:
+        return None
+    # Joining a large application takes longer than all the rest, and only a missing body needs it.
+    if len(methods) <= _FEW_METHODS:
+        types = {(method.assembly or "", method.type) for method in methods}
+        if set(methods) <= set(_with_bodies(build, types, pattern)):
             return _of_methods(pattern, [Match(method, Fate.COMPILED) for method in methods])
-        columns = IndexColumns(self._build.index_of(assemblies))
-        numbers = [
-            start + position
-            for start, found in zip(columns.catalog.starts, chosen, strict=False)
-            for position in found
-        ]
-        return self._selected(pattern, Selection(columns, np.array(numbers)))
-
-    def _has_body(self, method: MethodIdentity) -> bool:
-        rows = self._build.bodies.by_type.get((method.assembly or "", method.type), ())
-        declared = filter(None, (self._build.bodies.declared[row] for row in rows))
-        return any(one.name == method.name and _identity(one) == method for one in declared)
-
-    def _selected(self, pattern: Pattern, selection: Selection) -> Subject:
-        columns, methods = selection.columns, selection.methods.tolist()
-        matches = [
-            Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
-            for identity, one in zip(
-                map(columns.catalog.identity, methods), columns.just(methods), strict=True
-            )
-        ]
-        return _of_methods(pattern, matches)
+    columns = IndexColumns(build.index_of(assemblies))
+    return _from_index(pattern, columns, columns.catalog.select(pattern))
 
 
-def _as_container(pattern: Pattern) -> Pattern | None:
-    """Return `Name::*` for a bare name, which may be that of a type or a namespace."""
-    bare = pattern.type is None and pattern.parameters is None and not set("*?") & set(pattern.member)
-    return Pattern(f"{pattern.text.strip()}::*") if bare and not pattern.position else None
+def _with_bodies(build: Build, types: Iterable[TypeKey], pattern: Pattern) -> list[MethodIdentity]:
+    """Return the compiled methods of some types that a pattern may mean."""
+    declared = (build.bodies.declared[row] for key in types for row in build.bodies.by_type.get(key, ()))
+    named = (method for method in declared if method and pattern.matches_name(method.type, method.name))
+    return list(dict.fromkeys(map(identity_of, named)))
 
 
-def _namespaces(type_name: str) -> list[str]:
-    parts = namespace_of(type_name).split(".")
-    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+def _compiled(build: Build, pattern: Pattern) -> Subject | None:
+    types = (key for key in build.bodies.by_type if pattern.may_hold(key[1]) and pattern.matches_assembly(key[0]))
+    methods = _with_bodies(build, types, pattern)
+    if pattern.needs_signature or pattern.names_instantiation:
+        # A pattern may use the names of generic parameters, which only the IL has.
+        methods = list(map(build.inputs.identity, methods))
+    if not (chosen := pattern.select(methods)):
+        return None
+    subject = _of_methods(pattern, [Match(methods[position], Fate.COMPILED) for position in chosen])
+    note = "Of the framework's overloads, only those that have code are counted."
+    return subject if pattern.parameters is not None else replace(subject, notes=(note,))
+
+
+def _only_scanned(build: Build, types: Sequence[TypeKey], pattern: Pattern) -> Subject | None:
+    """Without the framework's IL, only the scan log names its inlined methods."""
+    if not types or build.native.scan_log is None:
+        return None
+    symbols = method_nodes(build, _type_prefixes(build, types), ()).symbols
+    methods = dict.fromkeys(map(identity_of, filter(None, definitions_of(build, symbols))))
+    evidence = "scanned but not compiled; with its IL at hand, inlined could be told from eliminated"
+    matches = [Match(method, Fate.ABSENT, evidence) for method in methods if pattern.matches(method)]
+    return _of_methods(pattern, matches) if matches else None
+
+
+def _type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
+    return [type_stems(assembly, [name], build.native.dotnet_version)[0] for assembly, name in types]
+
+
+def _from_index(pattern: Pattern, columns: IndexColumns, methods: list[int]) -> Subject:
+    matches = [
+        Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
+        for identity, one in zip(map(columns.catalog.identity, methods), columns.just(methods), strict=True)
+    ]
+    return _of_methods(pattern, matches)
 
 
 def _of_methods(pattern: Pattern, matches: Sequence[Match]) -> Subject:
-    methods = [match.method for match in matches]
+    methods = [match.identity for match in matches]
     named = [one for one in methods if not is_generated(one.type, one.name)] or methods
-    concrete = all(asks_for_instantiation(pattern, one) for one in methods)
-    return Subject(
-        str(named[0]) if len(named) == 1 and not concrete else pattern.text,
-        "method",
-        frozenset((method.assembly or "", method.type) for method in methods),
-        tuple(matches),
-        frozenset(methods),
-        pattern if concrete else None,
-    )
+    is_concrete = all(asks_for_instantiation(pattern, one) for one in methods)
+    name = str(named[0]) if len(named) == 1 and not is_concrete else pattern.text
+    types = sorted({(method.assembly or "", method.type) for method in methods})
+    return Subject(name, "method", pattern, types, tuple(matches), is_concrete)
+
+
+class SubjectNodes(NamedTuple):
+    all: Ints
+    created: Ints
+    """Types of which there can be objects."""
+    has_code: bool
+    """Whether any of its methods runs on a body, be that shared with other instantiations."""
+
+
+class Contents:
+    """What the image has of a subject: rows of the table of `bodies`, and of the mstat's `types`."""
+
+    def __init__(self, build: Build, subject: Subject) -> None:
+        self._build, self._subject = build, subject
+        self._keys, self._methods = set(subject.types), {match.identity for match in subject.matches}
+        bodies, mstat, compiled = build.bodies, build.native.mstat, compiled_types(build)
+        rows = [row for key in subject.types for row in bodies.by_type.get(key, ())]
+        taken = self._taken([bodies.declared[row] for row in rows], [bodies.names[row] or "" for row in rows])
+        self.bodies = [rows[position] for position in taken]
+        keys = () if subject.kind == "method" else subject.types
+        self.types = [row for assembly, name in keys for row in compiled.rows.get(assembly, {}).get(name, ())]
+        if subject.is_instantiation and mstat is not None:
+            sigs = {row: mstat.decoder.type(compiled.tokens.item(row)) for row in self.types}
+            self.types = [row for row in sigs if subject.pattern.matches_instantiation(definition_of(sigs[row])[1])]
+
+    def _taken(self, methods: Sequence[Declared | None], texts: Sequence[str]) -> list[int]:
+        """Return the positions of the subject's own among some methods with their labels."""
+        found = [position for position, method in enumerate(methods) if method and self._takes(method)]
+        if not self._subject.is_instantiation:
+            return found
+        # What was inlined or folded has only its symbol.
+        pattern, runs_on = self._subject.pattern, Instantiation(self._subject.pattern, None, ()).runs_on
+        pairs = zip(found, arguments_of(self._build, [texts[position] for position in found]), strict=True)
+        return [n for n, arguments in pairs if pattern.matches_instantiation(*arguments) or runs_on(texts[n])]
+
+    def _takes(self, method: Declared) -> bool:
+        pattern, is_listed = self._subject.pattern, (method.assembly, method.type) in self._keys
+        if self._subject.kind == "method":
+            return is_listed and identity_of(method) in self._methods
+        return is_listed or (pattern.matches_assembly(method.assembly) and pattern.matches_type(method.type))
+
+    @property
+    def size(self) -> int:
+        """Its bytes, as `size` counts them."""
+        if self._subject.kind != "method":
+            items = items_of(self._build)
+            return int(items.sizes[matching_items(items, self._subject.pattern)].sum())
+        bodies, mstat = self._build.bodies, self._build.native.mstat
+        if mstat is None:
+            return int(bodies.sizes[self.bodies].clip(0).sum())
+        table, rows = mstat.methods, bodies.mstat_rows[self.bodies]
+        return int((table.sizes + table.gc_info_sizes + table.eh_info_sizes)[rows[rows != NONE]].sum())
+
+    def instantiations(self) -> tuple[str, ...]:
+        build, mstat = self._build, self._build.native.mstat
+        if self._subject.kind != "type" or mstat is None:
+            symbols = [name for row in self.bodies if "<" in (name := build.bodies.names[row] or "")]
+            found = describe(build, symbols, [True] * len(symbols))
+            return tuple(sorted({node.name for node in found if node.method}))
+        # A static class has code but no type data.
+        rows = build.bodies.mstat_rows[self.bodies]
+        types = [mstat.decoder.method(token).owner for token in mstat.methods.tokens[rows[rows != NONE]].tolist()]
+        types += map(mstat.decoder.type, mstat.types.tokens[self.types].tolist())
+        outermost = min((name.count("+") for _, name in self._subject.types), default=0)
+        generic = (sig for sig in types if isinstance(sig, GenericInstance))
+        return tuple(sorted({full_type_name(sig) for sig in generic if sig.definition.name.count("+") == outermost}))
+
+    def nodes(self) -> SubjectNodes:
+        """Return its nodes in the log."""
+        build, subject, log = self._build, self._subject, log_of(self._build)
+        texts = compiled_types(build).labels.texts[np.array(self.types, np.int64)]
+        # The start-up code needs each module's own type, which explains nothing.
+        variants = [label for text in texts if "__Module_" not in text for label in labels.type_variants(text)]
+        # A saving needs the inlined methods too, but a chain can as well end at one that has a body.
+        all_compiled = all(match.fate is Fate.COMPILED for match in subject.matches)
+        rows = self.bodies if all_compiled and not subject.is_instantiation and not log.is_full else []
+        symbols = [build.bodies.names[row] or "?" for row in rows if _is_written(build.bodies.declared[row])]
+        types, methods = np.split(log.find(variants + symbols), [len(variants)])
+        if not (has_code := bool((methods != NONE).any())):
+            methods, has_code = self._scanned()
+        is_created = np.fromiter(map(labels.is_created_type, variants), np.bool_) & (types != NONE)
+        nodes = np.append(methods, types)
+        return SubjectNodes(nodes[nodes != NONE], types[is_created], has_code)
+
+    def _scanned(self) -> tuple[Ints, bool]:
+        build, types = self._build, self._subject.types
+        assemblies = sorted({assembly for assembly, _ in types})
+        # Each prefix costs a pass.
+        if self._subject.kind in ("method", "type") and len(types) <= _FEW_TYPES:
+            prefixes = _type_prefixes(build, types)
+        else:
+            prefixes = [each for name in assemblies for each in symbol_prefixes(name, build.native.dotnet_version)]
+        found = method_nodes(build, prefixes, assemblies)
+        methods = [method if _is_written(method) else None for method in definitions_of(build, found.symbols)]
+        rows = self._taken(methods, found.labels)
+        return found.nodes[rows], any(row != NONE for row in body_rows(build, [found.symbols[n] for n in rows]))
+
+
+def _is_written(method: Declared | None) -> bool:
+    return method is not None and not is_compiler_made(method.assembly or "", method.name)

@@ -11,8 +11,8 @@ from ilfate.base.errors import InputError
 from ilfate.build import open_build
 from ilfate.builds.manifest import Role
 from ilfate.queries.why.causes import find_causes, retained_sizes
-from ilfate.queries.why.explain import explain
 from ilfate.queries.why.chains import fates_of, in_codegen_log
+from ilfate.queries.why.explain import explain
 from tests.fuzzing import fuzz
 
 MAIN = "Fates.Program::Main(string[])"
@@ -128,6 +128,11 @@ def test_an_instantiation_is_traced_to_its_own_use(fates, line_of, name, call):
     answer = explain(fates, name)
     assert answer.in_image
     assert answer.paths[0][0].position.line == line_of(call)
+
+
+def test_an_instantiation_on_shared_code_is_the_users_own(fates, line_of):
+    step = explain(fates, "Echo<string>").paths[0][-1]
+    assert (step.own, step.line) == (True, line_of("T Echo<T>"))
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ class Graph:
         return Search(depth, via)
 
     def ancestors(self, nodes: Ints) -> Ints:
-        """Return, in order, some nodes and all that lead to them. Unlike a search it costs little if few do."""
+        """Return, in order, some nodes and all that lead to them. It costs little where few do."""
         seen, frontier = self.mask(nodes), nodes
         while len(frontier):
             parents = self.sources[self.incoming.gather(frontier)]

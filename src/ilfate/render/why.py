@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from ilfate.base.text import plural
 from ilfate.index.model import Fate
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.why.graph import HOW_TO_GET_FULL_GRAPH
 from ilfate.queries.why.answers import Explanation, Explanations, Match, Saving, Step
-from ilfate.queries.why.model import Condition, Step as OldStep
+from ilfate.queries.why.graph import HOW_TO_GET_FULL_GRAPH
+from ilfate.queries.why.model import Condition
+from ilfate.queries.why.model import Step as OldStep
 from ilfate.render.document import (
     Block,
     Cell,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.queries.size.tables import items_of
 from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.base.dominators import retained_weights
 from ilfate.base.errors import InputError
@@ -19,6 +18,7 @@ from ilfate.index import labels
 from ilfate.index.items import Content
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.size.tables import items_of
 from ilfate.queries.why.answers import Saving, Share
 from ilfate.queries.why.chains import Chains
 from ilfate.queries.why.graph import (
@@ -139,8 +139,17 @@ def retained_sizes(build: Build) -> tuple[Retained, ...]:
     sizes = np.bincount(methods, weights.by_node(log.node_count)[nodes]).astype(np.int64).tolist()
     texts = log.labels(nodes[np.unique(methods, return_index=True)[1]])
     rows = [
-        Retained(str(node.method or node.name), node.method, position_of(build, node, None), size, total, round(total * weights.scale))
-        for node, size, total in zip(describe(build, texts, [True] * len(texts)), sizes, _dominated(build), strict=True)
+        Retained(
+            str(node.method or node.name),
+            node.method,
+            position_of(build, node, None),
+            size,
+            total,
+            round(total * weights.scale),
+        )
+        for node, size, total in zip(
+            describe(build, texts, [True] * len(texts)), sizes, _dominated(build), strict=True
+        )
     ]
     return tuple(sorted(rows, key=lambda row: (-row.itemised, row.name)))
 
@@ -177,7 +186,9 @@ def find_causes(
         # At a condition, follow the half that is new.
         via, conditions = graph.tree.via.copy(), graph.conditions(graph.tree.reached)
         first, second = graph.primaries[conditions], graph.secondaries[conditions]
-        via[conditions] = np.where(existed[graph.sources[first]] & ~existed[graph.sources[second]], second, first)
+        via[conditions] = np.where(
+            existed[graph.sources[first]] & ~existed[graph.sources[second]], second, first
+        )
         tree = SpanningTree(graph, graph.tree.reached, via)
         nearest = nearest_marked(tree.parents, graph.own | settled)[nodes]
         caused = (nearest != NONE) & graph.own[nearest]

@@ -135,23 +135,35 @@ class Chains:
             also, place = each.condition or (None, None)
             own, fate = self._graph.own.item(each.node), fates.get(node.symbol or "")
             position = self.position(each.node, used if lead_on else None) if node.symbol else None
-            found.append(Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, position))
+            found.append(
+                Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, position)
+            )
         return found
 
     def _condition(self, link: int) -> tuple[str, SourcePosition | None] | None:
         """Return the other half of the condition that a link leads into, if it is about a virtual call."""
         graph, node = self._graph, self._graph.targets.item(link)
-        other = (graph.secondaries if graph.kinds.item(link) == LinkKind.PRIMARY else graph.primaries).item(node)
+        other = (graph.secondaries if graph.kinds.item(link) == LinkKind.PRIMARY else graph.primaries).item(
+            node
+        )
         if other == NONE:
             return None
         first, half = graph.sources.item(link), graph.sources.item(other)
         if not (self._all_nodes or labels.is_slot(self._labels[first]) or labels.is_slot(self._labels[half])):
             return None
-        half, user = self._call_of(half) if labels.is_slot(self._labels[half]) else (half, self._user_of(half))
+        half, user = (
+            self._call_of(half) if labels.is_slot(self._labels[half]) else (half, self._user_of(half))
+        )
         needed = self.nodes[half]
         called = "may be called" if user is None else "is called"
-        text = f"{needed.name} " + {"virtual_call": called, "type": "is created"}.get(needed.kind, "is needed")
-        return (text, None) if user is None else (f"{text} in {self.nodes[user].name}", self.position(user, needed))
+        text = f"{needed.name} " + {"virtual_call": called, "type": "is created"}.get(
+            needed.kind, "is needed"
+        )
+        return (
+            (text, None)
+            if user is None
+            else (f"{text} in {self.nodes[user].name}", self.position(user, needed))
+        )
 
     def _parents(self, node: int) -> list[int]:
         """Return the nodes that need one, the user's methods first."""
@@ -193,7 +205,9 @@ def fates_of(build: Build, symbols: list[str]) -> dict[str, Fate]:
         return {}
     gone = [symbol for symbol, row in zip(symbols, body_rows(build, symbols), strict=True) if row == NONE]
     codes = Verdicts(_findings(build, gone)).fates.tolist() if gone else []
-    return dict.fromkeys(symbols, Fate.COMPILED) | dict(zip(gone, map(list(Fate).__getitem__, codes), strict=True))
+    return dict.fromkeys(symbols, Fate.COMPILED) | dict(
+        zip(gone, map(list(Fate).__getitem__, codes), strict=True)
+    )
 
 
 def _findings(build: Build, symbols: list[str]) -> Findings:
@@ -205,11 +219,15 @@ def _findings(build: Build, symbols: list[str]) -> Findings:
         return Findings(everywhere, generated=generated)
     if (proof := native.no_inlining_mstat) is not None:
         has_body = np.fromiter(map(set(proof.methods.names or ()).__contains__, symbols), np.bool_)
-        return Findings(everywhere, generated=generated, scanned=everywhere, compiled_without_inlining=has_body)
+        return Findings(
+            everywhere, generated=generated, scanned=everywhere, compiled_without_inlining=has_body
+        )
     nodes, absorbed = scan.find(symbols), ~everywhere
     rows = np.flatnonzero(~generated & (nodes != NONE))
     absorbed[rows], causes = walk_up(scan, partial(in_codegen_log, build), nodes[rows], build.inputs)
-    obstacles = {row: Evidence("scan_log", cause) for row, cause in zip(rows.tolist(), causes, strict=True) if cause}
+    obstacles = {
+        row: Evidence("scan_log", cause) for row, cause in zip(rows.tolist(), causes, strict=True) if cause
+    }
     return Findings(everywhere, generated=generated, absorbed=absorbed, obstacles=obstacles)
 
 

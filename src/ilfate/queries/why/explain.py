@@ -73,7 +73,9 @@ def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False)
 
 @question
 def explain_all(build: Build, names: Iterable[str], *, paths: int, all_nodes: bool) -> Explanations:
-    return Explanations(tuple(explain(build, name, paths=paths, all_nodes=all_nodes) for name in names), build.info())
+    return Explanations(
+        tuple(explain(build, name, paths=paths, all_nodes=all_nodes) for name in names), build.info()
+    )
 
 
 def _trace(
@@ -85,7 +87,9 @@ def _trace(
     without = graph.tree_without(inside)
     preferred = graph.mask(graph.nodes.searchsorted(nodes.created) if subject.kind == "type" else [])
     candidates = _candidates(without, inside, _ways_in(without, inside, preferred), several)
-    found = _distinct(map(Chains(without, all_nodes=all_nodes).chain, candidates), limit if several or is_full else 1)
+    found = _distinct(
+        map(Chains(without, all_nodes=all_nodes).chain, candidates), limit if several or is_full else 1
+    )
     build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
     if not is_full or build.native.mstat is None:
         return found, None
@@ -107,7 +111,9 @@ def _ways_in(without: SpanningTree, inside: Bools, preferred: Bools) -> list[int
     return _firsts(links[order], targets[order])
 
 
-def _candidates(without: SpanningTree, inside: Bools, ways_in: list[int], several: bool) -> Iterator[list[int]]:
+def _candidates(
+    without: SpanningTree, inside: Bools, ways_in: list[int], several: bool
+) -> Iterator[list[int]]:
     """Yield the links of chains to the subject, the best first."""
     graph = without.graph
 

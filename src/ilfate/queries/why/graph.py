@@ -45,7 +45,9 @@ def method_nodes(build: Build, prefixes: Sequence[str], assemblies: Sequence[str
     nodes = log.starting_with(prefixes)
     texts = log.labels(nodes)
     if any("__Canon" in text for text in texts):
-        concrete = log.starting_with([f"[{name.replace('System.Private.', 'S.P.', 1)}]" for name in assemblies])
+        concrete = log.starting_with(
+            [f"[{name.replace('System.Private.', 'S.P.', 1)}]" for name in assemblies]
+        )
         nodes, texts = np.append(nodes, concrete), texts + log.labels(concrete)
     symbols, starts = [labels.method_symbol(text) or "" for text in texts], tuple(prefixes)
     kept = [row for row, symbol in enumerate(symbols) if symbol.startswith(starts)]
@@ -125,7 +127,9 @@ class DependencyGraph(Graph):
     def reason(self, link: int) -> str:
         """A root's label is the compiler's reason for starting there."""
         is_root = self.kinds.item(link) == LinkKind.ROOT
-        return self.labels([self.sources.item(link)])[0] if is_root else self.log.reason(self._links.item(link))
+        return (
+            self.labels([self.sources.item(link)])[0] if is_root else self.log.reason(self._links.item(link))
+        )
 
     @cached_property
     def tree(self) -> "SpanningTree":
@@ -137,7 +141,7 @@ class DependencyGraph(Graph):
         return self._rooted(self._preferring_own(via), self.mask([]))
 
     def tree_without(self, removed: Bools) -> "SpanningTree":
-        """The same for what is still needed without some nodes. An ordinary log has no other chain to offer."""
+        """The same for what is still needed without some nodes. An ordinary log offers no other chain."""
         if self.log.is_full:
             return self._searched(self.search(self.roots, removed=removed, needs_all=self.conditional))
         return self._rooted(self.tree.via, removed)

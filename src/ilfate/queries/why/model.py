@@ -38,5 +38,3 @@ class Step(Struct, frozen=True):
     fate: Fate | None
     position: SourcePosition | None
     """In the user's own methods: the line that leads to the next step, or failing that the first line."""
-
-

@@ -97,7 +97,11 @@ def written_symbols(texts: Sequence[str]) -> list[str | None]:
 def _method(build: Build, symbol: str, declared: Declared | None, arguments: Arguments, own: bool) -> Node:
     if declared is None:
         return Node(symbol, "method", symbol=symbol)
-    method = identity_of(declared) if not own or isinstance(declared, MethodIdentity) else build.inputs.identity(declared)
+    method = (
+        identity_of(declared)
+        if not own or isinstance(declared, MethodIdentity)
+        else build.inputs.identity(declared)
+    )
     written = build.inputs.as_written(method) if method.token is None else method
     name = method_name(written, arguments[0], arguments[1] if method.generic_arity else ())
     member = method.type, method.name, method.signature
@@ -106,7 +110,9 @@ def _method(build: Build, symbol: str, declared: Declared | None, arguments: Arg
 
 def _other(build: Build, label: str) -> Node:
     if slot := labels.used_slot(label, lambda assembly, name: _is_type(build, assembly, name)):
-        return Node(f"{full_type_name(slot.owner)}::{slot.name}", "virtual_call", *_member(slot.owner, slot.name))
+        return Node(
+            f"{full_type_name(slot.owner)}::{slot.name}", "virtual_call", *_member(slot.owner, slot.name)
+        )
     if symbol := labels.type_symbol(label):
         sig = type_of(build, label)
         return Node(symbol, "type") if sig is None else Node(full_type_name(sig), "type", *_member(sig, None))

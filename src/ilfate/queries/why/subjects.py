@@ -30,7 +30,14 @@ from ilfate.queries.size.selection import matching_items
 from ilfate.queries.size.tables import items_of
 from ilfate.queries.why.answers import Match, SubjectKind
 from ilfate.queries.why.graph import log_of, method_nodes
-from ilfate.queries.why.nodes import arguments_of, body_rows, compiled_types, definitions_of, describe, identity_of
+from ilfate.queries.why.nodes import (
+    arguments_of,
+    body_rows,
+    compiled_types,
+    definitions_of,
+    describe,
+    identity_of,
+)
 
 # So many can each be looked for in the graph by its own prefix.
 _FEW_TYPES = 8
@@ -122,7 +129,9 @@ def _matching_types(pattern: Pattern, known: Mapping[str, list[str]]) -> list[Ty
 def _assemblies(build: Build, pattern: Pattern) -> Subject | None:
     found = [entry.name for entry in build.inputs.entries if pattern.matches_assembly(entry.name)]
     types = sorted((assembly, name) for assembly in found for name in _known_types(build).get(assembly, ()))
-    return Subject(found[0] if len(found) == 1 else pattern.text, "assembly", pattern, types) if found else None
+    return (
+        Subject(found[0] if len(found) == 1 else pattern.text, "assembly", pattern, types) if found else None
+    )
 
 
 def _container(build: Build, pattern: Pattern, known: Mapping[str, list[str]]) -> Subject | None:
@@ -176,7 +185,9 @@ def _with_bodies(build: Build, types: Iterable[TypeKey], pattern: Pattern) -> li
 
 
 def _compiled(build: Build, pattern: Pattern) -> Subject | None:
-    types = (key for key in build.bodies.by_type if pattern.may_hold(key[1]) and pattern.matches_assembly(key[0]))
+    types = (
+        key for key in build.bodies.by_type if pattern.may_hold(key[1]) and pattern.matches_assembly(key[0])
+    )
     methods = _with_bodies(build, types, pattern)
     if pattern.needs_signature or pattern.names_instantiation:
         # A pattern may use the names of generic parameters, which only the IL has.
@@ -242,7 +253,9 @@ class Contents:
         self.types = [row for assembly, name in keys for row in compiled.rows.get(assembly, {}).get(name, ())]
         if subject.is_instantiation and mstat is not None:
             sigs = {row: mstat.decoder.type(compiled.tokens.item(row)) for row in self.types}
-            self.types = [row for row in sigs if subject.pattern.matches_instantiation(definition_of(sigs[row])[1])]
+            self.types = [
+                row for row in sigs if subject.pattern.matches_instantiation(definition_of(sigs[row])[1])
+            ]
 
     def _taken(self, methods: Sequence[Declared | None], texts: Sequence[str]) -> list[int]:
         """Return the positions of the subject's own among some methods with their labels."""
@@ -280,18 +293,24 @@ class Contents:
             return tuple(sorted({node.name for node in found if node.method}))
         # A static class has code but no type data.
         rows = build.bodies.mstat_rows[self.bodies]
-        types = [mstat.decoder.method(token).owner for token in mstat.methods.tokens[rows[rows != NONE]].tolist()]
+        types = [
+            mstat.decoder.method(token).owner for token in mstat.methods.tokens[rows[rows != NONE]].tolist()
+        ]
         types += map(mstat.decoder.type, mstat.types.tokens[self.types].tolist())
         outermost = min((name.count("+") for _, name in self._subject.types), default=0)
         generic = (sig for sig in types if isinstance(sig, GenericInstance))
-        return tuple(sorted({full_type_name(sig) for sig in generic if sig.definition.name.count("+") == outermost}))
+        return tuple(
+            sorted({full_type_name(sig) for sig in generic if sig.definition.name.count("+") == outermost})
+        )
 
     def nodes(self) -> SubjectNodes:
         """Return its nodes in the log."""
         build, subject, log = self._build, self._subject, log_of(self._build)
         texts = compiled_types(build).labels.texts[np.array(self.types, np.int64)]
         # The start-up code needs each module's own type, which explains nothing.
-        variants = [label for text in texts if "__Module_" not in text for label in labels.type_variants(text)]
+        variants = [
+            label for text in texts if "__Module_" not in text for label in labels.type_variants(text)
+        ]
         # A saving needs the inlined methods too, but a chain can as well end at one that has a body.
         all_compiled = all(match.fate is Fate.COMPILED for match in subject.matches)
         rows = self.bodies if all_compiled and not subject.is_instantiation and not log.is_full else []
@@ -310,11 +329,15 @@ class Contents:
         if self._subject.kind in ("method", "type") and len(types) <= _FEW_TYPES:
             prefixes = _type_prefixes(build, types)
         else:
-            prefixes = [each for name in assemblies for each in symbol_prefixes(name, build.native.dotnet_version)]
+            prefixes = [
+                each for name in assemblies for each in symbol_prefixes(name, build.native.dotnet_version)
+            ]
         found = method_nodes(build, prefixes, assemblies)
         methods = [method if _is_written(method) else None for method in definitions_of(build, found.symbols)]
         rows = self._taken(methods, found.labels)
-        return found.nodes[rows], any(row != NONE for row in body_rows(build, [found.symbols[n] for n in rows]))
+        return found.nodes[rows], any(
+            row != NONE for row in body_rows(build, [found.symbols[n] for n in rows])
+        )
 
 
 def _is_written(method: Declared | None) -> bool:

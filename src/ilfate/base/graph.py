@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, distinct, flags
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
 
 
 class Search(NamedTuple):
@@ -83,15 +83,6 @@ class Graph:
             via[found[::-1]] = followed[::-1]
             frontier, level = found[via[found] == followed], level + 1
         return Search(depth, via)
-
-    def ancestors(self, nodes: Ints) -> Ints:
-        """Return, in order, some nodes and all that lead to them. It costs little where few do."""
-        seen, frontier = self.mask(nodes), nodes
-        while len(frontier):
-            parents = self.sources[self.incoming.gather(frontier)]
-            frontier = distinct(parents[~seen[parents]])
-            seen[frontier] = True
-        return np.flatnonzero(seen)
 
     def path(self, via: Ints, node: int) -> list[int]:
         """Return the edges, in order, by which `via` leads from a start to a node."""

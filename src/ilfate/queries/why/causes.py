@@ -179,7 +179,7 @@ def find_causes(
         nodes = _item_nodes(log_of(new), grown)
         graph = DependencyGraph(new, nodes[nodes != NONE])
         nodes, deltas, added = graph.explained, deltas[nodes != NONE], added[nodes != NONE]
-        old_log = old.native.codegen_log if new.native.scan_log is None else old.native.scan_log
+        old_log = old.logs.codegen if new.logs.scan is None else old.logs.scan
         existed, settled = _by_bodies(graph, nodes[added]) if old_log is None else _by_graph(graph, old_log)
         settled[nodes[~added]] = True
 

@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ilfate.backends.nativeaot.inlining import walk_up
-from ilfate.base.arrays import NONE, Bools
+from ilfate.base.arrays import NONE, Bools, picked
 from ilfate.base.stages import stored
+from ilfate.base.texts import Lookup
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import LinkKind
 from ilfate.index import labels
-from ilfate.index.fates import Findings, Verdicts
+from ilfate.index.fates import Observations, decide
 from ilfate.index.model import Evidence, Fate
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.why.answers import Chain, Step
 from ilfate.queries.why.graph import SpanningTree
-from ilfate.queries.why.nodes import Node, body_rows, describe, position_of, written_symbols
+from ilfate.queries.why.nodes import Node, describe, position_of, written_symbols
 
 _T = TypeVar("_T")
 
@@ -201,49 +202,50 @@ class Chains:
 
 def fates_of(build: Build, symbols: list[str]) -> dict[str, Fate]:
     """Return the fate of each instantiation that a log names. The rule is the one for whole methods."""
-    if not len(build.bodies) or not symbols:
-        return {}
-    gone = [symbol for symbol, row in zip(symbols, body_rows(build, symbols), strict=True) if row == NONE]
-    codes = Verdicts(_findings(build, gone)).fates.tolist() if gone else []
-    return dict.fromkeys(symbols, Fate.COMPILED) | dict(
-        zip(gone, map(list(Fate).__getitem__, codes), strict=True)
-    )
+    found = dict.fromkeys(symbols if len(build.bodies) else (), Fate.COMPILED)
+    if gone := list(compress(found, build.bodies.rows_named(symbols) == NONE)):
+        found |= zip(gone, picked(list(Fate), decide(_observe(build, gone)).fates), strict=True)
+    return found
 
 
-def _findings(build: Build, symbols: list[str]) -> Findings:
-    everywhere, native = np.ones(len(symbols), np.bool_), build.native
+def _observe(build: Build, symbols: list[str]) -> Observations:
+    all_ = np.ones(len(symbols), np.bool_)
     if Role.CODEGEN_LOG not in build.manifest.files:
-        return Findings(everywhere)
+        return Observations(all_)
     generated = in_codegen_log(build, symbols)
-    if (scan := native.scan_log) is None:
-        return Findings(everywhere, generated=generated)
-    if (proof := native.no_inlining_mstat) is not None:
-        has_body = np.fromiter(map(set(proof.methods.names or ()).__contains__, symbols), np.bool_)
-        return Findings(
-            everywhere, generated=generated, scanned=everywhere, compiled_without_inlining=has_body
-        )
-    nodes, absorbed = scan.find(symbols), ~everywhere
+    # Asking may have shown that the codegen log is another build's.
+    if Role.CODEGEN_LOG in build.native.left_out:
+        return Observations(all_)
+    if (scan := build.logs.scan) is None:
+        return Observations(all_, generated=generated)
+    if (proof := _compiled_without_inlining(build)) is not None:
+        has_body = proof.find(symbols) != NONE
+        return Observations(all_, generated=generated, scanned=all_, compiled_without_inlining=has_body)
+    nodes, absorbed = scan.find(symbols), ~all_
     rows = np.flatnonzero(~generated & (nodes != NONE))
     absorbed[rows], causes = walk_up(scan, partial(in_codegen_log, build), nodes[rows], build.inputs)
-    obstacles = {
-        row: Evidence("scan_log", cause) for row, cause in zip(rows.tolist(), causes, strict=True) if cause
-    }
-    return Findings(everywhere, generated=generated, absorbed=absorbed, obstacles=obstacles)
+    pairs = zip(rows.tolist(), causes, strict=True)
+    obstacles = {row: Evidence("scan_log", cause) for row, cause in pairs if cause}
+    return Observations(all_, generated=generated, absorbed=absorbed, obstacles=obstacles)
 
 
 def in_codegen_log(build: Build, texts: Sequence[str]) -> Bools:
     """A method without a body is in the log only if it was folded, so the mstat can often answer for it."""
-    has_body = np.not_equal(body_rows(build, texts), NONE)
-    others = [text for text, known in zip(texts, has_body, strict=True) if not known]
+    has_body = np.not_equal(build.bodies.rows_named(texts), NONE)
+    others = list(compress(texts, ~has_body))
     if (folded := _folded_methods(build)) and written_symbols(others) == others:
         methods = (found and found.identity for found in build.inputs.locate_symbols(others))
         if all(method and (method.type, method.name) not in folded for method in methods):
             return has_body
-    log = build.native.codegen_log
-    return has_body if log is None else log.has(texts)
+    return has_body if (log := build.logs.codegen) is None else log.has(texts)
 
 
 @stored
 def _folded_methods(build: Build) -> set[tuple[str, str]]:
-    """An mstat that lists none says nothing, since the compiler may have left them out."""
-    return {(each.type, each.name) for each in build.native.mstat.losers} if build.native.mstat else set()
+    return {(fold.loser.type, fold.loser.name) for fold in build.folds.within()}
+
+
+@stored
+def _compiled_without_inlining(build: Build) -> Lookup | None:
+    mstat = build.logs.no_inlining_mstat
+    return None if mstat is None or mstat.methods.names is None else Lookup(mstat.methods.names)

@@ -63,7 +63,7 @@ def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False)
         matches=subject.matches,
         instantiations=existing,
         notes=subject.notes,
-        graph=None if log is None else "scan" if log is build.native.scan_log else "codegen",
+        graph=None if log is None else "scan" if log is build.logs.scan else "codegen",
         full_graph=None if log is None else log.is_full,
         paths=found,
         saving=saving,

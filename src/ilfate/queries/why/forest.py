@@ -45,7 +45,7 @@ def chain_forest(build: Build, owned: Ownership) -> ChainForest:
         ends = np.full(len(owned.catalog), NONE)
         ends[methods] = [step_of[node] for node in nodes]
         return ChainForest(
-            build.native.scan_log is not None,
+            build.logs.scan is not None,
             graph.log.is_full,
             chains.steps(found, lead_on=False),
             [each.parent for each in found],

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Ints
-from ilfate.base.graph import Graph, Search, nearest_marked
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, distinct
+from ilfate.base.graph import Graph, nearest_marked
 from ilfate.base.stages import stored
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin, Role
@@ -25,7 +25,7 @@ def has_graph(build: Build) -> bool:
 
 def log_of(build: Build) -> Dgml:
     """The scan log serves where there is one: it has the inlined methods, and reasons that name the IL."""
-    log = build.native.scan_log or build.native.codegen_log
+    log = build.logs.scan or build.logs.codegen
     if log is None:
         raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
     return log
@@ -77,10 +77,19 @@ def own_methods(build: Build) -> tuple[Ints, Ints]:
     return found.nodes[methods != NONE], methods[methods != NONE]
 
 
+def _ancestors(log: Dgml, nodes: Ints) -> Ints:
+    """Return, in order, some nodes and all that lead to them. Unlike a search it costs little if few do."""
+    seen = log.graph.mask(nodes)
+    while len(nodes):
+        parents = log.sources[log.incoming.gather(nodes)]
+        nodes = distinct(parents[~seen[parents]])
+        seen[nodes] = True
+    return np.flatnonzero(seen)
+
+
 @stored
-def _search_from_roots(build: Build) -> Search:
-    log = log_of(build)
-    return log.graph.search(log.roots, needs_all=log.conditional)
+def _outgoing(build: Build) -> Groups:
+    return Groups(log_of(build).sources, log_of(build).node_count).compact()
 
 
 class DependencyGraph(Graph):
@@ -91,15 +100,15 @@ class DependencyGraph(Graph):
     """
 
     def __init__(self, build: Build, explained: Ints) -> None:
-        self.build = build
+        self.build, self.stages = build, build.stages
         self.log = log = log_of(build)
         if log.is_full:
             self.nodes, self._links = np.arange(log.node_count), np.arange(len(log.targets))
             super().__init__(log.sources, log.targets, log.node_count)
-            self.reversed = log.graph.reversed
+            self.outgoing, self.reversed.outgoing = _outgoing(build), log.incoming
         else:
-            self.nodes = log.graph.ancestors(explained)
-            self._links = np.sort(log.graph.incoming.gather(self.nodes))
+            self.nodes = _ancestors(log, explained)
+            self._links = np.sort(log.incoming.gather(self.nodes))
             ends = (self.nodes.searchsorted(end[self._links]) for end in (log.sources, log.targets))
             super().__init__(next(ends).astype(np.int32), next(ends).astype(np.int32), len(self.nodes))
         self.explained = self.nodes.searchsorted(explained)
@@ -135,7 +144,7 @@ class DependencyGraph(Graph):
     def tree(self) -> "SpanningTree":
         """One short chain of reasons for each node."""
         if self.log.is_full:
-            return self._searched(_search_from_roots(self.build))
+            return SpanningTree(self, *self._full_tree())
         via = np.full(self.count, NONE, np.int32)
         via[self.targets] = np.arange(len(self.targets))
         return self._rooted(self._preferring_own(via), self.mask([]))
@@ -143,11 +152,16 @@ class DependencyGraph(Graph):
     def tree_without(self, removed: Bools) -> "SpanningTree":
         """The same for what is still needed without some nodes. An ordinary log offers no other chain."""
         if self.log.is_full:
-            return self._searched(self.search(self.roots, removed=removed, needs_all=self.conditional))
+            return SpanningTree(self, *self._searched(removed))
         return self._rooted(self.tree.via, removed)
 
-    def _searched(self, search: Search) -> "SpanningTree":
-        return SpanningTree(self, search.reached, self._preferring_own(search.via.copy()))
+    @stored
+    def _full_tree(self) -> tuple[Bools, Ints]:
+        return self._searched(None)
+
+    def _searched(self, removed: Bools | None) -> tuple[Bools, Ints]:
+        search = self.search(self.roots, removed=removed, needs_all=self.conditional)
+        return search.reached, self._preferring_own(search.via)
 
     def _rooted(self, via: Ints, removed: Bools) -> "SpanningTree":
         is_root = self.mask(self.roots)

@@ -20,10 +20,10 @@ from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.signatures import Arguments, NamedType, Signature, TypeSig, definition_of
 from ilfate.index import labels
 from ilfate.index.mangling import definition_keys, is_compiler_made_symbol, type_stems
-from ilfate.index.sources import Declared
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.display import full_type_name, method_name, type_name
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import Named
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.managed.xrefs import Xref, xrefs
 from ilfate.queries.why.answers import StepKind
@@ -55,25 +55,15 @@ class CompiledTypes(Struct, frozen=True):
 @stored
 def compiled_types(build: Build) -> CompiledTypes:
     mstat, rows = build.native.mstat, dict[str, dict[str, list[int]]]()
-    for assembly, name in build.bodies.by_type:
+    for assembly, name in build.bodies.table.types:
         rows.setdefault(assembly, {})[name] = []
     if mstat is None:
         return CompiledTypes(Lookup(Texts.of([])), np.empty(0, np.int64), rows)
     for row, named in enumerate(mstat.decoder.definitions(mstat.types.tokens)):
         if named is not None:
             rows.setdefault(named.assembly or "", {}).setdefault(named.name, []).append(row)
-    texts = Texts.of(mstat.types.names or [""] * len(mstat.types))
+    texts = mstat.types.names or Texts.of([""] * len(mstat.types))
     return CompiledTypes(Lookup(texts), mstat.types.tokens, rows)
-
-
-@stored
-def _symbols(build: Build) -> Lookup:
-    return Lookup(Texts.of([name or "" for name in build.bodies.names]))
-
-
-def body_rows(build: Build, symbols: Sequence[str]) -> list[int]:
-    rows: list[int] = _symbols(build).find(symbols).tolist()
-    return rows
 
 
 def describe(build: Build, texts: Sequence[str], own: Sequence[bool]) -> list[Node]:
@@ -94,7 +84,7 @@ def written_symbols(texts: Sequence[str]) -> list[str | None]:
     return [symbol if symbol and not is_compiler_made_symbol(symbol, key) else None for symbol, key in pairs]
 
 
-def _method(build: Build, symbol: str, declared: Declared | None, arguments: Arguments, own: bool) -> Node:
+def _method(build: Build, symbol: str, declared: Named | None, arguments: Arguments, own: bool) -> Node:
     if declared is None:
         return Node(symbol, "method", symbol=symbol)
     method = (
@@ -124,16 +114,16 @@ def _member(owner: TypeSig, name: str | None) -> tuple[Member | None, tuple[Type
     return None if definition is None else (definition.name, name, None), arguments
 
 
-def identity_of(method: Declared) -> MethodIdentity:
+def identity_of(method: Named) -> MethodIdentity:
     if isinstance(method, MethodIdentity):
         return method
     return MethodIdentity(method.assembly, method.type, method.name, method.signature)
 
 
-def definitions_of(build: Build, symbols: Sequence[str]) -> list[Declared | None]:
+def definitions_of(build: Build, symbols: Sequence[str]) -> list[Named | None]:
     """Return the definition that each symbol is the code of, where the files say."""
     declared = build.bodies.declared
-    found = [None if row == NONE else declared[row] for row in body_rows(build, symbols)]
+    found = [None if row == NONE else declared[row] for row in build.bodies.rows_named(symbols).tolist()]
     missing = [position for position, known in enumerate(found) if known is None]
     keys = definition_keys([symbols[position] for position in missing])
     distinct = list(dict.fromkeys(keys))
@@ -148,7 +138,7 @@ def definitions_of(build: Build, symbols: Sequence[str]) -> list[Declared | None
 
 def arguments_of(build: Build, texts: Sequence[str]) -> Iterator[Arguments]:
     """Yield the type's and the method's generic arguments, where the label or the mstat gives them."""
-    for label, row in zip(texts, body_rows(build, texts), strict=True):
+    for label, row in zip(texts, build.bodies.rows_named(texts).tolist(), strict=True):
         if labels.SHARED_CODE in label:
             yield labels.concrete_arguments(label)
         else:
@@ -213,7 +203,8 @@ def position_of(build: Build, user: Node, used: Node | None) -> SourcePosition |
                 offset = uses.get(tuple(map(type_name, used.arguments)), next(iter(uses.values())))
                 return lines.at(rid, offset) or lines.start(rid)
             return lines.start(rid)
-    symbols, bodies, [row] = build.native.symbols, build.bodies, body_rows(build, [user.symbol or "?"])
+    symbols, bodies = build.native.symbols, build.bodies
+    row = bodies.rows_named([user.symbol or "?"]).item()
     if symbols is None or row == NONE or bodies.addresses[row] == NONE:
         return None
     rows = symbols.lines(int(bodies.addresses[row]), int(bodies.sizes[row]))

@@ -15,14 +15,14 @@ from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.formats.signatures import GenericInstance, NamedType, Signature, Variables, definition_of
 from ilfate.index import labels
-from ilfate.index.correlations import IndexColumns
+from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.instantiations import Instantiation, asks_for_instantiation
 from ilfate.index.mangling import is_compiler_made, symbol_prefixes, type_stems
 from ilfate.index.model import Fate
-from ilfate.index.sources import Declared
 from ilfate.managed.display import full_type_name
 from ilfate.managed.generated import is_generated
 from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.matching import Named
 from ilfate.managed.patterns import Pattern
 from ilfate.queries.methods import select_methods
 from ilfate.queries.resolver import in_application
@@ -32,7 +32,6 @@ from ilfate.queries.why.answers import Match, SubjectKind
 from ilfate.queries.why.graph import log_of, method_nodes
 from ilfate.queries.why.nodes import (
     arguments_of,
-    body_rows,
     compiled_types,
     definitions_of,
     describe,
@@ -164,17 +163,16 @@ def _methods(build: Build, pattern: Pattern) -> Subject | None:
 
 
 def _declared_in(build: Build, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
-    sources = map(build.inputs.source, assemblies)
-    methods = [source.identity(position) for source in sources for position in source.select(pattern)]
-    if not methods:
+    catalog = build.inputs.catalog(*assemblies)
+    if not (chosen := catalog.select(pattern)):
         return None
     # Joining a large application takes longer than all the rest, and only a missing body needs it.
-    if len(methods) <= _FEW_METHODS:
+    if len(chosen) <= _FEW_METHODS:
+        methods = list(map(catalog.identity, chosen))
         types = {(method.assembly or "", method.type) for method in methods}
         if set(methods) <= set(_with_bodies(build, types, pattern)):
             return _of_methods(pattern, [Match(method, Fate.COMPILED) for method in methods])
-    columns = IndexColumns(build.index_of(assemblies))
-    return _from_index(pattern, columns, columns.catalog.select(pattern))
+    return _from_index(pattern, build.index_of(assemblies), chosen)
 
 
 def _with_bodies(build: Build, types: Iterable[TypeKey], pattern: Pattern) -> list[MethodIdentity]:
@@ -201,7 +199,7 @@ def _compiled(build: Build, pattern: Pattern) -> Subject | None:
 
 def _only_scanned(build: Build, types: Sequence[TypeKey], pattern: Pattern) -> Subject | None:
     """Without the framework's IL, only the scan log names its inlined methods."""
-    if not types or build.native.scan_log is None:
+    if not types or build.logs.scan is None:
         return None
     symbols = method_nodes(build, _type_prefixes(build, types), ()).symbols
     methods = dict.fromkeys(map(identity_of, filter(None, definitions_of(build, symbols))))
@@ -214,10 +212,10 @@ def _type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
     return [type_stems(assembly, [name], build.native.dotnet_version)[0] for assembly, name in types]
 
 
-def _from_index(pattern: Pattern, columns: IndexColumns, methods: list[int]) -> Subject:
+def _from_index(pattern: Pattern, index: ManagedNativeIndex, methods: list[int]) -> Subject:
     matches = [
         Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
-        for identity, one in zip(map(columns.catalog.identity, methods), columns.just(methods), strict=True)
+        for identity, one in zip(map(index.catalog.identity, methods), index.just(methods), strict=True)
     ]
     return _of_methods(pattern, matches)
 
@@ -257,7 +255,7 @@ class Contents:
                 row for row in sigs if subject.pattern.matches_instantiation(definition_of(sigs[row])[1])
             ]
 
-    def _taken(self, methods: Sequence[Declared | None], texts: Sequence[str]) -> list[int]:
+    def _taken(self, methods: Sequence[Named | None], texts: Sequence[str]) -> list[int]:
         """Return the positions of the subject's own among some methods with their labels."""
         found = [position for position, method in enumerate(methods) if method and self._takes(method)]
         if not self._subject.is_instantiation:
@@ -267,7 +265,7 @@ class Contents:
         pairs = zip(found, arguments_of(self._build, [texts[position] for position in found]), strict=True)
         return [n for n, arguments in pairs if pattern.matches_instantiation(*arguments) or runs_on(texts[n])]
 
-    def _takes(self, method: Declared) -> bool:
+    def _takes(self, method: Named) -> bool:
         pattern, is_listed = self._subject.pattern, (method.assembly, method.type) in self._keys
         if self._subject.kind == "method":
             return is_listed and identity_of(method) in self._methods
@@ -335,10 +333,9 @@ class Contents:
         found = method_nodes(build, prefixes, assemblies)
         methods = [method if _is_written(method) else None for method in definitions_of(build, found.symbols)]
         rows = self._taken(methods, found.labels)
-        return found.nodes[rows], any(
-            row != NONE for row in body_rows(build, [found.symbols[n] for n in rows])
-        )
+        bodies = build.bodies.rows_named([found.symbols[row] for row in rows])
+        return found.nodes[rows], bool((bodies != NONE).any())
 
 
-def _is_written(method: Declared | None) -> bool:
+def _is_written(method: Named | None) -> bool:
     return method is not None and not is_compiler_made(method.assembly or "", method.name)

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Bools, Ints, flags
@@ -24,7 +25,6 @@ from ilfate.index.model import (
     NativeSymbol,
     Outcome,
     Overloads,
-    code_sizes,
 )
 from ilfate.index.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES, Ownership
 from ilfate.index.sources import ListedSource
@@ -161,12 +161,14 @@ class ManagedNativeIndex:
     def _verdicts(self) -> Verdicts:
         return decide(self._backend.observe(self.ownership, np.ones(len(self.catalog), np.bool_)))
 
+    @property
     @stored
-    def _reflectable(self) -> dict[int, bool | None] | None:
+    def reflectable(self) -> dict[int, bool | None] | None:
         return self._backend.reflectable(self.ownership)
 
+    @property
     @stage
-    def _inliners(self) -> Inliners | None:
+    def inliners(self) -> Inliners | None:
         return self._backend.inliners(self.ownership)
 
     def just(self, methods: Sequence[int]) -> list[Outcome]:
@@ -180,62 +182,74 @@ class ManagedNativeIndex:
         """Return a number for each method. Where two are equal, so are their outcomes."""
         own, missing = methods.copy(), self.ownership.statuses[methods] == NOT_IN_IMAGE
         if missing.any():
-            special = [*(self._reflectable() or ()), *(self._inliners() or ()), *self.survivors]
+            special = [*(self.reflectable or ()), *(self.inliners or ()), *self.survivors]
             alike = missing & ~flags(special, len(self.catalog))[methods]
             own[alike] = len(self.catalog) + self._verdicts().reasons[methods[alike]]
         return own
 
     def _correlate(self, method: int) -> MethodCorrelation:
-        source, position = self.catalog.locate(method)
-        outcome = self.outcome(method)
+        (source, position), bodies = self.catalog.locate(method), self.ownership.bodies
+        listed = (bodies.mstat_rows.item(row) for row in self.ownership.rows(method))
         return MethodCorrelation(
-            source.assembly_name,
-            source.info(position),
-            outcome.status,
-            outcome.native_symbols,
-            map(self.ownership.bodies.mstat_method, outcome.mstat_rows),
-            fate=outcome.fate,
-            evidence=outcome.evidence,
-            reflectable=outcome.reflectable,
-            folded_into=outcome.folded_into,
-            inlined_into=outcome.inlined_into,
+            *astuple(self.outcome(method)),
+            assembly_name=source.assembly_name,
+            method=source.info(position),
+            mstat_methods=tuple(bodies.mstat_method(row) for row in listed if row != NONE),
             position=source.start(position),
         )
 
     def outcome(self, method: int, *, reflection: bool = True, verdicts: Verdicts | None = None) -> Outcome:
-        owned, bodies, code = self.ownership, self.ownership.bodies, self.ownership.statuses.item(method)
-        reflectable, inliners = self._reflectable() if reflection else None, self._inliners()
-        status, rows = STATUSES[code], [] if code == NOT_IN_IMAGE else owned.rows(method)
-        symbols = [symbol for symbol in map(bodies.symbol, rows) if symbol is not None]
-        listed = [row for row in rows if bodies.mstat_rows.item(row) != NONE]
+        """Without `reflection` that field is unknown, which spares reading a large image's invoke map."""
+        owned, totals = self.ownership, self.ownership.totals
+        reflectable, inliners = self.reflectable if reflection else None, self.inliners
+        code, size = owned.statuses.item(method), totals.code_sizes.item(method)
+        known, survivor, symbols = size if totals.all_sized.item(method) else None, None, []
         evidence: tuple[Evidence, ...]
         if code == NOT_IN_IMAGE:
             verdicts = verdicts or self._verdicts()
             fate, survivor = _FATES[verdicts.fates.item(method)], verdicts.survivors.get(method)
             evidence = (verdicts.evidence[verdicts.reasons.item(method)],)
         else:
-            pool_size = owned.pool_sizes.item(method) if code == AMBIGUOUS else None
-            by_signature = all(map(owned.by_signature.item, rows))
-            fate, survivor = FATE_OF_STATUS[status], None
-            evidence = _evidence(
-                bodies.table.provenance, len(symbols), len(listed), bodies.padded, pool_size, by_signature
-            )
+            fate, symbols = FATE_OF_STATUS[STATUSES[code]], list(map(owned.bodies.symbol, owned.rows(method)))
+            evidence = self._evidence(*(column.item(method) for column in self._facts))
         return Outcome(
-            status,
+            STATUSES[code],
             fate,
             evidence,
             None if reflectable is None else reflectable.get(method, False),
             survivor,
             None if inliners is None else inliners.get(method, ()),
-            symbols,
-            list(map(bodies.mstat_rows.item, listed)),
-            *code_sizes(status, symbols, list(map(bodies.mstat_sizes.item, listed))),
+            *((0, known) if code == AMBIGUOUS else (known, 0)),
+            tuple(filter(None, symbols)),
         )
+
+    def evidence(self, methods: Ints) -> tuple[list[tuple[Evidence, ...]], Ints]:
+        """Return the distinct evidence of many methods, and which each one has."""
+        has_code = self.ownership.statuses[methods] != NOT_IN_IMAGE
+        facts = np.stack([column[methods[has_code]] for column in self._facts], axis=1)
+        kinds, places = np.unique(facts, axis=0, return_inverse=True)
+        found, numbers = [self._evidence(*kind) for kind in kinds.tolist()], np.zeros(len(methods), np.int64)
+        numbers[has_code] = places.ravel()
+        if not has_code.all():
+            numbers[~has_code] = len(found) + self._verdicts().reasons[methods[~has_code]]
+            found += ((each,) for each in self._verdicts().evidence)
+        return found, numbers
+
+    @cached_property
+    def _facts(self) -> tuple[Ints, Ints, Ints, Bools]:
+        """All that the evidence for a method with code depends on."""
+        totals = self.ownership.totals
+        pools = totals.pool_sizes * (totals.statuses == AMBIGUOUS)
+        return totals.symbol_counts, totals.mstat_counts, pools, totals.all_by_signature
+
+    def _evidence(self, *facts: int) -> tuple[Evidence, ...]:
+        table = self.ownership.bodies.table
+        return _evidence(table.provenance, table.padded, *facts)
 
 
 @cache
 def _evidence(
-    provenance: str, symbols: int, mstat_rows: int, padded: bool, pool_size: int | None, by_signature: bool
+    provenance: str, padded: bool, symbols: int, mstat_rows: int, pool_size: int, by_signature: bool
 ) -> tuple[Evidence, ...]:
     found = []
     if symbols:
@@ -245,7 +259,7 @@ def _evidence(
         )
     if mstat_rows:
         found.append(Evidence("mstat", f"{plural(mstat_rows, 'row')} in the mstat"))
-    if pool_size is not None:
+    if pool_size:
         found.append(
             Evidence("pool", f"one of {pool_size} methods that could bear these names; none is guessed")
         )

@@ -33,12 +33,18 @@ class _Holdings(Struct):
     shares: Bools
 
 
-class _Totals(Struct):
+class Totals(Struct):
+    """Columns with a cell for each method, over the bodies that it owns or shares."""
+
     pool_sizes: Ints
     statuses: Ints
-    """For each method, an index into `STATUSES`."""
+    """An index into `STATUSES`."""
     code_sizes: Ints
-    """For each method, the known bytes of what it owns or shares: the mstat's, or else the symbols'."""
+    """The known bytes: the mstat's, or else the symbols'."""
+    symbol_counts: Ints
+    mstat_counts: Ints
+    all_by_signature: Bools
+    all_sized: Bools
     rows: Groups
 
 
@@ -56,9 +62,8 @@ class Ownership:
 
     def _hold(self, holders: Ints) -> None:
         self.holders = holders
-        totals = self._totals()
-        self.pool_sizes, self.statuses = totals.pool_sizes, totals.statuses
-        self.code_sizes, self._rows = totals.code_sizes, totals.rows
+        self.totals = totals = self._totals()
+        self.pool_sizes, self.statuses, self.code_sizes = totals.pool_sizes, totals.statuses, totals.code_sizes
 
     @property
     @stage
@@ -124,7 +129,7 @@ class Ownership:
         return members, proven
 
     @stored
-    def _totals(self) -> _Totals:
+    def _totals(self) -> Totals:
         bodies, count, held = self.bodies, len(self.catalog), self.holders != NONE
 
         def total(values: Ints | Bools) -> Ints:
@@ -132,17 +137,23 @@ class Ownership:
             np.add.at(totals, self.holders[held], values[held].astype(np.int64))
             return totals[self.holder_of]
 
-        placed, sized = total(bodies.addresses != NONE) > 0, total(bodies.mstat_rows != NONE) > 0
-        return _Totals(
-            np.bincount(self.pool_of, minlength=count)[self.pool_of],
-            np.select([self.shares, placed, sized], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE),
-            np.where(sized, total(bodies.mstat_sizes.clip(0)), total(bodies.sizes.clip(0))),
-            Groups(self.holders, count),
+        is_placed = bodies.addresses != NONE
+        placed, listed = total(is_placed), total(bodies.mstat_rows != NONE)
+        statuses = np.select([self.shares, placed > 0, listed > 0], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE)
+        return Totals(
+            np.bincount(self.pool_of, minlength=count)[self.pool_of].astype(np.int32),
+            statuses.astype(np.int8),
+            np.where(listed > 0, total(bodies.mstat_sizes.clip(0)), total(bodies.sizes.clip(0))),
+            placed.astype(np.int32),
+            listed.astype(np.int32),
+            total(~self.by_signature) == 0,
+            (listed > 0) | (total(is_placed & (bodies.sizes == NONE)) == 0),
+            Groups(self.holders, count).compact(),
         )
 
     def rows(self, method: int) -> list[int]:
         """Return the bodies that a method owns or shares."""
-        rows: list[int] = self._rows[self.holder_of.item(method)].tolist()
+        rows: list[int] = self.totals.rows[self.holder_of.item(method)].tolist()
         return rows
 
     def holder_at(self, address: int) -> int | None:

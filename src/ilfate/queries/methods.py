@@ -1,17 +1,18 @@
 """Choosing, counting and ordering the methods of a build."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
+from ilfate.base.answers import Answer, LibraryOnly
 from ilfate.base.arrays import NONE, Ints, distinct, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
-from ilfate.build import Build, question
+from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Role
 from ilfate.index.catalog import Catalog, NameColumns
-from ilfate.index.correlations import IndexColumns
+from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.instantiations import Instantiation, asks_for_instantiation
 from ilfate.index.model import Fate, MethodCorrelation, Outcome
 from ilfate.index.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
@@ -29,29 +30,10 @@ _NO_TRACE = [list(Fate).index(fate) for fate in (Fate.TRIMMED, Fate.ABSENT, Fate
 _SUGGESTED = 10
 
 
-@dataclass(frozen=True)
-class MethodListing:
-    """Some methods of a build, and totals over all of them."""
-
-    methods: Sequence[MethodCorrelation]
-    assemblies: tuple[str, ...]
-    """Those that the methods belong to."""
-    fate_counts: Mapping[Fate, int]
-    fate_sizes: Mapping[Fate, int]
-    """Code bytes, in which each pool counts once."""
-    exact_count: int
-    ambiguous_count: int
-    mstat_only_count: int
-    not_in_image_count: int
-    total_correlated_size: int
-    _selection: "Selection" = field(repr=False, compare=False)
-
-
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """Methods by their numbers in one index."""
 
-    columns: IndexColumns
+    columns: ManagedNativeIndex
     methods: Ints
 
     @property
@@ -59,29 +41,35 @@ class Selection:
         return self.columns.correlations(self.methods.tolist())
 
 
-def outcomes_of(
-    listing: MethodListing, limit: int | None
-) -> Iterator[tuple[MethodIdentity, SourcePosition | None, Outcome]]:
-    """Yield the first methods with `reflectable` unknown, which spares reading a large image's invoke map."""
-    columns = listing._selection.columns
-    for method in listing._selection.methods[:limit].tolist():
-        source, position = columns.catalog.locate(method)
-        yield source.identity(position), source.start(position), columns.outcome(method, reflection=False)
+class MethodSummary(Struct, frozen=True):
+    """Totals over the selected methods."""
+
+    exact: int
+    ambiguous: int
+    mstat_only: int
+    not_in_image: int
+    total_correlated_size: int
+    fates: Mapping[Fate, int]
 
 
-def names_of(listing: MethodListing) -> NameColumns:
-    return listing._selection.columns.catalog.names(listing._selection.methods)
+class MethodListing(Answer, frozen=True):
+    """Some methods of a build, and totals over all of them."""
 
+    command = "methods"
+    build: BuildInfo
+    summary: MethodSummary
+    caveat: str | None
+    """What to bear in mind about methods that were chosen for not having run."""
+    methods: Sequence[MethodCorrelation]
+    assemblies: LibraryOnly[tuple[str, ...]]
+    """Those that the methods belong to."""
+    fate_sizes: LibraryOnly[Mapping[Fate, int]]
+    """Code bytes, in which each pool counts once."""
+    selection: LibraryOnly[Selection]
 
-def runs_of(listing: MethodListing) -> Iterator[tuple[Outcome, int]]:
-    """Yield the outcome of each run of methods that have the same, and the run's length.
-
-    Most of the framework is trimmed alike, so a listing of it has few.
-    """
-    columns, methods = listing._selection.columns, listing._selection.methods
-    firsts = np.flatnonzero(np.diff(columns.outcome_numbers(methods), prepend=NONE))
-    lengths = np.diff(firsts, append=len(methods))
-    return zip(map(columns.outcome, methods[firsts].tolist()), lengths.tolist(), strict=True)
+    @property
+    def fate_counts(self) -> Mapping[Fate, int]:
+        return self.summary.fates
 
 
 @question
@@ -105,20 +93,20 @@ def select_methods(
     """Return what the patterns select. One reaches the framework if it names it, or matches nothing else."""
     parsed, inputs = parse_patterns(patterns), build.inputs
     scope = [entry.name for entry in inputs.entries] if build.framework else inputs.application
-    sources = list(map(inputs.source, scope))
-    if not any(map(len, sources)) and not (parsed and inputs.entries):
+    catalog = inputs.catalog(*scope)
+    if not len(catalog) and not (parsed and inputs.entries):
         remedy = "give the project's folder, or pass the assemblies with --reference"
         raise InputError(build.location, "nothing here names the application's methods", remedy)
     if not parsed:
-        columns = IndexColumns(build.index)
+        columns = build.index_of(scope)
         return Selection(columns, np.arange(len(columns.catalog)))
 
-    near = [resolve(pattern, sources) for pattern in parsed]
+    near = [resolve(pattern, catalog) for pattern in parsed]
     near = [None if each is None or names_framework(build, each) else each for each in near]
-    columns = IndexColumns(build.index if all(near) else build.whole_index)
+    columns = build.index_of(scope) if all(near) else build.whole_index
     found: dict[Pattern, list[int]] = {}
     for pattern, reading in zip(parsed, near, strict=True):
-        meant = reading.within(set(scope)) if reading else resolve(pattern, columns.catalog.sources)
+        meant = reading.within(set(scope)) if reading else resolve(pattern, columns.catalog)
         if meant is None or not (methods := columns.catalog.select(meant)):
             raise _no_match(build, columns.catalog, pattern)
         found[meant] = methods
@@ -128,7 +116,7 @@ def select_methods(
     return Selection(columns, np.flatnonzero(chosen))
 
 
-def _narrowed(build: Build, columns: IndexColumns, found: Mapping[Pattern, list[int]]) -> IndexColumns:
+def _narrowed(build: Build, columns: ManagedNativeIndex, found: Mapping[Pattern, list[int]]) -> ManagedNativeIndex:
     """Make each method stand for the instantiation that its pattern names, which must exist."""
     catalog, bodies, wanted = columns.catalog, columns.ownership.bodies, dict[int, Instantiation]()
     for pattern, methods in found.items():
@@ -140,7 +128,7 @@ def _narrowed(build: Build, columns: IndexColumns, found: Mapping[Pattern, list[
         if rows and all(bodies.names[row] is None and bodies.arguments(row) is None for _, row in rows):
             raise build.lacks(Role.SYMBOLS, "would tell instantiations apart")
         assemblies = sorted({catalog.locate(method)[0].assembly_name for method in concrete})
-        own = dict.fromkeys(concrete, Instantiation(pattern, build.native.scan_log, assemblies))
+        own = dict.fromkeys(concrete, Instantiation(pattern, build.logs.scan, assemblies))
         before, after = (
             np.isin(each.fates(np.array(concrete)), _NO_TRACE).all()
             for each in (columns, columns.narrowed(own))
@@ -182,25 +170,23 @@ def listing_of(
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
     counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
     slots = distinct(columns.catalog.slots(methods))
-    assemblies = tuple(columns.catalog.sources[slot].assembly_name for slot in slots.tolist())
+    assemblies = tuple(columns.catalog.assemblies[slot] for slot in slots.tolist())
     for name in filter(set(build.inputs.application).__contains__, assemblies):
         build.inputs.source_lines(name)
     ordered = Selection(columns, methods[_order(columns, methods, codes, sort)])
-    return MethodListing(
-        ordered.correlations,
-        assemblies,
+    summary = MethodSummary(
+        counts[EXACT],
+        counts[AMBIGUOUS],
+        counts[MSTAT_ONLY],
+        counts[NOT_IN_IMAGE],
+        owned.total_size(methods),
         {fate: len(members) for fate, members in by_fate.items()},
-        {fate: owned.total_size(members) for fate, members in by_fate.items()},
-        exact_count=counts[EXACT],
-        ambiguous_count=counts[AMBIGUOUS],
-        mstat_only_count=counts[MSTAT_ONLY],
-        not_in_image_count=counts[NOT_IN_IMAGE],
-        total_correlated_size=owned.total_size(methods),
-        _selection=ordered,
     )
+    sizes = {fate: owned.total_size(members) for fate, members in by_fate.items()}
+    return MethodListing(build.info(), summary, None, ordered.correlations, assemblies, sizes, ordered)
 
 
-def _order(columns: IndexColumns, methods: Ints, fates: Ints, sort: Order) -> Ints:
+def _order(columns: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order) -> Ints:
     owned = columns.ownership
     if sort in ("size", "fate"):
         keys = (fates, -owned.code_sizes[methods])
@@ -221,8 +207,7 @@ def _order(columns: IndexColumns, methods: Ints, fates: Ints, sort: Order) -> In
 def _note_what_is_missing(build: Build, fates: Ints) -> None:
     if build.manifest.ready_to_run:
         return
-    response = build.native.response
-    unoptimised = response is not None and not response.is_optimised
+    unoptimised = build.native.is_optimised is False
     if list(Fate).index(Fate.ABSENT) in fates:
         has_scan = unoptimised or Role.SCAN_LOG in build.manifest.files
         build.note_missing(

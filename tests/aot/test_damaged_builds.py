@@ -3,7 +3,7 @@
 import pytest
 
 import ilfate
-from ilfate.render.methods import correlation_fields
+from ilfate.render.shapes import plain
 from tests.fuzzing import fuzz
 from tests.truth import copy_build
 
@@ -27,6 +27,6 @@ def test_the_join_answers_or_refuses(fates, tmp_path, victim, without):
         path.unlink()
         path.write_bytes(data)
         for method in ilfate.list_methods(ilfate.open_build(build / "App"), sort="name").methods:
-            correlation_fields(method)
+            plain(method)
 
     fuzz(path.read_bytes(), read, rounds=16)

@@ -44,10 +44,10 @@ def dispatch(sdk_environment, spawn, tmp_path_factory):
 
 @pytest.mark.parametrize("method", CALLS)
 def test_the_call_is_where_the_interface_is_called(dispatch, method):
-    also = ilfate.explain(ilfate.open_build(dispatch), f"Dispatch.{method}").paths[0][-1].also
+    step = ilfate.explain(ilfate.open_build(dispatch), f"Dispatch.{method}").paths[0][-1]
     slot, caller = CALLS[method]
-    assert (also.name, also.by.partition("(")[0]) == (f"Dispatch.{slot}", f"Dispatch.Use::{caller}")
-    assert f" {caller}(" in (dispatch / "Program.cs").read_text().splitlines()[also.position.line - 1]
+    assert step.also.startswith(f"Dispatch.{slot} is called in Dispatch.Use::{caller}(")
+    assert f" {caller}(" in (dispatch / "Program.cs").read_text().splitlines()[step.also_line - 1]
 
 
 @pytest.mark.parametrize("name", INSTANTIATIONS)

@@ -8,7 +8,6 @@ from ilfate import (
     Fate,
     ManagedMethodSource,
     ManagedNativeIndex,
-    MethodCorrelation,
     MethodDefInfo,
     MethodIdentity,
     MstatData,
@@ -45,15 +44,18 @@ def taking(type_name):
 def test_the_mstat_size_wins_over_the_symbol_size():
     symbol, row = NativeSymbol("App_Ns_T__Run", 0x1000, 32), MstatMethod("App", "Ns.T", "Run", 30)
     index = ManagedNativeIndex.build([source("Ns.T::Run")], [symbol], MstatData([row]))
-    expected = MethodCorrelation(
-        "App", MethodDefInfo(FIRST, "Ns.T", "Run"), Status.CORRELATED_EXACT, [symbol], [row]
+    (found,) = index.methods
+    assert (found.assembly_name, found.method) == ("App", MethodDefInfo(FIRST, "Ns.T", "Run"))
+    assert (found.status, found.native_symbols, found.mstat_methods) == (
+        Status.CORRELATED_EXACT,
+        (symbol,),
+        (row,),
     )
-    assert list(index.methods) == [expected]
-    assert (expected.native_size, expected.shared_candidate_size, expected.fate) == (30, 0, Fate.COMPILED)
+    assert (found.native_size, found.shared_candidate_size, found.fate) == (30, 0, Fate.COMPILED)
     assert index.total_correlated_size == 30
-    assert hash(index.methods[0]) == hash(expected)
+    assert {found} == {index.methods[0]}
     with pytest.raises(AttributeError):
-        expected.status = Status.NOT_IN_NATIVE_IMAGE
+        found.status = Status.NOT_IN_NATIVE_IMAGE
 
 
 def test_nothing_native_is_allowed():

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import ilfate
-from ilfate.render.methods import correlation_fields
+from ilfate.render.shapes import plain
 from tests.truth import addresses, copy_build, read_tsv
 
 
@@ -148,5 +148,5 @@ def test_json_rows_equal_the_librarys_values(corpus, sdk, run):
     """The command shares work between rows with equal outcomes, which must not show."""
     for entry, pattern in (("fates-net10-folded", "System.Reflection::*"), ("fates-net10-r2r", "*")):
         listing = ilfate.list_methods(ilfate.open_build(corpus(entry)), pattern, sort="token")
-        expected = msgspec.json.decode(msgspec.json.encode(list(map(correlation_fields, listing.methods))))
+        expected = msgspec.json.decode(msgspec.json.encode(list(map(plain, listing.methods))))
         assert run("methods", corpus(entry), pattern, "--sort", "token", "--json").json["methods"] == expected

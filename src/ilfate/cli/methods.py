@@ -65,10 +65,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.builds.manifest import Role
     from ilfate.managed.patterns import parse_patterns
     from ilfate.queries.methods import list_methods
-    from ilfate.render.methods import methods_document
+    from ilfate.render.methods import methods_view
 
     if args.unused != bool(args.trace):
         raise UsageError("--unused and --trace FILE go together")
@@ -77,20 +76,17 @@ def run(args: argparse.Namespace) -> int:
     build = build_from(path, args)
     with reporting(build):
         if args.unused:
-            listing, caveat = _unused(build, patterns, args)
+            listing = _unused(build, patterns, args)
         else:
-            listing, caveat = list_methods(build, patterns, fates=args.fate, sort=args.sort), None
+            listing = list_methods(build, patterns, fates=args.fate, sort=args.sort)
     # The fates are known now, and the rows need memory of their own.
-    for log in (Role.SCAN_LOG, Role.CODEGEN_LOG):
-        build.native.forget_log(log)
+    build.logs.release()
     # A pipe gets every row, for grep's sake.
-    emit(methods_document(build, listing, caveat), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
+    emit(methods_view(build, listing), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
     return _check(listing, args.expect) if args.expect else 0
 
 
-def _unused(
-    build: "Build", patterns: "Sequence[Pattern]", args: argparse.Namespace
-) -> tuple["MethodListing", str]:
+def _unused(build: "Build", patterns: "Sequence[Pattern]", args: argparse.Namespace) -> "MethodListing":
     from ilfate.queries.unused import unused_methods
     from ilfate.render.check import unused_caveat
 
@@ -100,7 +96,9 @@ def _unused(
     )
     for warning in unused.warnings:
         build.warn(warning)
-    return unused.listing, unused_caveat(unused)
+    from msgspec.structs import replace  # TRANSITION
+
+    return replace(unused.listing, caveat=unused_caveat(unused), build=build.info(), warnings=build.warnings)
 
 
 def _check(listing: "MethodListing", expected: list[str]) -> int:

@@ -66,7 +66,7 @@ def _chunks(document: "Document | View", form: str, limit: int | None, screen: "
         if form == "csv":
             return csv_chunks(document.table())
         if isinstance(document, View):
-            return json_chunks(document_fields(document.answer))
+            return json_chunks({**dict(document_fields(document.answer)), **document.streams}.items())
         return json_chunks({"schema": SCHEMA, "command": document.command, **document.fields()}.items())
     from ilfate.render.markdown import markdown_lines
     from ilfate.render.terminal import text_lines

@@ -1,9 +1,9 @@
 """The methods of several assemblies under one numbering."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -13,18 +13,8 @@ from ilfate.base.buffer import Buffer
 from ilfate.index.sources import Declared, Source
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
-from ilfate.managed.source_lines import SourcePosition
 
-
-class NameColumns(NamedTuple):
-    """What identifies each of some methods."""
-
-    assemblies: list[str]
-    tokens: list[int | None]
-    types: list[str]
-    names: list[str]
-    signatures: list[str | None]
-    starts: list[SourcePosition | None]
+_T = TypeVar("_T")
 
 
 class Outline(Struct):
@@ -93,21 +83,15 @@ class Catalog:
         source, position = self.locate(method)
         return source.identity(position)
 
-    def names(self, methods: Ints) -> NameColumns:
-        """Return the identities of many methods, with no object for each."""
-        by_source = Groups(self.slots(methods), len(self.sources))
-        found = NameColumns([], [], [], [], [], [])
+    def column(self, methods: Ints, read: Callable[[Source, Ints], Iterable[_T]]) -> list[_T]:
+        """Return something of each of many methods. `read` gives it for some positions in one source."""
+        by_source, found = Groups(self.slots(methods), len(self.sources)), list[_T]()
         for slot in np.flatnonzero(by_source.sizes).tolist():
-            source, rows = self.sources[slot], methods[by_source[slot]] - self.starts[slot]
-            positions = rows.tolist()
-            found.assemblies.extend([source.assembly_name] * len(rows))
-            found.tokens.extend(map(source.token, positions))
-            found.types.extend(map(source.type_names.__getitem__, map(source.owners.__getitem__, positions)))
-            found.names.extend(map(source.names.__getitem__, positions))
-            found.signatures.extend(source.signature_texts(rows))
-            found.starts.extend(map(source.start, positions) if source.has_lines else [None] * len(rows))
-        places = np.argsort(by_source.rows)
-        return NameColumns._make(picked(column, places) for column in found)
+            found += read(self.sources[slot], methods[by_source[slot]] - self.starts[slot])
+        return picked(found, np.argsort(by_source.rows))
+
+    def display_names(self, methods: Ints) -> list[str]:
+        return self.column(methods, lambda source, positions: source.display_names(positions))
 
     def by_token(self, assembly_name: str | None, token: int) -> int | None:
         for source, start in self.named(assembly_name):

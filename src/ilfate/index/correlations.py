@@ -178,11 +178,11 @@ class ManagedNativeIndex:
             verdicts = decide(self._backend.observe(self.ownership, flags(methods, len(self.catalog))))
         return [self.outcome(method, reflection=False, verdicts=verdicts) for method in methods]
 
-    def outcome_numbers(self, methods: Ints) -> Ints:
+    def outcome_numbers(self, methods: Ints, *, reflection: bool) -> Ints:
         """Return a number for each method. Where two are equal, so are their outcomes."""
         own, missing = methods.copy(), self.ownership.statuses[methods] == NOT_IN_IMAGE
         if missing.any():
-            special = [*(self.reflectable or ()), *(self.inliners or ()), *self.survivors]
+            special = [*((reflection and self.reflectable) or ()), *(self.inliners or ()), *self.survivors]
             alike = missing & ~flags(special, len(self.catalog))[methods]
             own[alike] = len(self.catalog) + self._verdicts().reasons[methods[alike]]
         return own
@@ -190,13 +190,9 @@ class ManagedNativeIndex:
     def _correlate(self, method: int) -> MethodCorrelation:
         (source, position), bodies = self.catalog.locate(method), self.ownership.bodies
         listed = (bodies.mstat_rows.item(row) for row in self.ownership.rows(method))
-        return MethodCorrelation(
-            *astuple(self.outcome(method)),
-            assembly_name=source.assembly_name,
-            method=source.info(position),
-            mstat_methods=tuple(bodies.mstat_method(row) for row in listed if row != NONE),
-            position=source.start(position),
-        )
+        rows = tuple(bodies.mstat_method(row) for row in listed if row != NONE)
+        own = source.assembly_name, source.info(position), rows, source.start(position)
+        return MethodCorrelation(*astuple(self.outcome(method)) + own)
 
     def outcome(self, method: int, *, reflection: bool = True, verdicts: Verdicts | None = None) -> Outcome:
         """Without `reflection` that field is unknown, which spares reading a large image's invoke map."""
@@ -219,8 +215,10 @@ class ManagedNativeIndex:
             None if reflectable is None else reflectable.get(method, False),
             survivor,
             None if inliners is None else inliners.get(method, ()),
-            *((0, known) if code == AMBIGUOUS else (known, 0)),
+            0 if code == AMBIGUOUS else known,
+            known if code == AMBIGUOUS else 0,
             tuple(filter(None, symbols)),
+            max(totals.symbol_counts.item(method), totals.mstat_counts.item(method)),
         )
 
     def evidence(self, methods: Ints) -> tuple[list[tuple[Evidence, ...]], Ints]:

@@ -135,6 +135,7 @@ class Outcome(Struct, frozen=True):
     """The code bytes of the pool that it shares with its overloads; 0 if it shares none."""
     symbols: tuple[NativeSymbol, ...]
     """Several that it owns are generic instantiations."""
+    body_count: LibraryOnly[int]
 
     @property
     def native_symbols(self) -> tuple[NativeSymbol, ...]:

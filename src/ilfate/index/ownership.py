@@ -63,7 +63,11 @@ class Ownership:
     def _hold(self, holders: Ints) -> None:
         self.holders = holders
         self.totals = totals = self._totals()
-        self.pool_sizes, self.statuses, self.code_sizes = totals.pool_sizes, totals.statuses, totals.code_sizes
+        self.pool_sizes, self.statuses, self.code_sizes = (
+            totals.pool_sizes,
+            totals.statuses,
+            totals.code_sizes,
+        )
 
     @property
     @stage
@@ -139,7 +143,9 @@ class Ownership:
 
         is_placed = bodies.addresses != NONE
         placed, listed = total(is_placed), total(bodies.mstat_rows != NONE)
-        statuses = np.select([self.shares, placed > 0, listed > 0], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE)
+        statuses = np.select(
+            [self.shares, placed > 0, listed > 0], [AMBIGUOUS, EXACT, MSTAT_ONLY], NOT_IN_IMAGE
+        )
         return Totals(
             np.bincount(self.pool_of, minlength=count)[self.pool_of].astype(np.int32),
             statuses.astype(np.int8),

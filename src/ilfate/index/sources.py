@@ -14,6 +14,8 @@ from ilfate.formats.signatures import Signature
 from ilfate.index.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.index.model import MethodDefInfo
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.bulk_names import method_names
+from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import stable_signature
 from ilfate.managed.patterns import Pattern
@@ -87,12 +89,21 @@ class Source(ABC):
     def signature_texts(self, positions: Ints) -> Sequence[str | None]:
         return [None if each is None else str(each) for each in map(self.signature, positions.tolist())]
 
+    def display_names(self, positions: Ints) -> Sequence[str]:
+        return [method_name(self.identity(position)) for position in positions.tolist()]
+
     def identity(self, position: int) -> MethodIdentity:
         return self.info(position).identity(self.assembly_name)
 
     def start(self, position: int) -> SourcePosition | None:
         """Return a method's first statement."""
         return None
+
+    def starts(self, positions: Ints) -> Sequence[SourcePosition | None]:
+        return list(map(self.start, positions.tolist())) if self.has_lines else [None] * len(positions)
+
+    def types_of(self, positions: Ints) -> list[str]:
+        return picked(self.type_names, np.array(self.owners, np.int64)[positions])
 
     @property
     def has_lines(self) -> bool:
@@ -269,6 +280,9 @@ class AssemblySource(Source):
         offsets = self.assembly.metadata.column(Table.MethodDef, "Signature")[positions + 1]
         blobs, places = np.unique(offsets, return_inverse=True)
         return picked(signature_texts(self.assembly.decoder, blobs), places)
+
+    def display_names(self, positions: Ints) -> Sequence[str]:
+        return method_names(self.assembly, (positions + 1).tolist())
 
     def position(self, token: int) -> int | None:
         rid = token & RID_MASK

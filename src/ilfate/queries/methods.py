@@ -1,7 +1,7 @@
 """Choosing, counting and ordering the methods of a build."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -11,21 +11,20 @@ from ilfate.base.arrays import NONE, Ints, distinct, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Role
-from ilfate.index.catalog import Catalog, NameColumns
+from ilfate.index.catalog import Catalog
 from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.instantiations import Instantiation, asks_for_instantiation
 from ilfate.index.model import Fate, MethodCorrelation, Outcome
 from ilfate.index.ownership import AMBIGUOUS, EXACT, MSTAT_ONLY, NOT_IN_IMAGE, STATUSES
 from ilfate.index.sources import Source
 from ilfate.managed.display import method_name
-from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern, parse_patterns
-from ilfate.managed.source_lines import SourcePosition
 from ilfate.managed.suggestions import no_match
 from ilfate.queries.resolver import names_framework, resolve
 
 Order: TypeAlias = Literal["size", "name", "address", "fate", "token"]
 
+_T = TypeVar("_T")
 _NO_TRACE = [list(Fate).index(fate) for fate in (Fate.TRIMMED, Fate.ABSENT, Fate.BODILESS, Fate.JIT)]
 _SUGGESTED = 10
 
@@ -39,6 +38,21 @@ class Selection(Struct, frozen=True):
     @property
     def correlations(self) -> Sequence[MethodCorrelation]:
         return self.columns.correlations(self.methods.tolist())
+
+    def column(self, read: Callable[[Source, Ints], Iterable[_T]]) -> list[_T]:
+        return self.columns.catalog.column(self.methods, read)
+
+    def runs(self, *, reflection: bool = True) -> Iterator[tuple[Outcome, int]]:
+        """Yield the outcome of each run of methods that have the same, and the run's length.
+
+        Most of the framework is trimmed alike, so a listing of it has few.
+        """
+        index = self.columns
+        firsts = np.flatnonzero(
+            np.diff(index.outcome_numbers(self.methods, reflection=reflection), prepend=NONE)
+        )
+        outcomes = (index.outcome(method, reflection=reflection) for method in self.methods[firsts].tolist())
+        return zip(outcomes, np.diff(firsts, append=len(self.methods)).tolist(), strict=True)
 
 
 class MethodSummary(Struct, frozen=True):
@@ -116,7 +130,9 @@ def select_methods(
     return Selection(columns, np.flatnonzero(chosen))
 
 
-def _narrowed(build: Build, columns: ManagedNativeIndex, found: Mapping[Pattern, list[int]]) -> ManagedNativeIndex:
+def _narrowed(
+    build: Build, columns: ManagedNativeIndex, found: Mapping[Pattern, list[int]]
+) -> ManagedNativeIndex:
     """Make each method stand for the instantiation that its pattern names, which must exist."""
     catalog, bodies, wanted = columns.catalog, columns.ownership.bodies, dict[int, Instantiation]()
     for pattern, methods in found.items():
@@ -197,7 +213,7 @@ def _order(columns: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order)
         np.minimum.at(lowest, owned.holders[placed], owned.bodies.addresses[placed])
         return np.argsort(lowest[owned.holder_of[methods]], kind="stable")
     if sort == "name":
-        names = [str(columns.catalog.identity(method)) for method in methods.tolist()]
+        names = columns.catalog.display_names(methods)
         return np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
     if sort != "token":
         raise UsageError(f"cannot sort by '{sort}'; choose size, name, address, fate or token")

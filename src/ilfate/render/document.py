@@ -84,6 +84,8 @@ class View(Struct, frozen=True):
     """For text and Markdown. It takes the most rows to show, or None for all."""
     table: Callable[[], Table]
     """For CSV."""
+    streams: Mapping[str, Iterator[object]] = {}
+    """For a very long array, a faster way to the same JSON."""
 
 
 class Document(Struct, frozen=True):

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from ilfate.formats.signatures import GenericInstance, NamedType, Signature
-from ilfate.index.items import Basis, Content, Home, Meaning
-from ilfate.queries.size.code_items import Row, items_from
+from ilfate.index.items import Basis, DeclaringType, Item, ItemKind, tabulate
 from ilfate.queries.size.matching import find_renamed, match_items
 from tests.aot.sizing import alone, image_of, mstat_of, only, top
 
@@ -256,11 +255,11 @@ def test_markdown_is_tables_with_names_as_code(run, corpus):
 def method(owner, name, size, *parameters):
     signature = Signature(NamedType("System.Void"), parameters)
     definition = getattr(owner, "definition", owner)
-    return Row(size, Content.CODE, Home("App", definition.name), Meaning(owner, name, signature))
+    return Item(size, ItemKind.CODE, DeclaringType("App", definition.name), owner, name, signature)
 
 
 def partners(old, new):
-    return match_items(items_from(Basis.SYMBOLS, old), items_from(Basis.SYMBOLS, new)).tolist()
+    return match_items(tabulate(Basis.SYMBOLS, old), tabulate(Basis.SYMBOLS, new)).tolist()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -288,8 +287,8 @@ def test_only_an_item_of_the_same_size_and_place_is_taken_for_renamed():
         method(own, "New", 21),
         method(library, "New", 30),
     ]
-    tables = items_from(Basis.SYMBOLS, old), items_from(Basis.SYMBOLS, new)
-    renamed = find_renamed(*tables, match_items(*tables), lambda home: home.type == "Own")
+    tables = tabulate(Basis.SYMBOLS, old), tabulate(Basis.SYMBOLS, new)
+    renamed = find_renamed(*tables, match_items(*tables), lambda declaring: declaring.name == "Own")
     assert renamed.tolist() == [True, False, False, False]
 
 

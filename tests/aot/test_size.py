@@ -9,9 +9,8 @@ import pytest
 from ilfate.base.files import DiskFile
 from ilfate.build import Build, open_build
 from ilfate.builds.manifest import Manifest, Role
-from ilfate.index.items import Basis, Content, Home, Meaning
+from ilfate.index.items import Basis, DeclaringType, Item, ItemKind, tabulate
 from ilfate.queries.size.advice import advise
-from ilfate.queries.size.code_items import Row, items_from
 from ilfate.queries.size.diff import diff_builds
 from ilfate.queries.size.report import measure_size
 from ilfate.render.size import flattened
@@ -245,9 +244,8 @@ def test_a_damaged_mstat_gives_an_answer_or_our_error(fates, tmp_path):
 
 
 def test_satellite_assemblies_are_pointed_out(corpus):
-    homes = {Home("Lib.resources"): 700, Home("Lib"): 50}
-    items = items_from(
-        Basis.MSTAT, [Row(size, Content.RESOURCES, home, Meaning()) for home, size in homes.items()]
-    )
+    sizes = {"Lib.resources": 700, "Lib": 50}
+    rows = [Item(size, ItemKind.RESOURCES, DeclaringType(name)) for name, size in sizes.items()]
+    items = tabulate(Basis.MSTAT, rows)
     advice = {each.property: each.size for each in advise(open_build(corpus("fates-net10")), items)}
     assert advice["SatelliteResourceLanguages=en"] == 700

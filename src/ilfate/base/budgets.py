@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from fractions import Fraction
+
+from msgspec import Struct
 
 from ilfate.base.errors import UsageError
 
@@ -15,8 +16,7 @@ PERCENT = {"%": 1}
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([a-z%]*)")
 
 
-@dataclass(frozen=True)
-class BudgetResult:
+class BudgetResult(Struct, frozen=True):
     """One budget as it was written, whether it held, and the exact figures behind that."""
 
     budget: str

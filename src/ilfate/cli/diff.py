@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from ilfate.build import Build
     from ilfate.builds.discovery import Overrides, find_build
     from ilfate.queries.size.diff import diff_builds
-    from ilfate.render.diff import diff_document, first_cause_text
+    from ilfate.render.diff import diff_view, first_cause_text
 
     budgets = budgets_from(args)
     if not Path(args.old).exists():
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output or chosen_format(args) in ("json", "csv"):
         for warning in diff.warnings:
             warn(warning)
-    emit(diff_document(old, new, diff), args, rows=ROWS)
+    emit(diff_view(old, new, diff), args, rows=ROWS)
     return exit_status(diff.budgets, args, first_cause_text(diff))
 
 
@@ -80,7 +80,7 @@ def _explains(args: argparse.Namespace, new: "Build") -> bool:
 
 def _without_baseline(args: argparse.Namespace, budgets: list["SizeBudget"]) -> int:
     from ilfate.queries.size.report import measure_size
-    from ilfate.render.diff import baseless_document
+    from ilfate.render.diff import no_baseline_view
 
     if not args.allow_missing_baseline:
         remedy = "check the baseline's path, or pass --allow-missing-baseline"
@@ -91,5 +91,5 @@ def _without_baseline(args: argparse.Namespace, budgets: list["SizeBudget"]) -> 
             new, args.patterns, by=levels_from(args), budgets=budgets, allow_missing_baseline=True
         )
     warn(f"no baseline at {args.old}, so growth is not checked")
-    emit(baseless_document(new, report, args.old), args, rows=ROWS)
+    emit(no_baseline_view(new, report, args.old), args, rows=ROWS)
     return exit_status(report.budgets, args)

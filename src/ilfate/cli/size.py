@@ -29,28 +29,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.queries.size.report import measure_size
-    from ilfate.render.size import size_document
-
     if args.retained and levels_from(args) not in (None, "method"):
         raise UsageError("--retained ranks methods, so it takes no --by")
     path, patterns = split_build(args.build, args.patterns)
-    budgets = budgets_from(args)
+    budgets, allow = budgets_from(args), args.allow_missing_baseline
     build = build_from(path, args, strict=False)
     with reporting(build):
-        report = measure_size(
-            build,
-            () if args.retained else patterns,
-            by=levels_from(args),
-            budgets=budgets,
-            allow_missing_baseline=args.allow_missing_baseline,
-        )
         if args.retained:
             from ilfate.queries.size.retained import rank_retained
-            from ilfate.render.retained import retained_document
+            from ilfate.render.retained import retained_view
 
-            document = retained_document(build, report, rank_retained(build, patterns))
+            ranking = rank_retained(build, patterns, budgets=budgets, allow_missing_baseline=allow)
+            view, verdicts = retained_view(build, ranking), ranking.budgets
         else:
-            document = size_document(build, report)
-    emit(document, args, rows=ROWS)
-    return exit_status(report.budgets, args)
+            from ilfate.queries.size.report import measure_size
+            from ilfate.render.size import size_view
+
+            report = measure_size(
+                build, patterns, by=levels_from(args), budgets=budgets, allow_missing_baseline=allow
+            )
+            view, verdicts = size_view(build, report), report.budgets
+    emit(view, args, rows=ROWS)
+    return exit_status(verdicts, args)

@@ -1,78 +1,47 @@
 """What grew between two builds: the totals, the causes, the rows and the fates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from functools import partial
 
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.index.items import Basis
-from ilfate.queries.size.diff import Growth, SizeDiff
+from ilfate.queries.size.diff import Growth, NoBaseline, SizeDiff
 from ilfate.queries.size.report import SizeReport
 from ilfate.queries.size.tree import DiffRow
-from ilfate.queries.why.model import Share
-from ilfate.render.build import build_fields, build_title
+from ilfate.render.build import build_title
 from ilfate.render.document import (
     Block,
     Cell,
     Column,
-    Document,
     Heading,
-    JsonObject,
     Kind,
     Paragraph,
     Styled,
     Table,
-    method_fields,
+    View,
     size_text,
 )
-from ilfate.render.size import (
-    BASES,
-    budget_blocks,
-    budget_fields,
-    flattened,
-    outline,
-    path_cells,
-    size_document,
-)
-from ilfate.render.source import position_fields, position_text
+from ilfate.render.size import BASES, budget_blocks, csv_table, outline, size_view
+from ilfate.render.source import position_text
 
+_FIGURES = "change", "old", "new", "delta"
 _CHANGE_STYLES = {"added": "yellow", "grown": "yellow", "removed": "cyan", "shrunk": "cyan", "changed": ""}
 _FEWEST_CAUSES = 5
 _SECTIONS_NAMED = 4
 
 
-def diff_document(old: Build, new: Build, diff: SizeDiff) -> Document:
-    return Document(
-        "diff",
-        lambda limit: _blocks(old, new, diff, limit),
-        lambda: _fields(old, new, diff),
-        lambda: _csv_table(diff.levels, diff.rows),
-    )
+def diff_view(old: Build, new: Build, diff: SizeDiff) -> View:
+    return View(diff, partial(_blocks, old, new, diff), lambda: csv_table(diff.by, diff.rows, *_FIGURES))
 
 
-def baseless_document(new: Build, report: SizeReport, missing: str) -> Document:
-    """Return what `diff` can say with no baseline: the new build's sizes and its budgets."""
-
+def no_baseline_view(new: Build, report: SizeReport, missing: str) -> View:
     def blocks(limit: int | None) -> Iterator[Block]:
         yield Paragraph(f"There is no baseline at {missing}, so these are the new build's sizes.", "yellow")
-        yield from size_document(new, report).blocks(limit)
+        yield from size_view(new, report).blocks(limit)
 
-    fields = {
-        "old_build": None,
-        "new_build": build_fields(new),
-        "basis": report.basis.value,
-        "by": report.levels,
-        "old_total": None,
-        "new_total": report.total,
-        "old_file_size": None,
-        "new_file_size": report.file_size,
-        "rows": (),
-        "causes": (),
-        **dict.fromkeys(("warnings", "caveats", "settings"), ()),
-        **dict.fromkeys(("itemised_growth", "unexplained_growth", "fates")),
-        "budgets": budget_fields(report.budgets),
-    }
-    return Document("diff", blocks, lambda: fields, lambda: _csv_table(report.levels, ()))
+    diff = NoBaseline.of(report)
+    return View(diff, blocks, lambda: csv_table(diff.by, diff.rows, *_FIGURES))
 
 
 def basis_text(diff: SizeDiff) -> str:
@@ -91,51 +60,6 @@ def first_cause_text(diff: SizeDiff) -> str | None:
     return f"first cause: {cause.name}{where}, {size_text(cause.size, signed=True)}"
 
 
-def _csv_table(levels: Sequence[str], rows: Sequence[DiffRow]) -> Table:
-    titles = ("level", *levels, "in_assembly", "change", "old", "new", "delta")
-    cells = (
-        (row.kind, *path_cells(levels, row), row.assembly, row.change, row.old, row.new, row.delta)
-        for row in flattened(rows)
-    )
-    return Table([Column(title) for title in titles], cells)
-
-
-def _fields(old: Build, new: Build, diff: SizeDiff) -> JsonObject:
-    growth = diff.growth
-    fates = diff.fates and [
-        {**method_fields(each.method), "old": each.old, "new": each.new} for each in diff.fates
-    ]
-    return {
-        "old_build": build_fields(old),
-        "new_build": build_fields(new),
-        "warnings": diff.warnings,
-        "basis": diff.basis.value,
-        "by": diff.levels,
-        "caveats": diff.caveats,
-        "old_total": diff.old_total,
-        "new_total": diff.new_total,
-        "old_file_size": diff.old_file_size,
-        "new_file_size": diff.new_file_size,
-        "rows": map(_row_fields, flattened(diff.rows)),
-        "causes": list(map(_cause_fields, diff.causes)),
-        "itemised_growth": growth and growth.itemised,
-        "unexplained_growth": growth and growth.unexplained,
-        "settings": [asdict(change) for change in diff.settings],
-        "fates": fates,
-        "budgets": budget_fields(diff.budgets),
-    }
-
-
-def _row_fields(row: DiffRow) -> JsonObject:
-    names = {"kind": row.kind, "name": row.name, "path": row.path, "assembly": row.assembly}
-    return {**names, "change": row.change, "old": row.old, "new": row.new, "delta": row.delta}
-
-
-def _cause_fields(cause: Share) -> JsonObject:
-    where = {"method": method_fields(cause.method), "uses": cause.uses, **position_fields(cause.position)}
-    return {"name": cause.name, "delta": cause.size, **where}
-
-
 def _change_text(old: int, new: int) -> str:
     if old == new:
         return f"{size_text(new)}, as before"
@@ -149,7 +73,7 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
     yield Heading(" to ".join(dict.fromkeys((build_title(old), build_title(new)))))
     if diff.old_file_size is not None and diff.new_file_size is not None:
         yield Paragraph(f"On disk: {_change_text(diff.old_file_size, diff.new_file_size)}.")
-        if diff.sections and diff.levels[0] != "section":
+        if diff.sections and diff.by[0] != "section":
             named = (
                 f"{name} {size_text(size, signed=True)}" for name, size in diff.sections[:_SECTIONS_NAMED]
             )
@@ -165,12 +89,14 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
         yield Heading("What else changed")
         rows = [(each.kind, each.name, each.old or "(none)", each.new or "(none)") for each in diff.settings]
         yield Table([Column("Kind"), *(Column(title, Kind.NAME) for title in ("Name", "Old", "New"))], rows)
-    yield Heading(f"Changes by {' and '.join(diff.levels)}")
+    yield Heading(f"Changes by {' and '.join(diff.by)}")
     yield Paragraph(" ".join((f"Basis: {basis_text(diff)}", *diff.caveats)), "dim")
     yield _rows_table(diff, limit) if diff.rows else Paragraph("No row changed in size.")
     if diff.fates:
         yield Heading(f"{plural(len(diff.fates), 'method')} with another fate")
-        fates: list[Sequence[Cell]] = [(str(each.method), each.old, each.new) for each in diff.fates[:limit]]
+        fates: list[Sequence[Cell]] = [
+            (str(each.identity), each.old, each.new) for each in diff.fates[:limit]
+        ]
         if hidden := len(diff.fates) - len(fates):
             fates.append((Styled(f"[{plural(hidden, 'other')}]", "dim"), None, None))
         yield Table([Column("Method", Kind.NAME), Column("Old"), Column("New")], fates)
@@ -207,7 +133,7 @@ def _rows_table(diff: SizeDiff, limit: int | None) -> Table:
         return None, None, (parent or diff).delta - sum(row.delta for row in shown), None
 
     columns = [
-        Column(" / ".join(diff.levels).capitalize(), Kind.NAME),
+        Column(" / ".join(diff.by).capitalize(), Kind.NAME),
         Column("Old", Kind.SIZE),
         Column("New", Kind.SIZE),
         Column("Delta", Kind.DELTA),

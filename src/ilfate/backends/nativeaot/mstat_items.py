@@ -1,65 +1,56 @@
 """The sized items that an mstat lists."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from itertools import accumulate
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, distinct
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.mstat import REPEATED_BLOBS, FrozenObjectRows, Mstat, Rows
-from ilfate.formats.signatures import (
-    ArrayType,
-    ByRefType,
-    NamedType,
-    PointerType,
-    TypeSig,
-    definition_of,
-    type_text,
-)
-from ilfate.index.items import Basis, Content, Home, Items, Meaning
+from ilfate.formats.signatures import ArrayType, ByRefType, NamedType, PointerType, TypeSig, definition_of
+from ilfate.index.bodies import column
+from ilfate.index.items import Basis, DeclaringType, EncodedSignatures, Item, ItemKind, Items, intern
+from ilfate.managed.matching import KeyWriter
+
+QUOTED_LITERAL = re.compile(r"(?<=__Str_)\w*(?=_[0-9A-F]{64}$)", re.ASCII)
+"""A literal that is no short identifier is labelled with its first characters and its digest."""
 
 _STRING = NamedType("System.String")
-# A literal that is no short identifier is labelled with its first characters and its digest.
-_QUOTED = re.compile(r"(?<=__Str_)\w*(?=_[0-9A-F]{64}$)", re.ASCII)
-_BLOB_CONTENTS = {
-    "ArrayOfFrozenObjects": Content.FROZEN_OBJECTS,
-    "FieldRvaData": Content.FIELD_DATA,
-    "ResourceData": Content.RESOURCES,
-    "DehydratedData": Content.DEHYDRATED_DATA,
+_BLOB_KINDS = {
+    "ArrayOfFrozenObjects": ItemKind.FROZEN_OBJECTS,
+    "FieldRvaData": ItemKind.FIELD_DATA,
+    "ResourceData": ItemKind.RESOURCES,
+    "DehydratedData": ItemKind.DEHYDRATED_DATA,
 }
 # What reflection, stack traces and the type loader look things up in.
-_METADATA_BLOB = re.compile(
+_METADATA_BLOB = (
     r"Metadata|NativeLayoutInfo|ExternalReferencesTable|StackTrace.*|.*(?:Hashtable|(?<!Dispatch)Map)"
 )
 
 
-class _Part(NamedTuple):
-    """The items of one of the mstat's tables."""
+class _Columns(NamedTuple):
+    """Those of one of the mstat's tables. A number stands for the same in every row."""
 
     sizes: Ints
-    contents: Ints | Content
-    owners: Ints
-    """A type token, or else the complement of a position among the homes that are no type."""
-    meaning: Callable[[int], Meaning]
-    rows: Rows | None = None
-
-
-def is_itemised(mstat: Mstat) -> bool:
-    """Return whether the mstat lists frozen objects, data fields and resources one by one."""
-    return mstat.frozen_objects is not None
+    kinds: Ints | int
+    symbols: Ints | None = None
+    owners: Ints | int = 0
+    names: Ints | int = 0
+    """Offsets into the string heap."""
+    signatures: Ints | int = 0
+    arguments: Ints | int = 0
+    object_types: Ints | int = 0
 
 
 def without_literals(mstat: Mstat) -> bytes:
     """Return the file with the text of literals blanked, since `[CallerFilePath]` makes literals of paths."""
     data, start = bytearray(mstat.buffer.view), 0
     for name in (mstat.frozen_objects and mstat.frozen_objects.names) or ():
-        blank = _QUOTED.sub(lambda found: "x" * len(found[0]), name)
+        blank = QUOTED_LITERAL.sub(lambda found: "x" * len(found[0]), name)
         # The names are mostly in order, so the search seldom starts over.
         for origin in (start, 0) if blank != name else ():
             if (at := data.find(name.encode(), origin)) >= 0:
@@ -71,50 +62,80 @@ def without_literals(mstat: Mstat) -> bytes:
 
 def mstat_items(mstat: Mstat, *, itemised: bool = True) -> Items:
     """Return the items. Without `itemised` they are those that format 2.0 would have given."""
-    untyped = [Home()]
-    parts = [_methods(mstat), _types(mstat)]
-    repeated: set[str] = set()
-    if itemised:
-        tables = {
-            "RvaFields": None if mstat.rva_fields is None else _fields(mstat, mstat.rva_fields),
-            "FrozenObjects": None if mstat.frozen_objects is None else _frozen(mstat, mstat.frozen_objects),
-            "ManifestResources": None if mstat.resources is None else _resources(mstat, untyped),
-        }
-        parts += [part for part in tables.values() if part is not None]
-        repeated = {blob for blob, table in REPEATED_BLOBS.items() if tables[table] is not None}
-    parts.append(_blobs([blob for blob in mstat.blobs if blob[0] not in repeated]))
+    methods, types, metadata = mstat.methods, mstat.types, mstat.decoder.metadata
+    method_sizes = methods.sizes + methods.gc_info_sizes + methods.eh_info_sizes
+    parts = [
+        _members(mstat, methods, ItemKind.CODE)._replace(sizes=method_sizes),
+        _Columns(types.sizes, ItemKind.TYPE_DATA, types.name_offsets, types.tokens),
+    ]
+    fields, frozen, resources = (
+        (mstat.rva_fields, mstat.frozen_objects, mstat.resources) if itemised else (None, None, None)
+    )
+    if fields is not None:
+        parts.append(_members(mstat, fields, ItemKind.FIELD_DATA)._replace(signatures=0))
+    if frozen is not None:
+        parts.append(_frozen_objects(mstat, frozen))
+    tables = {"RvaFields": fields, "FrozenObjects": frozen, "ManifestResources": resources}
+    blobs = [blob for blob in mstat.blobs if tables.get(REPEATED_BLOBS.get(blob[0], "")) is None]
+    # Resources and blobs come last. They have a name, and neither a type nor a symbol.
+    untyped = [
+        Item(each.size, ItemKind.RESOURCES, DeclaringType(each.assembly), name=each.name)
+        for each in resources or ()
+    ]
+    untyped += [Item(size, _blob_kind(name), name=f"[{name}]") for name, size in blobs]
+    parts.append(_Columns(column(row.size for row in untyped), column(row.kind for row in untyped)))
 
-    owners, home_rows = np.unique(np.concatenate([part.owners for part in parts]), return_inverse=True)
-    starts = list(accumulate((len(part.sizes) for part in parts), initial=0))
+    def joined(name: str) -> Ints:
+        filled = [np.broadcast_to(getattr(part, name), len(part.sizes)) for part in parts]
+        return np.concatenate(filled).astype(np.int32)
 
-    def meaning(row: int) -> Meaning:
-        slot = bisect_right(starts, row) - 1
-        return parts[slot].meaning(row - starts[slot])
-
+    sizes, owners = np.concatenate([part.sizes for part in parts]), joined("owners")
+    typed = len(sizes) - len(untyped)
+    tokens, token_rows = np.unique(owners[:typed], return_inverse=True)
+    offsets, offset_rows = np.unique(joined("names")[:typed], return_inverse=True)
+    declaring = [*_declaring_types(mstat, tokens), *(row.type for row in untyped)]
+    type_rows, definitions = intern(declaring, DeclaringType())
+    name_rows, names = intern([*metadata.strings(offsets), *(row.name for row in untyped)], "")
+    symbols = [part.symbols for part in parts if part.symbols is not None and types.name_offsets is not None]
     return Items(
-        Basis.MSTAT,
-        np.concatenate([part.sizes for part in parts]),
-        np.concatenate([np.broadcast_to(part.contents, len(part.sizes)) for part in parts]),
-        home_rows,
-        [untyped[~owner] for owner in owners[owners < 0].tolist()] + _homes(mstat, owners[owners >= 0]),
-        meaning,
-        cache(partial(_labels, parts)),
-        definitions=partial(mstat.definitions, mstat.methods.tokens),
+        basis=Basis.MSTAT,
+        sizes=sizes,
+        kinds=joined("kinds").astype(np.int8),
+        type_rows=np.append(type_rows[token_rows], type_rows[len(tokens) :]),
+        name_rows=np.append(name_rows[offset_rows], name_rows[len(offsets) :]),
+        section_rows=np.zeros(len(sizes), np.int8),
+        owners=np.pad(_without_twins(mstat, tokens, declaring)[token_rows], (0, len(untyped))),
+        signatures=joined("signatures"),
+        arguments=joined("arguments"),
+        object_types=joined("object_types"),
+        is_generic=joined("arguments") != 0,
+        types=definitions,
+        names=names,
+        sections=[""],
+        heap=EncodedSignatures(metadata.buffer),
+        first_symbols=mstat.texts_at(np.concatenate([np.empty(0, np.int64), *symbols])),
+        versions=mstat.assemblies,
     )
 
 
-def _labels(parts: Sequence[_Part]) -> list[str | None]:
-    labels: list[str | None] = []
-    for part in parts:
-        labels += (part.rows and part.rows.names) or [None] * len(part.sizes)
-    return labels
-
-
-def _homes(mstat: Mstat, tokens: Ints) -> list[Home]:
-    home = cache(lambda assembly, name: Home(assembly or CORELIB, name))
-    found = zip(tokens.tolist(), mstat.decoder.definitions(tokens), strict=True)
+def _declaring_types(mstat: Mstat, tokens: Ints) -> Sequence[DeclaringType]:
+    """The tokens rise, so only the first can be 0."""
+    real = tokens[tokens != 0]
+    found = zip(real.tolist(), mstat.decoder.definitions(real.astype(np.int64)), strict=True)
     types = [named or _element_type(mstat.decoder.type(token)) for token, named in found]
-    return [home(named.assembly, named.name) for named in types]
+    declaring = [DeclaringType(named.assembly or CORELIB, named.name) for named in types]
+    return [DeclaringType()] * (len(tokens) - len(real)) + declaring
+
+
+def _without_twins(mstat: Mstat, tokens: Ints, declaring: Sequence[DeclaringType]) -> Ints:
+    """Types that the compiler makes can agree in all that names them. Return one token for such twins."""
+    counts = Counter(DeclaringType(each.assembly, each.name) for each in mstat.decoder.type_references)
+    twins, write, first = {each for each, count in counts.items() if count > 1}, KeyWriter(), dict[str, int]()
+    kept = tokens.copy()
+    for row, token in enumerate(tokens.tolist()):
+        if declaring[row] in twins:
+            kept[row] = first.setdefault(write.type(mstat.decoder.type(token)), token)
+    return kept
 
 
 def _element_type(sig: TypeSig) -> NamedType:
@@ -124,78 +145,34 @@ def _element_type(sig: TypeSig) -> NamedType:
     return definition_of(sig)[0] or NamedType("System.IntPtr")
 
 
-def _member_owners(mstat: Mstat, tokens: Ints) -> Ints:
-    metadata, tokens = mstat.decoder.metadata, tokens.copy()
+def _members(mstat: Mstat, rows: Rows, kind: ItemKind) -> _Columns:
+    metadata, tokens = mstat.decoder.metadata, rows.tokens.copy()
     with mstat.buffer.reading("a member's token"):
-        specs = tokens >> 24 == Table.MethodSpec
-        tokens[specs] = metadata.column(Table.MethodSpec, "Method")[tokens[specs] & RID_MASK]
+        specs = np.where(tokens >> 24 == Table.MethodSpec, tokens & RID_MASK, 0)
+        tokens[specs != 0] = metadata.column(Table.MethodSpec, "Method")[specs[specs != 0]]
         if (tokens >> 24 != Table.MemberRef).any():
             raise mstat.buffer.damaged("a row names no member")
-        owners: Ints = metadata.column(Table.MemberRef, "Class")[tokens & RID_MASK]
-    return owners
+        owners, names, signatures = (
+            metadata.column(Table.MemberRef, name)[tokens & RID_MASK]
+            for name in ("Class", "Name", "Signature")
+        )
+        arguments = metadata.column(Table.MethodSpec, "Instantiation")[specs]
+    if not owners.all() or (names | signatures | arguments).max(initial=0) >= len(metadata.buffer):
+        raise mstat.buffer.damaged("a member lies outside the metadata")
+    return _Columns(rows.sizes, kind, rows.name_offsets, owners, names, signatures, arguments)
 
 
-def _methods(mstat: Mstat) -> _Part:
-    rows = mstat.methods
-    tokens = rows.tokens.tolist()
-
-    def meaning(row: int) -> Meaning:
-        method = mstat.decoder.method(tokens[row])
-        return Meaning(method.owner, method.name, method.signature, method.arguments)
-
-    sizes = rows.sizes + rows.gc_info_sizes + rows.eh_info_sizes
-    return _Part(sizes, Content.CODE, _member_owners(mstat, rows.tokens), meaning, rows)
-
-
-def _types(mstat: Mstat) -> _Part:
-    rows = mstat.types
-
-    def meaning(row: int) -> Meaning:
-        return Meaning(mstat.decoder.type(int(rows.tokens[row])))
-
-    return _Part(rows.sizes, Content.TYPE_DATA, rows.tokens, meaning, rows)
-
-
-def _fields(mstat: Mstat, rows: Rows) -> _Part:
-    def meaning(row: int) -> Meaning:
-        field = mstat.decoder.field(int(rows.tokens[row]))
-        return Meaning(field.owner, field.name)
-
-    return _Part(rows.sizes, Content.FIELD_DATA, _member_owners(mstat, rows.tokens), meaning, rows)
-
-
-def _frozen(mstat: Mstat, rows: FrozenObjectRows) -> _Part:
+def _frozen_objects(mstat: Mstat, rows: FrozenObjectRows) -> _Columns:
     """An object belongs to the type whose static field holds it. Literals belong to nobody."""
-    decoder = mstat.decoder
-
-    def meaning(row: int) -> Meaning:
-        if (owner := int(rows.owners[row])) == NONE:
-            return Meaning(detail=_QUOTED.sub("", rows.names[row]) if rows.names else "")
-        return Meaning(decoder.type(owner), detail=type_text(decoder.type(int(rows.tokens[row]))))
-
     unowned = rows.owners == NONE
-    strings = [token for token in set(rows.tokens[unowned].tolist()) if decoder.type(token) == _STRING]
+    tokens = distinct(rows.tokens[unowned]).tolist()
+    strings = [token for token in tokens if mstat.decoder.type(token) == _STRING]
     literals = unowned & np.isin(rows.tokens, strings)
-    contents = np.where(literals, Content.STRING_LITERALS, Content.FROZEN_OBJECTS)
-    return _Part(rows.sizes, contents, np.where(unowned, ~0, rows.owners), meaning, rows)
+    kinds = np.where(literals, ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
+    owners = np.where(unowned, 0, rows.owners)
+    return _Columns(rows.sizes, kinds, rows.name_offsets, owners, object_types=rows.tokens)
 
 
-def _resources(mstat: Mstat, untyped: list[Home]) -> _Part:
-    resources = mstat.resources or []
-    owners = ~np.arange(len(untyped), len(untyped) + len(resources))
-    untyped += [Home(resource.assembly) for resource in resources]
-    sizes = np.array([resource.size for resource in resources], np.int64)
-    return _Part(sizes, Content.RESOURCES, owners, lambda row: Meaning(name=resources[row].name))
-
-
-def _blobs(blobs: Sequence[tuple[str, int]]) -> _Part:
-    contents = [
-        _BLOB_CONTENTS.get(name, Content.METADATA if _METADATA_BLOB.fullmatch(name) else Content.RUNTIME_DATA)
-        for name, _ in blobs
-    ]
-    return _Part(
-        np.array([size for _, size in blobs], np.int64),
-        np.array(contents, np.int64),
-        np.full(len(blobs), ~0),
-        lambda row: Meaning(name=f"[{blobs[row][0]}]"),
-    )
+def _blob_kind(name: str) -> ItemKind:
+    other = ItemKind.METADATA if re.fullmatch(_METADATA_BLOB, name) else ItemKind.RUNTIME_DATA
+    return _BLOB_KINDS.get(name, other)

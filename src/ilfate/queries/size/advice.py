@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from ilfate.base.arrays import Bools
+from ilfate.backends.sizes import sized_items
+from ilfate.base.arrays import Bools, picked
+from ilfate.base.stages import stored
 from ilfate.build import Build
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.nativeformat.header import Table
-from ilfate.index.items import Basis, Content, Items
-from ilfate.queries.size.selection import in_assembly, in_namespace, with_home
+from ilfate.formats.rsp import ResponseFile
+from ilfate.index.items import Basis, ItemKind, Items
 
 # An empty map still holds its count.
 _EMPTY_MAP = 16
@@ -21,7 +21,7 @@ _SIZE_OPTIONS = ("--os", "--optimize-space")
 _DEBUG_SECTIONS = (".debug_", ".symtab", ".strtab", "__LINKEDIT")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True)  # TRANSITION
 class Advice:
     """`size` is that of what the property acts on, which `concerns` names. It is not the saving."""
 
@@ -31,122 +31,107 @@ class Advice:
     gives_up: str
 
 
+@stored
+def build_advice(build: Build) -> tuple[Advice, ...]:
+    """It is the same for every question about a build."""
+    return advise(build, sized_items(build))
+
+
 def advise(build: Build, items: Items) -> tuple[Advice, ...]:
     """Return what the files show to be unused, first the property that concerns most."""
-    if build.precompiled is not None:
+    if items.basis is Basis.READY_TO_RUN:
         return ()
-    evidence = _Evidence(build, items)
-    found = (*_compiler_options(evidence), *_runtime_features(evidence), *_library_features(evidence))
+    features = _features(items, build.native.response)
+    found = list(_compiler_options(build, items))
+    found += (Advice(name, int(items.sizes[rows].sum()), *texts) for name, rows, *texts in features)
     return tuple(sorted((advice for advice in found if advice.size), key=lambda advice: -advice.size))
 
 
-class _Evidence:
-    def __init__(self, build: Build, items: Items) -> None:
-        self.build, self.items = build, items
-        self.response = build.native.response
-        self._features = {} if self.response is None else self.response.settings("--feature")
-
-    def switch(self, name: str) -> bool | None:
-        """Return a feature switch's value; None if it was not set, or there is no response file."""
-        value = self._features.get(name)
-        return None if value is None else value.lower() == "true"
-
-    def size(self, mask: Bools) -> int:
-        return int(self.items.sizes[mask].sum())
-
-    def of(self, *contents: Content) -> Bools:
-        return np.isin(self.items.contents, contents)
-
-    def code_of(self, type_name: str) -> Bools:
-        """Return the methods of a type and of those nested in it."""
-        inside = with_home(self.items, lambda home: f"{home.type}+".startswith(f"{type_name}+"))
-        return inside & self.of(Content.CODE)
-
-    def has_method(self, type_name: str, prefix: str | tuple[str, ...] = "") -> bool:
-        rows = np.flatnonzero(self.code_of(type_name)).tolist()
-        return any((self.items.meaning(row).name or "").startswith(prefix) for row in rows)
-
-    @property
-    def stack_trace_map(self) -> int:
-        native = self.build.native
-        if native.mstat is not None:
-            return sum(size for name, size in native.mstat.blobs if name.startswith("StackTrace"))
-        tables = [] if native.maps is None else native.maps.tables
-        return sum(size for name, _, size in tables if name == Table.describe(Table.STACK_TRACE_MAP))
-
-
-def _compiler_options(evidence: _Evidence) -> Iterator[Advice]:
-    response, code = evidence.response, evidence.size(evidence.of(Content.CODE))
-    if response is not None and not response.is_optimised:
+def _compiler_options(build: Build, items: Items) -> Iterator[Advice]:
+    native, code = build.native, int(items.sizes[items.of_kind(ItemKind.CODE)].sum())
+    if native.response is not None and not native.response.is_optimised:
         yield Advice("Configuration=Release", code, "all code, now unoptimised", "easy native debugging")
-    elif response is not None and not any(option in response.options for option in _SIZE_OPTIONS):
-        yield Advice("OptimizationPreference=Size", code, "all code", "some speed")
-    if (traces := evidence.stack_trace_map) > _EMPTY_MAP:
-        gives_up = "method names in stack traces, which 'ilfate symbolicate' restores"
-        yield Advice(
-            "StackTraceSupport=false",
-            traces,
-            "the stack-trace data, of which this is only the map",
-            gives_up,
-        )
-    image = evidence.build.native.image
-    if image is not None and image.has_symbols:
-        size = sum(part.size for part in image.layout if part.name.startswith(_DEBUG_SECTIONS))
-        yield Advice(
-            "StripSymbols=true", size, "the symbol sections", "nothing, as they move to their own file"
-        )
-
-
-def _runtime_features(evidence: _Evidence) -> Iterator[Advice]:
-    items = evidence.items
-    corelib = in_assembly(items, CORELIB)
-    invariant = evidence.switch("System.Globalization.Invariant")
-    uses_cultures = evidence.has_method("System.Globalization.CultureData", ("Icu", "InitIcu", "Nls"))
-    if not invariant and (evidence.response is not None or uses_cultures):
-        size = evidence.size(corelib & in_namespace(items, "System.Globalization"))
-        gives_up = "culture-aware sorting, casing and formatting"
-        yield Advice("InvariantGlobalization=true", size, "System.Globalization", gives_up)
-    if evidence.response is not None and not evidence.switch("System.Resources.UseSystemResourceKeys"):
-        # The compiler turns most of the framework's messages into literals.
-        texts = evidence.of(Content.STRING_LITERALS, Content.RESOURCES)
-        concerns = "all literals and resources"
-        if items.basis is not Basis.MSTAT:
-            texts, concerns = corelib & in_namespace(items, "System.Resources"), "System.Resources"
-        elif not evidence.of(Content.STRING_LITERALS).any():
-            texts, concerns = texts | evidence.of(Content.FROZEN_OBJECTS), "frozen objects and resources"
-        gives_up = "the framework's exception messages, which become keys"
-        yield Advice("UseSystemResourceKeys=true", evidence.size(texts), concerns, gives_up)
-    tracing = evidence.switch("System.Diagnostics.Tracing.EventSource.IsSupported")
-    if tracing or (
-        tracing is None and evidence.has_method("System.Diagnostics.Tracing.EventPipeEventProvider")
+    elif native.response is not None and not any(
+        option in native.response.options for option in _SIZE_OPTIONS
     ):
-        size = evidence.size(in_namespace(items, "System.Diagnostics.Tracing"))
-        yield Advice(
-            "EventSourceSupport=false", size, "System.Diagnostics.Tracing", "dotnet-trace and counters"
+        yield Advice("OptimizationPreference=Size", code, "all code", "some speed")
+    if native.mstat is not None:
+        traces = sum(size for name, size in native.mstat.blobs if name.startswith("StackTrace"))
+    else:
+        tables = [] if native.maps is None else native.maps.tables
+        traces = sum(size for name, _, size in tables if name == Table.describe(Table.STACK_TRACE_MAP))
+    if traces > _EMPTY_MAP:
+        concerns = "the stack-trace data, of which this is only the map"
+        gives_up = "method names in stack traces, which 'ilfate symbolicate' restores"
+        yield Advice("StackTraceSupport=false", traces, concerns, gives_up)
+    if native.image is not None and native.image.has_symbols:
+        size = sum(part.size for part in native.image.layout if part.name.startswith(_DEBUG_SECTIONS))
+        gives_up = "nothing, as they move to their own file"
+        yield Advice("StripSymbols=true", size, "the symbol sections", gives_up)
+
+
+def _features(items: Items, response: ResponseFile | None) -> Iterator[tuple[str, Bools, str, str]]:
+    """Yield the fields of `Advice`, with the items in place of their size."""
+    settings = {} if response is None else response.settings("--feature")
+    # A switch is None if it was not set, or there is no response file.
+    switch = {name: value.lower() == "true" for name, value in settings.items()}.get
+    known, corelib = response is not None, items.in_assembly(CORELIB)
+
+    def code_of(type_name: str) -> Bools:
+        """Return the methods of a type and of those nested in it."""
+        inside = items.of_types(lambda each: f"{each.name}+".startswith(f"{type_name}+"))
+        return inside & items.of_kind(ItemKind.CODE)
+
+    methods = picked(items.names, items.name_rows[code_of("System.Globalization.CultureData")])
+    uses_cultures = any(name.startswith(("Icu", "InitIcu", "Nls")) for name in methods)
+    if not switch("System.Globalization.Invariant") and (known or uses_cultures):
+        name, gives_up = "System.Globalization", "culture-aware sorting, casing and formatting"
+        yield "InvariantGlobalization=true", corelib & items.in_namespace(name), name, gives_up
+    if known and not switch("System.Resources.UseSystemResourceKeys"):
+        # The compiler turns most of the framework's messages into literals.
+        texts, name = (
+            items.of_kind(ItemKind.STRING_LITERALS, ItemKind.RESOURCES),
+            "all literals and resources",
         )
-
-
-def _library_features(evidence: _Evidence) -> Iterator[Advice]:
-    items, known = evidence.items, evidence.response is not None
-    resolver = evidence.switch("System.Xml.XmlResolver.IsNetworkingEnabledByDefault")
-    if resolver is not False and evidence.has_method("System.Xml.XmlDownloadManager"):
-        size = evidence.size(in_assembly(items, *_NETWORKING))
-        gives_up = "XML that fetches DTDs and schemas over the network"
-        name = "XmlResolverIsNetworkingEnabledByDefault=false"
-        yield Advice(name, size, "the HTTP client stack, if only XML uses it", gives_up)
-    if known and evidence.switch("System.Diagnostics.Metrics.Meter.IsSupported") is not False:
-        size = evidence.size(in_namespace(items, "System.Diagnostics.Metrics"))
-        yield Advice("MetricsSupport=false", size, "System.Diagnostics.Metrics", "meters and their exporters")
-    if known and evidence.switch("System.Net.Http.EnableActivityPropagation") is not False:
-        size = evidence.size(evidence.code_of("System.Net.Http.DiagnosticsHandler"))
-        gives_up = "distributed tracing through HttpClient"
-        yield Advice("HttpActivityPropagationSupport=false", size, "HttpClient's diagnostics", gives_up)
-    if evidence.switch("System.Net.SocketsHttpHandler.Http3Support"):
-        size = evidence.size(in_assembly(items, "System.Net.Quic"))
-        yield Advice("Http3Support=false", size, "System.Net.Quic", "HTTP/3 in HttpClient")
-    if evidence.switch("System.Linq.Enumerable.IsSizeOptimized") is False:
-        size = evidence.size(in_assembly(items, "System.Linq"))
-        yield Advice("UseSizeOptimizedLinq=true", size, "System.Linq", "LINQ's fast paths")
-    satellites = with_home(items, lambda home: (home.assembly or "").endswith(".resources"))
-    gives_up = "the translations in your packages"
-    yield Advice("SatelliteResourceLanguages=en", evidence.size(satellites), "satellite assemblies", gives_up)
+        if items.basis is not Basis.MSTAT:
+            texts, name = corelib & items.in_namespace("System.Resources"), "System.Resources"
+        elif not items.of_kind(ItemKind.STRING_LITERALS).any():
+            texts, name = texts | items.of_kind(ItemKind.FROZEN_OBJECTS), "frozen objects and resources"
+        gives_up = "the framework's exception messages, which become keys"
+        yield "UseSystemResourceKeys=true", texts, name, gives_up
+    name = "System.Diagnostics.Tracing"
+    if switch(f"{name}.EventSource.IsSupported", code_of(f"{name}.EventPipeEventProvider").any()):
+        yield "EventSourceSupport=false", items.in_namespace(name), name, "dotnet-trace and counters"
+    may_download = switch("System.Xml.XmlResolver.IsNetworkingEnabledByDefault") is not False
+    if may_download and code_of("System.Xml.XmlDownloadManager").any():
+        name, gives_up = (
+            "the HTTP client stack, if only XML uses it",
+            "XML that fetches DTDs and schemas over the network",
+        )
+        yield "XmlResolverIsNetworkingEnabledByDefault=false", items.in_assembly(*_NETWORKING), name, gives_up
+    if switch("System.Diagnostics.Metrics.Meter.IsSupported", known):
+        name = "System.Diagnostics.Metrics"
+        yield "MetricsSupport=false", items.in_namespace(name), name, "meters and their exporters"
+    if switch("System.Net.Http.EnableActivityPropagation", known):
+        code, gives_up = (
+            code_of("System.Net.Http.DiagnosticsHandler"),
+            "distributed tracing through HttpClient",
+        )
+        yield "HttpActivityPropagationSupport=false", code, "HttpClient's diagnostics", gives_up
+    if switch("System.Net.SocketsHttpHandler.Http3Support"):
+        name = "System.Net.Quic"
+        yield "Http3Support=false", items.in_assembly(name), name, "HTTP/3 in HttpClient"
+    if switch("System.Linq.Enumerable.IsSizeOptimized") is False:
+        yield (
+            "UseSizeOptimizedLinq=true",
+            items.in_assembly("System.Linq"),
+            "System.Linq",
+            "LINQ's fast paths",
+        )
+    satellites = items.of_types(lambda each: (each.assembly or "").endswith(".resources"))
+    yield (
+        "SatelliteResourceLanguages=en",
+        satellites,
+        "satellite assemblies",
+        "the translations in your packages",
+    )

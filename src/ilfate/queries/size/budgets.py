@@ -1,29 +1,26 @@
 """Limits on a build's size and growth, as `[total|asm=NAME|ns=NAME:]max=25mb,growth=1%`."""
 
-import difflib
-import tomllib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from fractions import Fraction
 from itertools import islice
 from math import floor
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
+from ilfate.backends.sizes import file_size
 from ilfate.base.arrays import Ints
 from ilfate.base.budgets import BYTES, PERCENT, BudgetResult, parse_quantity, parse_terms
 from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.base.files import DiskFile, StrPath
-from ilfate.build import Build
 from ilfate.builds.manifest import Role
+from ilfate.index.items import Items
 from ilfate.index.mangling import sanitise
 from ilfate.managed.identity import namespace_of
 from ilfate.queries.size.levels import Classifier, Level
 from ilfate.queries.size.scopes import possible_scopes
-from ilfate.queries.size.selection import in_assembly, in_namespace, with_home
-from ilfate.queries.size.tables import file_size
-from ilfate.queries.size.tree import DiffTree, size_rows
+from ilfate.queries.size.tree import Comparison, size_rows
 
 _SCOPES = {
     "asm": Level.ASSEMBLY,
@@ -80,13 +77,21 @@ def _against(size: int, limit: int) -> str:
     )
 
 
-@dataclass(frozen=True)
-class SizeVerdict(BudgetResult):
+class LargeRow(Struct, frozen=True):
+    name: str
+    size: int
+
+
+class GrownRow(Struct, frozen=True):
+    name: str
+    delta: int
+
+
+class SizeVerdict(BudgetResult, frozen=True):
     size: int
     baseline: int | None
-    contributors: tuple[tuple[str, int], ...]
+    contributors: tuple[GrownRow | LargeRow, ...]
     """Of a breach: what grew most in its scope or, with no baseline or no growth, what is largest."""
-    by_growth: bool
 
 
 def parse_budgets(budgets: Iterable[str | SizeBudget] | str) -> list[SizeBudget]:
@@ -96,6 +101,8 @@ def parse_budgets(budgets: Iterable[str | SizeBudget] | str) -> list[SizeBudget]
 
 def read_budget_file(path: StrPath) -> list[str]:
     """Return the budgets of a TOML file, each as `--budget` would take it."""
+    import tomllib
+
     file = DiskFile(path)
     try:
         document = tomllib.loads(file.text())
@@ -138,50 +145,39 @@ def require_baseline(budgets: Iterable[SizeBudget]) -> None:
             raise UsageError(f"budget '{budget.text}' limits growth, and there is no baseline; {remedy}")
 
 
-class Measured(NamedTuple):
-    build: Build
-    table: Classifier
-
-
-class Baseline(NamedTuple):
-    old: Measured
-    partners: Callable[[], Ints]
-
-
-def check_budget(budget: SizeBudget, new: Measured, baseline: Baseline | None = None) -> SizeVerdict:
-    sides = [new] if baseline is None else [new, baseline.old]
-    rows = [_scope_rows(budget, side) for side in sides]
+def check_budget(budget: SizeBudget, new: Classifier, comparison: Comparison | None = None) -> SizeVerdict:
+    sides = [new] if comparison is None else [new, comparison.old]
+    rows = [_scope_rows(budget, side.items) for side in sides]
     size, before = _scope_size(budget, new, rows[0]), None
-    if baseline is not None and budget.growth is not None:
-        before = _scope_size(budget, baseline.old, rows[1])
-    _check_scope(budget, sides)
+    if comparison is not None and budget.growth is not None:
+        before = _scope_size(budget, comparison.old, rows[1])
+    if budget.level is not None:
+        _check_scope(budget, sides)
     passed, detail = budget.judge(size, before)
     levels = [Level.ASSEMBLY if budget.level is None else Level.TYPE]
-    grown: list[tuple[str, int]] = []
-    if not passed and baseline is not None:
-        tree = DiffTree((baseline.old.table, rows[1]), (new.table, rows[0]), levels, baseline.partners)
-        grown += islice(((row.name, row.delta) for row in tree.rows() if row.delta > 0), _CONTRIBUTORS)
-    largest = [] if passed or grown else size_rows(new.table, rows[0], levels)[:_CONTRIBUTORS]
-    contributors = (*grown, *((row.name, row.size) for row in largest))
-    return SizeVerdict(budget.text, passed, detail, size, before, contributors, bool(grown))
+    contributors: tuple[GrownRow | LargeRow, ...] = ()
+    if not passed and comparison is not None:
+        grown = (row for row in comparison.rows(rows[1], rows[0], levels) if row.delta > 0)
+        contributors = tuple(GrownRow(row.name, row.delta) for row in islice(grown, _CONTRIBUTORS))
+    if not (passed or contributors):
+        largest = size_rows(new, rows[0], levels)[:_CONTRIBUTORS]
+        contributors = tuple(LargeRow(row.name, row.size) for row in largest)
+    return SizeVerdict(budget.text, passed, detail, size, before, contributors)
 
 
-def _scope_rows(budget: SizeBudget, side: Measured) -> Ints:
-    items = side.table.items
+def _scope_rows(budget: SizeBudget, items: Items) -> Ints:
     if budget.level is None:
         return np.arange(len(items))
     if budget.level is Level.ASSEMBLY:
-        return np.flatnonzero(in_assembly(items, budget.name))
+        return np.flatnonzero(items.in_assembly(budget.name))
     # Where only symbols name the types, the namespace is what they start with.
     prefix = f"{sanitise(budget.name)}_"
-    mangled = with_home(items, lambda home: home.mangled and (home.type or "").startswith(prefix))
-    return np.flatnonzero(in_namespace(items, budget.name) | mangled)
+    mangled = items.of_types(lambda each: each.mangled and (each.name or "").startswith(prefix))
+    return np.flatnonzero(items.in_namespace(budget.name) | mangled)
 
 
-def _check_scope(budget: SizeBudget, sides: Sequence[Measured]) -> None:
+def _check_scope(budget: SizeBudget, sides: Sequence[Classifier]) -> None:
     """A scope must have bytes, unless its limit is zero. Then it must be one that could have had some."""
-    if budget.level is None:
-        return
     by_assembly, name = budget.level is Level.ASSEMBLY, budget.name
 
     def holds(names: set[str]) -> bool:
@@ -189,27 +185,22 @@ def _check_scope(budget: SizeBudget, sides: Sequence[Measured]) -> None:
             return name.lower() in map(str.lower, names)
         return any(f"{each}.".startswith(f"{name}.") for each in names)
 
-    homes = {home for side in sides for home in side.table.items.homes}
-    names = {home.assembly or "" if by_assembly else namespace_of(home.type or "") for home in homes}
-    if holds(names):
-        return
+    types = (each for side in sides for each in side.items.types)
+    names = {each.assembly or "" if by_assembly else namespace_of(each.name or "") for each in types}
     cause = f"no {budget.level} {name} is in the build"
-    if 0 in (budget.most, budget.growth):
+    if not holds(names) and 0 in (budget.most, budget.growth):
         for scopes in (possible_scopes(side.build) for side in sides):
             names.update(scopes.assemblies if by_assembly else scopes.namespaces)
-        if holds(names):
-            return
         cause += ", and none is known to have types that it could use"
-    raise NoMatchError(
-        f"budget '{budget.text}': {cause}", tuple(difflib.get_close_matches(name, sorted(names)))
-    )
+    if not holds(names):
+        raise NoMatchError(f"budget '{budget.text}': {cause}", tuple(get_close_matches(name, sorted(names))))
 
 
-def _scope_size(budget: SizeBudget, side: Measured, rows: Ints) -> int:
+def _scope_size(budget: SizeBudget, side: Classifier, rows: Ints) -> int:
     if budget.level is not None:
-        if not any(home.assembly for home in side.table.items.homes):
+        if not any(each.assembly for each in side.items.types):
             raise side.build.lacks(Role.SYMBOLS, f"would name what the budget '{budget.text}' measures")
-        return int(side.table.items.sizes[rows].sum())
+        return int(side.items.sizes[rows].sum())
     size = file_size(side.build)
     if size is None:
         raise side.build.lacks(Role.IMAGE, f"is what the budget '{budget.text}' measures")

@@ -1,107 +1,120 @@
 """What grew between two builds, and why."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Ints
-from ilfate.base.progress import progress
-from ilfate.build import Build, question
+from ilfate.backends.sizes import comparable_items, file_items, file_sections, file_size
+from ilfate.base.answers import LibraryOnly, Nested, published
+from ilfate.base.arrays import NONE, Ints, picked
+from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Origin, Role
-from ilfate.index.items import Basis, Home, Items
+from ilfate.index.items import Basis, DeclaringType, Items
 from ilfate.index.mangling import GENERATED_ASSEMBLY
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern, parse_patterns
-from ilfate.queries.size.budgets import (
-    Baseline,
-    Measured,
-    SizeBudget,
-    SizeVerdict,
-    check_budget,
-    parse_budgets,
-)
-from ilfate.queries.size.fates import FateChange, can_compare_fates, changed_fates, fates_of
-from ilfate.queries.size.levels import Classifier, Level, packages_of, parse_levels
-from ilfate.queries.size.matching import find_renamed, match_items
-from ilfate.queries.size.selection import resolved, select_items
+from ilfate.managed.positions import HasPosition
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.size.budgets import SizeBudget, check_budget, parse_budgets
+from ilfate.queries.size.fates import FateChange, changed_fates
+from ilfate.queries.size.levels import Classifier, Level, parse_levels
+from ilfate.queries.size.matching import find_renamed
+from ilfate.queries.size.report import Budgeted, SizeReport
+from ilfate.queries.size.retained import UnknownMethod
+from ilfate.queries.size.selection import resolve_pattern, select_items
 from ilfate.queries.size.settings import SettingChange, changed_settings
-from ilfate.queries.size.tables import (
-    comparable_items,
-    file_items,
-    file_sections,
-    file_size,
-    with_rest_of_file,
-)
-from ilfate.queries.size.tree import DiffRow, DiffTree
+from ilfate.queries.size.tree import Comparison, DiffRow
 from ilfate.queries.why.causes import find_causes
 from ilfate.queries.why.dependencies import has_graph
 from ilfate.queries.why.model import Share
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     """The bytes of the methods, types and data that are new or larger, and whose they are."""
 
     itemised: int
     causes: tuple[Share, ...]
-    """The user's methods that brought them in, largest first."""
 
     @property
     def unexplained(self) -> int:
         return self.itemised - sum(cause.size for cause in self.causes)
 
 
-@dataclass(frozen=True)
-class SizeDiff:
-    basis: Basis
-    old_total: int
-    new_total: int
-    """Of the rows. These are the files' sizes, where both are known and no pattern was given."""
-    old_file_size: int | None
-    new_file_size: int | None
-    levels: tuple[str, ...]
-    rows: Sequence[DiffRow]
-    """The largest change first, whichever its direction."""
-    warnings: tuple[str, ...]
-    """Why the two builds may not be comparable."""
-    caveats: tuple[str, ...]
-    growth: Growth | None
-    """None if it was not traced, for which the new build needs a graph."""
-    settings: tuple[SettingChange, ...]
-    fates: tuple[FateChange, ...] | None
-    budgets: tuple[SizeVerdict, ...]
-    sections: tuple[tuple[str, int], ...] = ()
-    """By how much each section of the file changed, the largest change first."""
+class Cause(Struct, HasPosition, frozen=True):
+    """One of the user's methods, and the bytes that it brought in."""
 
-    @property
-    def causes(self) -> tuple[Share, ...]:
-        return self.growth.causes if self.growth else ()
+    name: str
+    delta: int
+    method: MethodIdentity | UnknownMethod
+    uses: str | None
+    position: LibraryOnly[SourcePosition | None]
+
+
+class _Diff(Budgeted, frozen=True, kw_only=True):
+    """Its `warnings` say why the builds may not be comparable. Each build has its own too."""
+
+    basis: Basis
+    new_build: BuildInfo
+    new_total: int
+    """Of the rows. It is the file's size, where both files are known and no pattern was given."""
+    old_file_size: int | None = None
+    new_file_size: int | None
+    rows: Nested[Sequence[DiffRow]] = ()
+    """The largest change first, whichever its direction."""
+    growth: LibraryOnly[Growth | None] = None
+    """None if it was not traced, for which the new build needs a graph."""
+    settings: tuple[SettingChange, ...] = ()
+    fates: tuple[FateChange, ...] | None = None
+
+    @published
+    def causes(self) -> tuple[Cause, ...]:
+        """The largest first."""
+        shares = self.growth.causes if self.growth else ()
+        return tuple(
+            Cause(each.name, each.size, each.method or UnknownMethod(), each.uses, each.position)
+            for each in shares
+        )
+
+    @published
+    def itemised_growth(self) -> int | None:
+        return self.growth.itemised if self.growth else None
+
+    @published
+    def unexplained_growth(self) -> int | None:
+        return self.growth.unexplained if self.growth else None
+
+
+class SizeDiff(_Diff, frozen=True, kw_only=True):
+    command = "diff"
+    old_build: BuildInfo
+    old_total: int
+    sections: LibraryOnly[tuple[tuple[str, int], ...]]
+    """By how much each section of the file changed, the largest change first."""
 
     @property
     def delta(self) -> int:
         return self.new_total - self.old_total
 
-    @property
-    def passed(self) -> bool:
-        """Whether every budget held."""
-        return all(verdict.passed for verdict in self.budgets)
 
+class NoBaseline(_Diff, frozen=True, kw_only=True):
+    """What `diff` can say of the new build alone."""
 
-class _Pair:
-    """Two tables, whose items are matched once, and only if an answer needs it."""
+    command = "diff"
+    old_build: None = None
+    old_total: None = None
 
-    def __init__(self, tables: Sequence[Items], builds: Sequence[Build], levels: Sequence[Level]) -> None:
-        self.old, self.new = (
-            Classifier(build, items, packages_of(builds), levels)
-            for build, items in zip(builds, tables, strict=True)
+    @classmethod
+    def of(cls, report: SizeReport) -> "NoBaseline":
+        return cls(
+            basis=report.basis,
+            by=report.by,
+            caveats=(),
+            budgets=report.budgets,
+            new_build=report.build,
+            new_total=report.total,
+            new_file_size=report.file_size,
         )
-        self.partners = cache(partial(_match, *tables))
-
-
-def _match(old: Items, new: Items) -> Ints:
-    with progress("Matching the two builds"):
-        return match_items(old, new)
 
 
 @question
@@ -119,78 +132,77 @@ def diff_builds(
     Without `explain` there are no causes and no fates, and so neither the graphs nor the IL are read.
     """
     parsed, limits, levels = parse_patterns(patterns), parse_budgets(budgets), parse_levels(by)
-    tables = comparable_items(old, new)
-    if file_size(old) is not None and file_size(new) is not None:
-        tables = with_rest_of_file(old, tables[0]), with_rest_of_file(new, tables[1])
-    whole = shown = _Pair(tables, (old, new), levels)
-    if Level.SECTION in levels:
-        with_methods = len(levels) > 1 or bool(parsed)
-        shown = _Pair(
-            [file_items(build, with_methods=with_methods) for build in (old, new)], (old, new), levels
+    builds = old, new
+
+    def compare(tables: Sequence[Items]) -> Comparison:
+        return Comparison(
+            Classifier(old, tables[0], levels, builds), Classifier(new, tables[1], levels, builds)
         )
-    meant = resolved((old, new), tables, parsed)
+
+    tables = comparable_items(old, new)
+    whole = shown = compare(tables)
+    if Level.SECTION in levels:
+        shown = compare([file_items(build, with_methods=len(levels) > 1 or bool(parsed)) for build in builds])
+    meant = [resolve_pattern(pattern, builds, tables) for pattern in parsed]
     before, after = select_items(shown.old.items, meant), select_items(shown.new.items, meant)
-    baseline = Baseline(Measured(old, whole.old), whole.partners)
-    verdicts = tuple(check_budget(budget, Measured(new, whole.new), baseline) for budget in limits)
-    in_scope = after if shown is whole else select_items(whole.new.items, meant)
+    verdicts = tuple(check_budget(budget, whole.new, whole) for budget in limits)
     growth = fates = None
     if explain:
-        # A graph may take a gigabyte, so this order holds only two of the four at a time.
-        old_fates = fates_of(old) if can_compare_fates(old, new) else None
-        old.native.forget_log(Role.CODEGEN_LOG)
-        growth = _growth(old, new, whole, in_scope)
-        old.native.forget_log(Role.SCAN_LOG)
-        fates = None if old_fates is None else changed_fates(old_fates, fates_of(new), meant)
+        growth = _growth(whole, after if shown is whole else select_items(whole.new.items, meant))
+        fates = changed_fates(whole.old, whole.new, meant)
     return SizeDiff(
-        shown.new.items.basis,
-        int(shown.old.items.sizes[before].sum()),
-        int(shown.new.items.sizes[after].sum()),
-        file_size(old),
-        file_size(new),
-        tuple(level.value for level in levels),
-        DiffTree((shown.old, before), (shown.new, after), levels, shown.partners).rows(),
-        tuple(_warnings(old, new, whole)),
-        tuple(dict.fromkeys(shown.old.items.caveats + shown.new.items.caveats)),
-        growth,
-        changed_settings(old, new),
-        fates,
-        verdicts,
-        _section_changes(old, new),
+        basis=shown.new.items.basis,
+        by=levels,
+        warnings=tuple(_mismatches(old, new, {items.basis for items in tables})),
+        caveats=tuple(dict.fromkeys(shown.old.items.caveats + shown.new.items.caveats)),
+        old_total=int(shown.old.items.sizes[before].sum()),
+        new_total=int(shown.new.items.sizes[after].sum()),
+        old_file_size=file_size(old),
+        new_file_size=file_size(new),
+        rows=shown.rows(before, after, levels),
+        growth=growth,
+        settings=tuple(changed_settings(old, new, [items.versions for items in tables])),
+        fates=fates,
+        budgets=verdicts,
+        sections=_section_changes(file_sections(old), file_sections(new)),
+        old_build=old.info(),
+        new_build=new.info(),
     )
 
 
-def _section_changes(old: Build, new: Build) -> tuple[tuple[str, int], ...]:
-    before, after = (dict(file_sections(build) or ()) for build in (old, new))
+def _section_changes(before: dict[str, int], after: dict[str, int]) -> tuple[tuple[str, int], ...]:
     deltas = ((name, after.get(name, 0) - before.get(name, 0)) for name in before | after if before and after)
     return tuple(sorted((each for each in deltas if each[1]), key=lambda each: -abs(each[1])))
 
 
-def _warnings(old: Build, new: Build, pair: _Pair) -> Iterator[str]:
+def _mismatches(old: Build, new: Build, bases: set[Basis]) -> Iterator[str]:
     if old.rid and new.rid and old.rid != new.rid:
         yield f"The targets differ ({old.rid} and {new.rid}), so most changes come from the platform."
-    if old.manifest.ready_to_run != new.manifest.ready_to_run:
+    if len(bases) > 1 and Basis.READY_TO_RUN in bases:
         yield "One build is ReadyToRun and the other is Native AOT, so their sizes measure different things."
-    elif (bases := (pair.old.items.basis, pair.new.items.basis))[0] != bases[1] and Basis.IMAGE in bases:
+    elif len(bases) > 1 and Basis.IMAGE in bases:
         yield "Only one build names every method, so the compiler's own methods seem to move."
 
 
-def _growth(old: Build, new: Build, pair: _Pair, selected: Ints) -> Growth | None:
-    if new.precompiled is not None or old.precompiled is not None:
+def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
+    build, old, new = comparison.new.build, comparison.old.items, comparison.new.items
+    if Basis.READY_TO_RUN in (old.basis, new.basis):
         return None
-    if not has_graph(new):
-        new.note_missing(Role.SCAN_LOG, "growth is not traced to its causes")
-        return None
-    labels, partners = pair.new.items.labels(), pair.partners()
-    if not any(labels):
-        new.note_missing(Role.MSTAT, "growth is not traced to its causes")
+    if not (has_graph(build) and any(new.symbols)):
+        build.note_missing(
+            Role.MSTAT if has_graph(build) else Role.SCAN_LOG, "growth is not traced to its causes"
+        )
         return None
 
-    def is_own(home: Home) -> bool:
-        name = home.assembly or GENERATED_ASSEMBLY
-        return name == GENERATED_ASSEMBLY or new.inputs.entry(name).origin is Origin.PROJECT
+    def is_own(declaring: DeclaringType) -> bool:
+        name = declaring.assembly or GENERATED_ASSEMBLY
+        return name == GENERATED_ASSEMBLY or build.inputs.entry(name).origin is Origin.PROJECT
 
-    deltas = pair.new.items.sizes - np.append(pair.old.items.sizes, 0)[partners]
-    deltas[find_renamed(pair.old.items, pair.new.items, partners, is_own)] = 0
-    rows = [row for row in selected[deltas[selected] > 0].tolist() if labels[row]]
-    causes = find_causes(old, new, [labels[row] or "" for row in rows], deltas[rows], partners[rows] == NONE)
+    partners = comparison.partners
+    deltas = new.sizes - np.append(old.sizes, 0)[partners]
+    deltas[find_renamed(old, new, partners, is_own)] = 0
+    rows = selected[(deltas > 0)[selected] & np.fromiter(map(bool, new.symbols), np.bool_)[selected]]
+    causes = find_causes(
+        comparison.old.build, build, picked(new.symbols, rows), deltas[rows], partners[rows] == NONE
+    )
     return Growth(int(deltas[rows].sum()), causes or ())

@@ -1,106 +1,127 @@
 """The methods that two builds both have, and that the compiler treated differently."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import NONE
+from ilfate.backends.sizes import is_baseline, names_methods
+from ilfate.base.answers import LibraryOnly
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.signatures import NamedType
 from ilfate.index.correlations import IndexColumns
-from ilfate.index.items import Content, Home, Meaning
+from ilfate.index.items import DeclaringType, ItemKind, Items
+from ilfate.index.mangling import GENERATED_ASSEMBLY
 from ilfate.index.model import Fate
-from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.identity import MethodIdentity, NamesMethod
+from ilfate.managed.matching import UNPAIRED, KeyedRows, KeyWriter, loosened, pair
 from ilfate.managed.patterns import Pattern
-from ilfate.queries.size.code_items import names_methods
-from ilfate.queries.size.levels import identity_of
-from ilfate.queries.size.matching import Keys, Side, loosened, pair
-from ilfate.queries.size.selection import with_home
-from ilfate.queries.size.tables import stored_table
+from ilfate.queries.size.levels import Classifier
 
 _FATES = list(Fate)
 
 
-@dataclass(frozen=True)
-class FateChange:
-    method: MethodIdentity
+class FateChange(NamesMethod, Struct, frozen=True):
+    identity: LibraryOnly[MethodIdentity]
     """As the new build names it."""
     old: Fate
     new: Fate
 
-
-class Fates(NamedTuple):
-    methods: list[MethodIdentity]
-    side: Side
-
-
-def can_compare_fates(old: Build, new: Build) -> bool:
-    """Without any of the application's IL, no method is known but those that were compiled."""
-    return (_has_il(old) or _has_il(new)) and _is_named(old) and _is_named(new)
+    @property
+    def method(self) -> MethodIdentity:  # TRANSITION
+        return self.identity
 
 
-def changed_fates(old: Fates, new: Fates, patterns: Sequence[Pattern]) -> tuple[FateChange, ...]:
-    (_, before), (methods, after) = old, new
-    partners = pair(before, after)
+class _Fates(NamedTuple):
+    """Columns. Most methods keep their fate, and so never have their identity decoded."""
+
+    names: list[tuple[str | None, str, str]]
+    fates: list[int]
+    identity: Callable[[int], MethodIdentity]
+
+
+def changed_fates(
+    old: Classifier, new: Classifier, patterns: Sequence[Pattern]
+) -> tuple[FateChange, ...] | None:
+    """Return None without any of the application's IL, since then only compiled methods are known."""
+    if not ((_has_il(old.build) or _has_il(new.build)) and _is_named(old) and _is_named(new)):
+        return None
+    if _assemblies(old).isdisjoint(_assemblies(new)):
+        return ()
+    sides, loose = [_fates(side.build, side.items) for side in (old, new)], cache(loosened)
+    names = [
+        [(assembly, loose(owner), loose(name)) for assembly, owner, name in side.names] for side in sides
+    ]
+    fates_by_name = defaultdict[Hashable, set[int]](set)
+    for listed, side in zip(names, sides, strict=True):
+        for name, fate in zip(listed, side.fates, strict=True):
+            fates_by_name[name].add(fate)
+    (_, before), (methods, after) = (
+        _keyed(side, [row for row, name in enumerate(listed) if len(fates_by_name[name]) > 1])
+        for listed, side in zip(names, sides, strict=True)
+    )
     changes = (
         FateChange(methods[row], _FATES[before.values[partner]], _FATES[after.values[row]])
-        for row, partner in enumerate(partners.tolist())
-        if partner != NONE
+        for row, partner in enumerate(pair(before, after))
+        if partner != UNPAIRED
     )
     return tuple(
         change
         for change in changes
         if _differ(change.old, change.new)
-        and (not patterns or any(p.matches(change.method) for p in patterns))
+        and (not patterns or any(p.matches(change.identity) for p in patterns))
     )
 
 
-def _is_named(build: Build) -> bool:
-    stored = stored_table(build)
-    return names_methods(build) if stored is None else any(home.type for home in stored.items.homes)
+def _is_named(side: Classifier) -> bool:
+    if is_baseline(side.build.manifest):
+        return any(each.name for each in side.items.types)
+    return names_methods(side.build)
 
 
 def _has_il(build: Build) -> bool:
     own = (entry for entry in build.manifest.assemblies if entry.origin is not Origin.FRAMEWORK)
-    return stored_table(build) is None and any(entry.file for entry in own)
+    return not is_baseline(build.manifest) and any(entry.file for entry in own)
 
 
-def _fates(build: Build) -> tuple[list[MethodIdentity], list[int]]:
+def _assemblies(side: Classifier) -> set[str]:
+    build = side.build
+    listed = (entry.name for entry in build.manifest.assemblies)
+    names = {*listed, *(each.assembly for each in side.items.types if each.assembly)} - {GENERATED_ASSEMBLY}
+    return {
+        name for name in names if build.framework or build.inputs.entry(name).origin is not Origin.FRAMEWORK
+    }
+
+
+def _fates(build: Build, items: Items) -> _Fates:
     if _has_il(build):
         columns = IndexColumns(build.index)
-        numbers = np.arange(len(columns.catalog))
-        return list(map(columns.catalog.identity, numbers.tolist())), columns.fates(numbers).tolist()
+        names: list[tuple[str | None, str, str]] = [
+            (source.assembly_name, source.type_names[owner], name)
+            for source in columns.catalog.sources
+            for owner, name in zip(source.owners, source.names, strict=True)
+        ]
+        return _Fates(names, columns.fates(np.arange(len(names))).tolist(), columns.catalog.identity)
+
     # A small baseline knows only what was compiled, which is enough to see a method go.
-    if (stored := stored_table(build)) is None:
-        own = set(build.inputs.application)
-        declared = (
-            each for each in build.bodies.declared if each and (build.framework or each.assembly in own)
-        )
-        named = (MethodIdentity(each.assembly, each.type, each.name, each.signature) for each in declared)
-    else:
+    def is_listed(declaring: DeclaringType) -> bool:
+        is_own = build.inputs.entry(declaring.assembly or "").origin is not Origin.FRAMEWORK
+        return declaring.name is not None and not declaring.mangled and (build.framework or is_own)
 
-        def is_listed(home: Home) -> bool:
-            is_own = build.inputs.entry(home.assembly or "").origin is not Origin.FRAMEWORK
-            return home.type is not None and not home.mangled and (build.framework or is_own)
-
-        items = stored.items
-        rows = np.flatnonzero(with_home(items, is_listed) & (items.contents == Content.CODE)).tolist()
-        named = (identity_of(items.home(row), items.meaning(row)) for row in rows)
-    methods = dict.fromkeys(named)
-    return list(methods), [_FATES.index(Fate.COMPILED)] * len(methods)
+    code = np.flatnonzero(items.of_types(is_listed) & items.of_kind(ItemKind.CODE))
+    rows = np.sort(items.definitions(code)[0]).tolist()
+    names = [(items.type(row).assembly, items.type(row).name or "", items.name(row)) for row in rows]
+    return _Fates(names, [_FATES.index(Fate.COMPILED)] * len(rows), lambda n: items.identity(rows[n]))
 
 
-def fates_of(build: Build) -> Fates:
-    """Return the fates of the methods in the build's index."""
-    (methods, fates), write = _fates(build), Keys().of
-    keys = [
-        f"{method.assembly}!{write(Meaning(NamedType(method.type), method.name, method.signature))}"
-        for method in methods
-    ]
-    return Fates(methods, Side(keys, lambda row: loosened(keys[row]), fates))
+def _keyed(side: _Fates, rows: Sequence[int]) -> tuple[list[MethodIdentity], KeyedRows]:
+    methods, write = list(map(side.identity, rows)), KeyWriter().method
+    keys = [f"{each.assembly}!{write(NamedType(each.type), each.name, each.signature)}" for each in methods]
+    return methods, KeyedRows(keys, lambda n: loosened(keys[n]), [side.fates[row] for row in rows])
 
 
 def _differ(old: Fate, new: Fate) -> bool:

@@ -1,9 +1,9 @@
 """What `--by` can group on: which items belong together at each level, and what their group is called."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from enum import StrEnum
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import UsageError
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
-from ilfate.formats.signatures import NamedType, definition_of
-from ilfate.index.items import Content, Home, Items, Meaning
+from ilfate.formats.signatures import GenericInstance, NamedType
+from ilfate.index.items import DeclaringType, ItemKind, Items, group_rows, intern
 from ilfate.index.mangling import GENERATED_ASSEMBLY
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity, namespace_of
-from ilfate.queries.size.matching import Keys
+from ilfate.managed.matching import KeyWriter
 
-NOT_GENERIC = "[not generic]"
+_BUCKETS = ["[unnamed code]" if kind is ItemKind.CODE else f"[{kind.title}]" for kind in ItemKind]
 
 
 class Level(StrEnum):
@@ -31,10 +31,9 @@ class Level(StrEnum):
     KIND = "kind"
     SECTION = "section"
 
-    @property
-    def is_fine(self) -> bool:
-        """Whether its names can shift from one build to the next, so that items must be matched."""
-        return self in (Level.TYPE, Level.METHOD, Level.GENERIC)
+
+FINE_LEVELS = (Level.TYPE, Level.METHOD, Level.GENERIC)
+"""Their names can shift from one build to the next, so that items must be matched."""
 
 
 def parse_levels(by: Iterable[str] | str) -> tuple[Level, ...]:
@@ -57,28 +56,6 @@ def package_name(entry: AssemblyEntry) -> str | None:
     return entry.package
 
 
-def packages_of(builds: Sequence[Build]) -> Callable[[str], str]:
-    """Return the function from assembly to package. All the builds share it, so that rows stay comparable."""
-
-    def package(assembly: str) -> str:
-        if assembly == GENERATED_ASSEMBLY:
-            return "[compiler-generated]"
-        entries = [build.inputs.entry(assembly) for build in reversed(builds)]
-        unknown = "[framework]" if entries[0].origin is Origin.FRAMEWORK else f"{assembly} (no package known)"
-        return next(filter(None, map(package_name, entries)), unknown)
-
-    return package
-
-
-def identity_of(home: Home, meaning: Meaning) -> MethodIdentity:
-    """Return the definition behind an item that is a method."""
-    owner = meaning.owner
-    named = None if owner is None else definition_of(owner)[0]
-    # The runtime provides the methods of an array.
-    type_name = full_type_name(owner) if named is None and owner is not None else home.type
-    return MethodIdentity(home.assembly, type_name or "", meaning.name or "", meaning.signature)
-
-
 class Label(NamedTuple):
     name: str
     assembly: str | None = None
@@ -88,113 +65,127 @@ class Classifier:
     """The levels of one table. What has no place at a level goes into a row named in brackets.
 
     Where the `levels` include `kind`, blobs and resources are listed one by one among types and methods.
+    Two builds name their packages together, as `peers`, so that their rows stay comparable.
     """
 
-    def __init__(
-        self, build: Build, items: Items, package: Callable[[str], str], levels: Sequence[Level]
-    ) -> None:
-        self.items, self._inputs = items, build.inputs
-        self._package = package
-        self._names_blobs = Level.KIND in levels
-        self._contents: list[int] = items.contents.tolist()
-        self._keys = Keys()
+    def __init__(self, build: Build, items: Items, levels: Any, peers: Any = ()) -> None:
+        if levels is str:  # TRANSITION
+            levels, peers = peers, ()
+        self.build, self.items, self.levels = build, items, levels
+        self._inputs, self._peers = build.inputs, [peer.inputs for peer in peers or [build]]
+        self._write = KeyWriter()
+        self._methods: dict[tuple[int, int, int], MethodIdentity] = {}
+        self._package, self._all_codes = cache(self._find_package), cache(self._find_codes)
 
-    @cached_property
-    def _definitions(self) -> Ints:
-        """A number for each item's home, which all instantiations of a type share."""
-        numbers: dict[Home, int] = {}
-        found: Ints = np.array(
-            [numbers.setdefault(home, len(numbers)) for home in self.items.homes], np.int64
-        )
-        return found[self.items.home_rows]
+    def codes(self, level: Level, rows: Ints, old: object = None) -> Ints:
+        """Return a number for each row's group. It is below zero where no type or method makes the group."""
+        if old is not None:  # TRANSITION
+            return group_rows(self.codes(level, rows))[1]
+        return self._all_codes(level)[rows]
 
-    def codes(self, level: Level, rows: Ints, known: dict[Hashable, int]) -> Ints:
-        """Return a number for each row's group. `known` holds the groups so far, of this table or another."""
-        _, firsts, inverse = np.unique(self._alike(level, rows), return_index=True, return_inverse=True)
-        codes = [known.setdefault(self._key(level, row), len(known)) for row in rows[firsts].tolist()]
-        found: Ints = np.array(codes, np.int64)[inverse]
-        return found
-
-    def _alike(self, level: Level, rows: Ints) -> Ints:
-        """Rows with equal numbers here are sure to be in one group, so only one of them need be decoded."""
-        items, contents = self.items, self.items.contents[rows]
+    def _find_codes(self, level: Level) -> Ints:
+        items, kinds = self.items, self.items.kinds.astype(np.int64)
         if level in (Level.KIND, Level.SECTION):
-            return contents if level is Level.KIND else rows
-        homes = items.home_rows if level is Level.TYPE else self._definitions
-        singly = (contents == Content.CODE.value) & (level in (Level.METHOD, Level.GENERIC))
-        if level.is_fine and self._names_blobs:
-            singly |= np.array([home.type is None for home in items.homes], np.bool_)[items.home_rows[rows]]
-        return np.where(singly, ~rows, homes[rows] * len(Content) + contents)
+            return ~kinds if level is Level.KIND else ~items.section_rows.astype(np.int64)
+        if level not in FINE_LEVELS:
+            scopes = intern([self._scope(level, each) for each in items.types], None)[0][items.type_rows]
+            return ~np.where(scopes, scopes + len(ItemKind), kinds)
+        if level is Level.GENERIC:
+            codes = ~np.where(kinds > ItemKind.OTHER, kinds, 0)
+            codes = np.where(items.of_types(lambda each: "`" in (each.name or "")), items.type_rows, codes)
+            methods = np.flatnonzero(items.is_generic)
+            codes[methods] = len(items.types) + items.definitions(methods)[1]
+            return codes
+        has_type = items.of_types(lambda each: each.name is not None)
+        if level is Level.TYPE:
+            codes = np.where(has_type, items.owners, ~kinds)
+        else:
+            codes = np.where(has_type & items.of_kind(ItemKind.CODE), np.arange(len(items)), ~kinds)
+        if Level.KIND in self.levels:
+            blobs = np.flatnonzero(~has_type & (items.name_rows != 0))
+            codes[blobs] = ~(len(ItemKind) + items.definitions(blobs)[1])
+        return codes
+
+    def codes_in(self, other: "Classifier", level: Level, rows: Ints) -> Ints:
+        """Return the other table's number for each row's group, or else one that it does not use."""
+        own, theirs = self.codes(level, rows), other._all_codes(level)
+        firsts, groups = group_rows(own)
+        # A body is never another's group, and a type's groups need only be looked for in that type.
+        types = set() if level is Level.METHOD else set(map(self.items.type, rows[firsts].tolist()))
+        rivals = np.flatnonzero((theirs < 0) | other.items.of_types(types.__contains__))
+        rivals = rivals[group_rows(theirs[rivals])[0]].tolist()
+        known = {other._key(level, row): theirs.item(row) for row in rivals}
+        samples = enumerate(rows[firsts].tolist(), int(theirs.max(initial=0)) + 1)
+        return np.array([known.get(self._key(level, row), new) for new, row in samples], np.int64)[groups]
 
     def _key(self, level: Level, row: int) -> Hashable:
-        home = self.items.home(row)
-        if home.type is None or not level.is_fine:
+        items = self.items
+        if self._all_codes(level)[row] < 0:
             return self.label(level, row)
-        if level is Level.METHOD:
-            return (self, row) if self._contents[row] == Content.CODE else Label(self._bucket(row))
-        if level is Level.TYPE:
-            return self._keys.of_type(self.items.meaning(row).owner), home.assembly
-        if (method := self._generic_method(row)) is not None:
-            return home, method.name, self._keys.of_signature(method.signature)
-        return home if "`" in home.type else Label(NOT_GENERIC)
+        if level is Level.GENERIC and items.is_generic[row]:
+            return items.type(row), items.name(row), self._write.signature(items.signature(row))
+        return items.type(row), level is Level.TYPE and self._write.type(items.owner(row))
 
     def label(self, level: Level, row: int) -> Label:
         """Return what a row's group is called."""
-        home = self.items.home(row)
-        match level:
-            case Level.KIND:
-                return Label(Content(self._contents[row]).title)
-            case Level.SECTION:
-                return Label(self.items.sections[row])
-            case Level.ASSEMBLY if home.assembly:
-                return Label(home.assembly, home.assembly)
-            case Level.PACKAGE if home.assembly:
-                return Label(self._package(home.assembly))
-            case Level.NAMESPACE if home.mangled:
-                return Label("[unknown namespace]")
-            case Level.NAMESPACE if home.type is not None:
-                return Label(namespace_of(home.type) or "[global namespace]")
-            case Level.GENERIC:
-                return self._generic_label(row, home)
-            case Level.TYPE | Level.METHOD:
-                return self._member_label(level, row, home)
-            case _:
-                return Label(self._bucket(row))
-
-    def definition_name(self, home: Home) -> str:
-        name = home.type or ""
-        return full_type_name(NamedType(name), self._inputs.type_parameters(home.assembly, name))
-
-    def _generic_method(self, row: int) -> Meaning | None:
-        meaning = self.items.meaning(row) if self._contents[row] == Content.CODE else None
-        return meaning if meaning and meaning.signature and meaning.signature.generic_arity else None
-
-    def _generic_label(self, row: int, home: Home) -> Label:
-        if (method := self._generic_method(row)) is not None:
-            return Label(method_name(self._inputs.as_written(identity_of(home, method))), home.assembly)
-        if home.type is not None and "`" in home.type:
-            return Label(self.definition_name(home), home.assembly)
-        return Label(self._bucket(row) if self._contents[row] > Content.OTHER else NOT_GENERIC)
-
-    def _member_label(self, level: Level, row: int, home: Home) -> Label:
-        meaning = self.items.meaning(row)
-        if meaning.owner is None:
-            name = meaning.name if self._names_blobs else None
-            return Label(name, home.assembly) if name else Label(self._bucket(row))
-        if level is Level.TYPE:
-            is_open = isinstance(meaning.owner, NamedType) and "`" in meaning.owner.name
-            return Label(
-                self.definition_name(home) if is_open else full_type_name(meaning.owner), home.assembly
+        items, found = self.items, None
+        declaring, kind = items.type(row), items.kinds.item(row)
+        if level in (Level.KIND, Level.SECTION):
+            return Label(ItemKind(kind).title if level is Level.KIND else items.section(row))
+        if level not in FINE_LEVELS:
+            scope = self._scope(level, declaring)
+            return Label(scope or _BUCKETS[kind], scope if level is Level.ASSEMBLY else None)
+        if level is Level.GENERIC:
+            if items.is_generic[row]:
+                found = method_name(self._method(row))
+            elif "`" in (declaring.name or ""):
+                found = self.definition_name(declaring)
+            elif kind <= ItemKind.OTHER:
+                return Label("[not generic]")
+        elif declaring.name is None:
+            found = items.name(row) if Level.KIND in self.levels else None
+        elif level is Level.TYPE:
+            owner = items.owner(row)
+            found = (
+                self.definition_name(declaring)
+                if isinstance(owner, NamedType | None)
+                else full_type_name(owner)
             )
-        if self._contents[row] != Content.CODE:
-            return Label(self._bucket(row))
-        if home.mangled:
-            return Label(meaning.detail, home.assembly)
-        arguments = definition_of(meaning.owner)[1], meaning.arguments
-        return Label(
-            method_name(self._inputs.as_written(identity_of(home, meaning)), *arguments), home.assembly
-        )
+        elif kind == ItemKind.CODE and declaring.mangled:
+            found = items.symbol(row)
+        elif kind == ItemKind.CODE:
+            found = method_name(self._method(row), *items.instantiation(row))
+        return Label(found, declaring.assembly) if found else Label(_BUCKETS[kind])
 
-    def _bucket(self, row: int) -> str:
-        content = Content(self._contents[row])
-        return "[unnamed code]" if content is Content.CODE else f"[{content.title}]"
+    def definition_name(self, declaring: DeclaringType) -> str:
+        name = declaring.name or ""
+        return full_type_name(NamedType(name), self._inputs.type_parameters(declaring.assembly, name))
+
+    def _method(self, row: int) -> MethodIdentity:
+        """Instantiations share the look at the IL. An array's methods have no definition to share."""
+        items = self.items
+        if not (items.is_generic[row] or isinstance(items.owner(row), GenericInstance)):
+            return self._inputs.as_written(items.identity(row))
+        key = items.type_rows.item(row), items.name_rows.item(row), items.signatures.item(row)
+        if key not in self._methods:
+            self._methods[key] = self._inputs.as_written(items.identity(row))
+        return self._methods[key]
+
+    def _scope(self, level: Level, declaring: DeclaringType) -> str | None:
+        if level is not Level.NAMESPACE:
+            name = declaring.assembly or None
+            return self._package(name) if name and level is Level.PACKAGE else name
+        if declaring.mangled:
+            return "[unknown namespace]"
+        return None if declaring.name is None else namespace_of(declaring.name) or "[global namespace]"
+
+    def _find_package(self, assembly: str) -> str:
+        if assembly == GENERATED_ASSEMBLY:
+            return "[compiler-generated]"
+        entries = [inputs.entry(assembly) for inputs in reversed(self._peers)]
+        unknown = "[framework]" if entries[0].origin is Origin.FRAMEWORK else f"{assembly} (no package known)"
+        return next(filter(None, map(package_name, entries)), unknown)
+
+
+def identity_of(_: object, identity: MethodIdentity) -> MethodIdentity:  # TRANSITION
+    return identity

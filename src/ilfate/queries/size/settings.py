@@ -1,6 +1,6 @@
 """What differs between two builds other than the user's code: packages, the SDK, the compiler's switches."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -9,7 +9,6 @@ from ilfate.builds.manifest import Origin
 from ilfate.builds.references import path_parts
 from ilfate.formats.rsp import ResponseFile
 from ilfate.queries.size.levels import package_name
-from ilfate.queries.size.tables import assembly_versions
 from ilfate.queries.versions import sdk_version
 
 Kind: TypeAlias = Literal["target", "sdk", "framework", "package", "assembly", "switch"]
@@ -23,7 +22,7 @@ _NO_SWITCHES = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True)  # TRANSITION
 class SettingChange:
     """A value of None means that the build does not have this package or switch."""
 
@@ -33,19 +32,12 @@ class SettingChange:
     new: str | None
 
 
-def changed_settings(old: Build, new: Build) -> tuple[SettingChange, ...]:
-    """Return the differences, among the facts that both builds tell."""
-    return tuple(_changes(old, new))
-
-
-def _changes(old: Build, new: Build) -> Iterator[SettingChange]:
-    facts: list[tuple[Kind, str, list[str | None]]] = [
-        ("target", "runtime identifier", [old.rid, new.rid]),
-        ("sdk", "SDK", [sdk_version(old), sdk_version(new)]),
-    ]
-    for kind, name, (before, after) in facts:
-        if before and after and before != after:
-            yield SettingChange(kind, name, before, after)
+def changed_settings(
+    old: Build, new: Build, versions: Sequence[Mapping[str, str]]
+) -> Iterator[SettingChange]:
+    """Yield the differences, among the facts that both builds tell. `versions` are their assemblies'."""
+    yield from _known_difference("target", "runtime identifier", old.rid, new.rid)
+    yield from _known_difference("sdk", "SDK", sdk_version(old), sdk_version(new))
     responses = old.native.response, new.native.response
     if responses[0] is not None and responses[1] is not None:
         yield from _differences(
@@ -56,7 +48,18 @@ def _changes(old: Build, new: Build) -> Iterator[SettingChange]:
         listed = {option for option, values in options if len(set(values)) > 1}
         yield from _differences("switch", _switches(responses[0], listed), _switches(responses[1], listed))
     else:
-        yield from _assembly_versions(old, new)
+        # The versions that the assemblies bear are then the only sign of an update.
+        yield from _known_difference(
+            "framework", ".NET", old.native.dotnet_version, new.native.dotnet_version
+        )
+        for name in sorted(versions[1].keys() - {new.name}):
+            if new.inputs.entry(name).origin is not Origin.FRAMEWORK:
+                yield from _known_difference("assembly", name, versions[0].get(name), versions[1][name])
+
+
+def _known_difference(kind: Kind, name: str, old: object, new: object) -> Iterator[SettingChange]:
+    if old and new and old != new:
+        yield SettingChange(kind, name, str(old), str(new))
 
 
 def _differences(kind: Kind, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[SettingChange]:
@@ -89,14 +92,3 @@ def _switches(response: ResponseFile, listed: Collection[str]) -> dict[str, str]
         else:
             found[option] = min(values) or "on"
     return found
-
-
-def _assembly_versions(old: Build, new: Build) -> Iterator[SettingChange]:
-    """Without response files, the versions that the assemblies bear are the only sign of an update."""
-    releases = old.native.dotnet_version, new.native.dotnet_version
-    if all(releases) and releases[0] != releases[1]:
-        yield SettingChange("framework", ".NET", str(releases[0]), str(releases[1]))
-    before, after = assembly_versions(old), assembly_versions(new)
-    for name in sorted(before.keys() & after.keys() - {new.name}):
-        if before[name] != after[name] and new.inputs.entry(name).origin is not Origin.FRAMEWORK:
-            yield SettingChange("assembly", name, before[name], after[name])

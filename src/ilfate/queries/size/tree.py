@@ -1,21 +1,26 @@
 """Items grouped into nested rows. A row is made, and named, only when someone looks at it."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Literal, TypeAlias, TypeVar, overload
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints
-from ilfate.queries.size.levels import Classifier, Level
+from ilfate.base.answers import LibraryOnly, Rows, published
+from ilfate.base.arrays import NONE, Ints, flags
+from ilfate.base.progress import progress
+from ilfate.index.items import group_rows
+from ilfate.queries.size.levels import FINE_LEVELS, Classifier, Label, Level
 
-T = TypeVar("T")
+_Row = TypeVar("_Row", bound="Row")
+_Names: TypeAlias = tuple[str, str, tuple[str, ...], str | None]
+"""The fields of a `Row`."""
 Change: TypeAlias = Literal["added", "removed", "grown", "shrunk", "changed"]
 
 
-@dataclass(frozen=True)
-class SizeRow:
+class Row(Struct, frozen=True):
     """A group of items. Its children add up to it. Two rows may have the same name."""
 
     kind: str
@@ -24,148 +29,141 @@ class SizeRow:
     path: tuple[str, ...]
     """The names from the outermost row down to this one."""
     assembly: str | None
+
+
+class SizeRow(Row, frozen=True):
     size: int
     count: int
     """Of method bodies, types, objects and blobs."""
-    children: Sequence["SizeRow"]
+    children: LibraryOnly[Sequence["SizeRow"]]
 
 
-@dataclass(frozen=True)
-class DiffRow:
-    """A group of items whose size changed, or that holds one that did."""
+class DiffRow(Row, frozen=True):
+    """A group whose size changed, or that holds one that did."""
 
-    kind: str
-    name: str
-    path: tuple[str, ...]
-    assembly: str | None
-    old: int
-    new: int
     change: Change
     """`changed` is for a row whose children's changes cancel out."""
-    children: Sequence["DiffRow"]
+    old: int
+    new: int
+    children: LibraryOnly[Sequence["DiffRow"]]
 
-    @property
+    @published
     def delta(self) -> int:
         return self.new - self.old
 
 
-class _Rows(Sequence[T]):
-    def __init__(self, groups: Callable[[], Sequence[Ints]], make: Callable[[Ints], T]) -> None:
-        self._find, self._make = groups, make
+class _Groups(NamedTuple):
+    """Those of one level."""
 
-    @cached_property
-    def _groups(self) -> Sequence[Ints]:
-        return self._find()
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self._make, self._groups)
-
-    @overload
-    def __getitem__(self, item: int) -> T: ...
-    @overload
-    def __getitem__(self, item: slice) -> list[T]: ...
-    def __getitem__(self, item: int | slice) -> T | list[T]:
-        if isinstance(item, slice):
-            return list(map(self._make, self._groups[item]))
-        return self._make(self._groups[item])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} rows>"
+    parents: Ints
+    firsts: Ints
+    """Each group's first member, which gives it its name."""
+    sums: Ints
+    """A row for each column that was summed."""
 
 
-def _split(members: Ints, codes: Ints, sizes: Ints) -> list[Ints]:
-    """Return the members by code, the largest sum first whatever its sign. Ties keep the items' order."""
-    _, firsts, inverse = np.unique(codes[members], return_index=True, return_inverse=True)
-    rows, starts = members[(groups := Groups(inverse, len(firsts))).rows], groups.starts.tolist()
-    order = np.lexsort((firsts, -np.abs(np.bincount(inverse, sizes[members], len(firsts)))))
-    return [rows[starts[group] : starts[group + 1]] for group in order.tolist()]
+def _nest(codes: Sequence[Ints], columns: Sequence[Ints]) -> list[_Groups]:
+    levels, groups = [], np.zeros(len(columns[0]), np.int64)
+    for level_codes in codes:
+        parents, (firsts, groups) = groups, group_rows(groups, level_codes)
+        sums = np.zeros((len(columns), len(firsts)), np.int64)
+        for total, column in zip(sums, columns, strict=True):
+            np.add.at(total, groups, column)
+        levels.append(_Groups(parents[firsts], firsts, sums))
+    return levels
 
 
-def size_rows(table: Classifier, selected: Ints, levels: Sequence[Level]) -> Sequence[SizeRow]:
-    """Return some items of a table as rows, largest first."""
-    codes = [table.codes(level, selected, {}) for level in levels]
-    sizes = table.items.sizes[selected]
+def _rows(
+    levels: Sequence[Level],
+    nested: Sequence[_Groups],
+    shown: Sequence[Ints],
+    label: Callable[[Level, int], Label],
+    make: Callable[[_Names, Sequence[_Row], list[int]], _Row],
+) -> Sequence[_Row]:
+    """Return the groups that are `shown`, by the size of their first sum. Ties keep the items' order."""
+    orders, starts, above = [], [], 1
+    for (parents, firsts, sums), kept in zip(nested, shown, strict=True):
+        orders.append(kept[np.lexsort((firsts[kept], -np.abs(sums[0, kept]), parents[kept]))])
+        starts.append(np.append(0, np.bincount(parents[kept], minlength=above).cumsum()))
+        above = len(firsts)
 
-    def rows(members: Ints, above: tuple[str, ...]) -> Sequence[SizeRow]:
-        if len(above) == len(levels):
+    def children(path: tuple[str, ...], parent: int) -> Sequence[_Row]:
+        if (depth := len(path)) == len(levels):
             return ()
-        return _Rows(partial(_split, members, codes[len(above)], sizes), partial(make, above))
+        return Rows(partial(row, path), range(starts[depth].item(parent), starts[depth].item(parent + 1)))
 
-    def make(above: tuple[str, ...], members: Ints) -> SizeRow:
-        level, item = levels[len(above)], int(selected[members[0]])
-        name, assembly = table.label(level, item)
-        path, size = (*above, name), int(sizes[members].sum())
-        return SizeRow(level.value, name, path, assembly, size, len(members), rows(members, path))
-
-    return rows(np.arange(len(selected)), ())
-
-
-class DiffTree:
-    """Some items of two tables as one list, the new ones first, since they give a group its name.
-
-    `partners` has each new item's old one. It is called only for the levels that need it.
-    """
-
-    def __init__(
-        self,
-        old: tuple[Classifier, Ints],
-        new: tuple[Classifier, Ints],
-        levels: Sequence[Level],
-        partners: Callable[[], Ints],
-    ) -> None:
-        self._old, self._new, self._levels, self._partners = old, new, levels, partners
-        self._first_old = len(new[1])
-        self._deltas = np.concatenate((new[0].items.sizes[new[1]], -old[0].items.sizes[old[1]]))
-        self._codes = [self._level_codes(level) for level in levels]
-
-    def _level_codes(self, level: Level) -> Ints:
-        (old, old_rows), (new, new_rows) = self._old, self._new
-        known: dict[Hashable, int] = {}
-        after = new.codes(level, new_rows, known)
-        inherited = np.full(len(old.items), NONE)
-        if level.is_fine or (old.items.basis is not new.items.basis and level is not Level.SECTION):
-            # An old item goes where its partner does, whatever it used to be called.
-            partners = self._partners()[new_rows]
-            inherited[partners[partners != NONE]] = after[partners != NONE]
-        before = inherited[old_rows]
-        before[before == NONE] = old.codes(level, old_rows[before == NONE], known)
-        return np.concatenate((after, before))
-
-    @cached_property
-    def _changed(self) -> Bools:
-        """Whether the innermost row that holds each item differs in size."""
-        leaves = np.zeros(len(self._deltas), np.int64)
-        for codes in self._codes:
-            leaves = np.unique(leaves * (codes.max(initial=0) + 1) + codes, return_inverse=True)[1]
-        changed: Bools = (np.bincount(leaves, self._deltas) != 0)[leaves]
-        return changed
-
-    def rows(self) -> Sequence[DiffRow]:
-        return self._rows(np.arange(len(self._deltas)), ())
-
-    def _rows(self, members: Ints, above: tuple[str, ...]) -> Sequence[DiffRow]:
-        if len(above) == len(self._levels):
-            return ()
-        return _Rows(partial(self._groups, members, self._codes[len(above)]), partial(self._make, above))
-
-    def _groups(self, members: Ints, codes: Ints) -> list[Ints]:
-        shown = np.isin(codes[members], codes[members[self._changed[members]]])
-        return _split(members[shown], codes, self._deltas)
-
-    def _make(self, above: tuple[str, ...], members: Ints) -> DiffRow:
-        level, first = self._levels[len(above)], int(members[0])
-        in_new, deltas = int(np.searchsorted(members, self._first_old)), self._deltas[members].tolist()
-        table, selected = self._new if in_new else self._old
-        name, assembly = table.label(level, int(selected[first if in_new else first - self._first_old]))
-        new, old = sum(deltas[:in_new]), -sum(deltas[in_new:])
-        change: Change = "grown" if new > old else "shrunk" if new < old else "changed"
-        if in_new in (0, len(members)):
-            change = "added" if in_new else "removed"
+    def row(above: tuple[str, ...], position: int) -> _Row:
+        level, groups, group = levels[len(above)], nested[len(above)], orders[len(above)].item(position)
+        name, assembly = label(level, groups.firsts.item(group))
         path = (*above, name)
-        return DiffRow(level.value, name, path, assembly, old, new, change, self._rows(members, path))
+        return make(
+            (level.value, name, path, assembly), children(path, group), groups.sums[:, group].tolist()
+        )
+
+    return children((), 0)
+
+
+def size_rows(table: Classifier, rows: Ints, levels: Sequence[Level]) -> Sequence[SizeRow]:
+    """Return some items of a table as rows, largest first."""
+    nested = _nest(
+        [table.codes(level, rows) for level in levels], (table.items.sizes[rows], np.ones_like(rows))
+    )
+    return _rows(
+        levels,
+        nested,
+        [np.arange(len(groups.firsts)) for groups in nested],
+        lambda level, member: table.label(level, rows.item(member)),
+        lambda names, children, sums: SizeRow(*names, sums[0], sums[1], children),
+    )
+
+
+class Comparison:
+    """Two tables, whose items are matched once, and only if an answer needs it."""
+
+    def __init__(self, old: Classifier, new: Classifier) -> None:
+        self.old, self.new = old, new
+
+    @cached_property
+    def partners(self) -> Ints:
+        """Each new item's old one, or NONE."""
+        from ilfate.queries.size.matching import match_items
+
+        with progress("Matching the two builds"):
+            return match_items(self.old.items, self.new.items)
+
+    def rows(self, before: Ints, after: Ints, levels: Sequence[Level]) -> Sequence[DiffRow]:
+        """Return how some items of the two tables differ, the largest change first."""
+        # The new items come first, since they give a group its name.
+        members, is_new = np.append(after, before), np.arange(len(after) + len(before)) < len(after)
+        deltas = np.append(self.new.items.sizes[after], -self.old.items.sizes[before])
+        codes = [self._codes(level, before, after) for level in levels]
+        nested = _nest(codes, (deltas, deltas * is_new, (~is_new).astype(np.int64), is_new.astype(np.int64)))
+        shown = [np.flatnonzero(nested[-1].sums[0])]
+        for inner, outer in pairwise(reversed(nested)):
+            shown.insert(0, np.flatnonzero(flags(inner.parents[shown[0]], len(outer.firsts))))
+
+        def label(level: Level, member: int) -> Label:
+            return (self.new if member < len(after) else self.old).label(level, members.item(member))
+
+        return _rows(levels, nested, shown, label, _diff_row)
+
+    def _codes(self, level: Level, before: Ints, after: Ints) -> Ints:
+        old, new = self.old, self.new
+        codes, old_codes = new.codes(level, after), np.zeros(len(old.items), np.int64)
+        unpaired = before
+        if level in FINE_LEVELS or (old.items.basis is not new.items.basis and level is not Level.SECTION):
+            # An old item goes where its partner does, whatever it used to be called.
+            partners = self.partners[after]
+            paired = partners[partners != NONE]
+            old_codes[paired] = codes[partners != NONE]
+            unpaired = before[~flags(paired, len(old.items))[before]]
+        old_codes[unpaired] = old.codes_in(new, level, unpaired)
+        return np.append(codes, old_codes[before])
+
+
+def _diff_row(names: _Names, children: Sequence[DiffRow], sums: list[int]) -> DiffRow:
+    delta, new, old_count, new_count = sums
+    change: Change = "grown" if delta > 0 else "shrunk" if delta < 0 else "changed"
+    if not (old_count and new_count):
+        change = "added" if new_count else "removed"
+    return DiffRow(*names, change, new - delta, new, children)

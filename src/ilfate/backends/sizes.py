@@ -1,0 +1,165 @@
+"""The one table of sized items, from whichever files a build has; and the size of the file that it ships."""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+
+from ilfate.backends.inputs import Inputs
+from ilfate.backends.nativeaot.code_items import code_items, is_nameless
+from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.mstat_items import mstat_items
+from ilfate.base.errors import InputError
+from ilfate.base.progress import progress
+from ilfate.base.stages import Stages, stored
+from ilfate.builds.manifest import Manifest, Role
+from ilfate.index.items import Basis, Item, ItemKind, Items, tabulate
+
+if TYPE_CHECKING:
+    from ilfate.backends.readytorun import Precompiled
+
+_OTHER_ARCHITECTURES = "[other architectures]"
+# Sections of ELF, PE and Mach-O files. Any other holds data.
+_SECTIONS = {
+    ItemKind.SYMBOLS: r"\.z?debug.*|\.symtab|\.strtab|__LINKEDIT|__DWARF,.*",
+    ItemKind.RELOCATIONS: r"\.rel[ar]?\..*|\.reloc",
+    ItemKind.UNWIND_TABLES: r".*(?:eh_frame(?:_hdr)?|unwind_info)|\.pdata|\.ARM\.ex.*",
+    ItemKind.OTHER_CODE: r".*[._](?:text|managed|managedcode|unbox|stubs)|\.(?:init|fini|i?plt.*)",
+}
+
+
+class OpenBuild(Protocol):
+    """The parts of a `Build` that sizes come from."""
+
+    manifest: Manifest
+    stages: Stages
+    native: NativeFiles
+    inputs: Inputs
+    precompiled: "Precompiled | None"
+
+    def note_missing(self, role: Role, consequence: str) -> None: ...
+    def lacks(self, role: Role, need: str) -> InputError: ...
+
+
+@stored
+def _table(build: OpenBuild, detail: Literal["all", "format 2.0", "code"]) -> Items:
+    """`detail` says how much of an mstat to use."""
+    native, recorded = build.native, build.manifest.recorded
+    with progress("Reading sizes"):
+        if recorded and recorded.size_table:
+            from ilfate.backends.baseline import read_table
+
+            return read_table(recorded.size_table)
+        if build.precompiled is not None:
+            from ilfate.backends.readytorun_items import precompiled_items
+
+            return precompiled_items(build.inputs, build.precompiled)
+        if native.mstat is not None and detail != "code":
+            return mstat_items(native.mstat, itemised=detail == "all")
+        code = code_items(native, build.inputs, placed=False)
+        if native.mstat is not None:
+            return tabulate(Basis.CODE, code.rows, versions=native.mstat.assemblies)
+        if is_nameless(native):
+            build.note_missing(Role.SYMBOLS, "methods have no names after StackTraceSupport=false")
+        return tabulate(Basis.SYMBOLS if native.has_symbols else Basis.IMAGE, code.rows, code.caveats)
+
+
+def sized_items(build: OpenBuild) -> Items:
+    """Return the most detailed table that the build's files allow."""
+    items = _table(build, "all")
+    if items.basis is not Basis.MSTAT:
+        build.note_missing(Role.MSTAT, "only the methods' code is itemised")
+    return items
+
+
+def comparable_items(*builds: OpenBuild) -> list[Items]:
+    """Return the most detailed tables that all builds allow, so that no difference is one of evidence."""
+    tables = [_table(build, "all") for build in builds]
+    bases = {items.basis for items in tables}
+    if Basis.READY_TO_RUN in bases:
+        tables = list(map(sized_items, builds))
+    elif bases != {Basis.MSTAT}:
+        for n, build in enumerate(builds):
+            build.note_missing(Role.MSTAT, "only the methods' code is compared")
+            if tables[n].basis is Basis.MSTAT:
+                tables[n] = _table(build, "code")
+    elif len({items.object_types.any() for items in tables}) > 1:
+        tables = [_table(build, "format 2.0") for build in builds]
+    if any(file_size(build) is None for build in builds):
+        return tables
+    return list(map(_with_rest_of_file, builds, tables))
+
+
+def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
+    """Return the table with an item for each kind of bytes that it omits, so that its total is the file's."""
+    rest = Counter[ItemKind]()
+    for name, size in file_sections(build).items():
+        kinds = (kind for kind, names in _SECTIONS.items() if re.fullmatch(names, name))
+        rest[next(kinds, ItemKind.OTHER_DATA)] += size
+    if ItemKind.OTHER_CODE in rest:
+        # The GC and exception tables of the mstat's methods lie among the data.
+        mstat = build.native.mstat
+        rest[ItemKind.OTHER_CODE] -= items.total if mstat is None else int(mstat.methods.sizes.sum())
+    if items.of_kind(ItemKind.DEHYDRATED_DATA).any():
+        # The mstat counts these both packed and unpacked, and the file holds them only packed.
+        unpacked = items.of_kind(ItemKind.TYPE_DATA, ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
+        rest[ItemKind.SAVED_BY_DEHYDRATION] = -int(items.sizes[unpacked].sum())
+    rest[ItemKind.OTHER_DATA] += (file_size(build) or 0) - items.total - rest.total()
+    return items.extended({kind: size for kind, size in rest.items() if size})
+
+
+def is_baseline(manifest: Manifest) -> bool:
+    """Return whether an archive has a table of names and sizes in place of the code and the mstat."""
+    return bool(manifest.recorded and manifest.recorded.size_table)
+
+
+def names_methods(build: OpenBuild) -> bool:
+    """Return False for a stripped image alone that was built with `StackTraceSupport=false`."""
+    return build.native.mstat is not None or not is_nameless(build.native)
+
+
+def file_size(build: OpenBuild) -> int | None:
+    """Return the size of the shipped binary; for ReadyToRun, of all the assemblies."""
+    manifest = build.manifest
+    if manifest.ready_to_run and not is_baseline(manifest):
+        return sum(len(entry.file.buffer) for entry in manifest.assemblies if entry.file is not None)
+    if Role.IMAGE in manifest.files:
+        return len(manifest.files[Role.IMAGE].buffer)
+    return None if manifest.recorded is None else manifest.recorded.file_size
+
+
+def file_sections(build: OpenBuild) -> dict[str, int]:
+    """Return the bytes of the binary by section. They add up to its size, unless there is no binary."""
+    image, recorded = build.native.image, build.manifest.recorded
+    sizes = Counter[str]()
+    if image is None:
+        return dict(recorded.sections) if recorded else {}
+    for part in image.layout:
+        sizes[part.name] += part.size
+    sizes[_OTHER_ARCHITECTURES] = (file_size(build) or 0) - len(image.buffer)
+    return dict(+sizes)
+
+
+def file_items(build: OpenBuild, *, with_methods: bool) -> Items:
+    """Return every byte of the shipped file, each in its section."""
+    return sized_items(build) if build.manifest.ready_to_run else _image_items(build, with_methods)
+
+
+@stored
+def _image_items(build: OpenBuild, with_methods: bool) -> Items:
+    rest, image = file_sections(build), build.native.image
+    if not rest or (with_methods and image is None):
+        raise build.lacks(Role.IMAGE, "has the sections")
+    rows, caveats = list[Item](), list[str]()
+    if with_methods and image is not None:
+        placed, addresses, caveats = code_items(build.native, build.inputs, placed=True)
+        offsets = image.file_offsets(addresses, 1, "a method")
+        slots = np.searchsorted([part.offset for part in image.layout], offsets, side="right") - 1
+        for row, slot in zip(placed, slots.tolist(), strict=True):
+            rows.append(row._replace(section=image.layout[slot].name))
+            rest[image.layout[slot].name] -= row.size
+        if min(rest.values()) < 0:
+            raise image.buffer.damaged("its methods overlap")
+    rows += [Item(size, ItemKind.OTHER, section=name) for name, size in rest.items() if size]
+    return tabulate(Basis.FILE, rows, caveats)

@@ -12,9 +12,9 @@ from functools import cache
 import pytest
 
 import ilfate
-from ilfate.managed.callers import Callers
 from ilfate.managed.il_listing import list_il
 from ilfate.managed.resolution import Definition
+from ilfate.managed.xrefs import Callers
 from ilfate.queries.show.details import show_methods
 from ilfate.queries.show.machine_code import disassemble
 from tests.fuzzing import fuzz
@@ -40,7 +40,7 @@ def everything(corpus):
     @cache
     def details(path):
         shown = show_methods(ilfate.open_build(corpus(path) if isinstance(path, str) else path), "*")
-        return {key_of(each.correlation.identity): each for each in shown.methods}
+        return {key_of(each.identity): each for each in shown.methods}
 
     return details
 
@@ -58,7 +58,7 @@ def key_of(method):
 
 
 def named(details, name):
-    [found] = [each for each in details.values() if str(each.correlation.identity).endswith(name)]
+    [found] = [each for each in details.values() if str(each.identity).endswith(name)]
     return found
 
 
@@ -110,12 +110,12 @@ def test_an_inlined_method_shows_the_callers_that_hold_its_marker(everything, co
     assert len(rows) >= 4
     for row in rows:
         callers = details[row["assembly"], int(row["token"], 16)].compiled_callers
-        found = [symbol.virtual_address for caller in callers for symbol in caller.method.native_symbols]
+        found = [address for caller in callers for address in caller.addresses]
         assert found == addresses(row["inlined_in"]), row
     [caller] = named(details, "::InlinedTwoDeep()").compiled_callers
     assert ([step.name for step in caller.through], caller.virtual) == (["Inlined"], False)
     source = (corpus("fates-net10") / "App/Program.cs").read_text("utf-8").splitlines()
-    assert source[caller.source.line - 1].strip() == "Plain.Inlined();"
+    assert source[caller.line - 1].strip() == "Plain.Inlined();"
 
 
 @pytest.mark.parametrize("target", [*TARGETS, R2R])
@@ -140,12 +140,12 @@ def test_each_marker_is_loaded_on_the_line_that_holds_it(everything, corpus, tar
             one for one in (each.il.instructions if each.il else ()) if "(0x5eed" in (one.operand or "")
         ):
             constant = marker.operand.partition("(")[2][:-1]
-            assert constant in dict(each.source_text)[marker.source].lower()
+            assert constant in dict(each.source_text)[marker.position].lower()
             # The compilers give no line to a statement that begins with a value on the IL stack.
-            code = (one for body in each.bodies for one in body.instructions if one.source)
+            code = (one for body in each.bodies for one in body.instructions if one.position)
             for one in (one for one in code if constant in one.operands):
-                file = next(root.glob(f"*/{one.source.file.rpartition('/')[2]}"))
-                assert constant in file.read_text("utf-8").splitlines()[one.source.line - 1].lower()
+                file = next(root.glob(f"*/{one.file.rpartition('/')[2]}"))
+                assert constant in file.read_text("utf-8").splitlines()[one.line - 1].lower()
                 checked += 1
     assert checked > 50
 
@@ -155,11 +155,7 @@ def test_ready_to_run_calls_name_what_the_il_calls(everything):
     # The framework's methods have tokens only where a .NET runtime is installed.
     callees = (site.callee for site in main.call_sites if site.callee)
     called = {key_of(callee) for callee in callees if callee.assembly.startswith("Fates")}
-    inlined = {
-        key
-        for key, each in everything(R2R).items()
-        if main.correlation.identity in each.correlation.inlined_into
-    }
+    inlined = {key for key, each in everything(R2R).items() if main.identity in each.inlined_into}
     reached = {
         key_of(one.target.method) for one in main.bodies[0].instructions if one.target and one.target.method
     }
@@ -200,7 +196,8 @@ def test_call_sites_with_their_targets(everything, corpus, sdk):
 
 
 def test_direct_calls_need_no_analysis_of_the_program(corpus, monkeypatch):
-    monkeypatch.delattr("ilfate.queries.show.details.call_graph_of")
+    monkeypatch.setenv("ILFATE_CACHE", "off")
+    monkeypatch.delattr("ilfate.queries.calls.call_graph_of")
     [method] = show_methods(ilfate.open_build(corpus("fates-net10")), "Fates.Crash::Outer").methods
     assert [site.callee.name for site in method.call_sites] == ["Hit", "Inner"]
 
@@ -221,7 +218,7 @@ def test_a_stripped_image_alone(everything, corpus, tmp_path, target):
     image = shutil.copy(native_files(corpus(target)).image_path, tmp_path)
     [bare] = show_methods(ilfate.open_build(image), "Fates.Program::Main").methods
     full = named(everything(target), "::Main(string[])")
-    assert (bare.il, bare.source, bare.call_sites, bare.correlation.method.token) == (None,) * 4
+    assert (bare.il, bare.position, bare.call_sites, bare.method.token) == (None,) * 4
 
     def calls(method):
         targets = ((one.address, one.target) for one in method.bodies[0].instructions)

@@ -31,12 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ilfate.queries.show.details import show_methods
-    from ilfate.render.show import show_document
+    from ilfate.render.show import show_view
 
     usual = _FEW if chosen_format(args) == "text" and not args.output else None
     limit = usual if args.top is None else args.top or None
     build = build_from(args.build, args)
     with reporting(build):
         shown = show_methods(build, args.subject, limit=limit, il=args.il, code=args.code, calls=args.calls)
-    emit(show_document(build, shown, encodings=args.bytes), args, rows=_FEW)
+    emit(show_view(build, shown, encodings=args.bytes), args, rows=_FEW)
     return 0

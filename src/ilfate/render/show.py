@@ -1,6 +1,8 @@
-"""One method in detail, for people. `show_data` has the forms for programs."""
+"""One method in detail."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from ilfate.base.text import plural
 from ilfate.build import Build
@@ -9,40 +11,37 @@ from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.il_listing import il_label
-from ilfate.queries.show.details import MethodDetails, ShownMethods
-from ilfate.queries.show.results import CompiledCaller, NativeBody
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.show.results import CompiledCaller, MethodDetails, NativeBody, ShownMethods
 from ilfate.render.build import build_title
 from ilfate.render.document import (
     Block,
     Cell,
     Column,
-    Document,
     Heading,
     Kind,
     Listing,
     Paragraph,
     Styled,
     Table,
+    View,
     address_text,
     rows_left_out,
     token_text,
 )
 from ilfate.render.methods import FATE_MEANINGS, FATE_STYLES, methods_table
 from ilfate.render.show_code import code_lines, il_lines
-from ilfate.render.show_data import show_fields, show_table
 from ilfate.render.source import position_text
 
 _LIST_ROWS = 8
 """A list may be this many times as long as the limit on bodies."""
+_ELSEWHERE = (
+    " The framework's code (--all searches it), or code that the compiler made, may have absorbed it."
+)
 
 
-def show_document(build: Build, shown: ShownMethods, *, encodings: bool = False) -> Document:
-    return Document(
-        "show",
-        lambda limit: _blocks(build, shown, limit, encodings),
-        lambda: show_fields(build, shown),
-        lambda: show_table(shown),
-    )
+def show_view(build: Build, shown: ShownMethods, *, encodings: bool = False) -> View:
+    return View(shown, lambda limit: _blocks(build, shown, limit, encodings), lambda: _table(shown))
 
 
 def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: bool) -> Iterator[Block]:
@@ -53,45 +52,38 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
             ((match.identity, match.position, match) for match in shown.matches[:rows]), build.name
         )
         yield from rows_left_out(len(shown.matches), rows)
-        if not shown.methods:
+        if shown.brief:
             yield Paragraph("Give one of these names to see it, or -n 0 to see them all.", "dim")
-    for details in shown.methods:
-        yield Heading(method_name(details.correlation.identity, assembly=True))
-        yield Table([Column(""), Column("", Kind.PROSE)], _facts(build, details, shown.address), header=False)
-        yield from _bodies(details, rows)
-        yield from _inliners(build, details, rows)
-        if details.il is not None:
-            yield Heading(f"IL: {plural(details.il.size, 'byte')}")
-            yield Listing(il_lines(details.il, dict(details.source_text)))
-        if details.call_sites:
-            yield Heading(f"Call sites: {len(details.call_sites):,}")
+    for method in () if shown.brief else shown.methods:
+        yield Heading(method_name(method.identity, assembly=True))
+        yield Table([Column(""), Column("", Kind.PROSE)], _facts(build, method, shown.address), header=False)
+        yield from _bodies(method, rows)
+        yield from _inliners(build, method, rows)
+        if method.il is not None:
+            yield Heading(f"IL: {plural(method.il.size, 'byte')}")
+            yield Listing(il_lines(method.il, dict(method.source_text)))
+        if method.call_sites:
+            yield Heading(f"Call sites: {len(method.call_sites):,}")
             columns = [Column(""), Column(""), Column("", Kind.NAME), Column("", Kind.PROSE)]
             yield Table(
-                columns, (row for site in details.call_sites for row in _site(site, rows)), header=False
+                columns, (row for site in method.call_sites for row in _site(site, rows)), header=False
             )
-        yield from _machine_code(details, shown.address, limit, encodings)
+        yield from _machine_code(method, shown.address, limit, encodings)
 
 
-def _offset(body: NativeBody, address: int | None) -> int | None:
-    """Return how far into a body an address lies, if it does."""
-    offset = -1 if address is None or body.address is None else address - body.address
-    return offset if 0 <= offset < (body.size or 1) else None
-
-
-def _facts(build: Build, details: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
-    method = details.correlation
+def _facts(build: Build, method: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
     labelled: list[tuple[str, Cell]] = [
         ("Fate", Styled(f"{method.fate}: {FATE_MEANINGS[method.fate]}", FATE_STYLES[method.fate])),
         *(("" if n else "Evidence", each.detail) for n, each in enumerate(method.evidence)),
         ("Folded into", _name(build, method.folded_into) if method.folded_into else None),
-        ("Source", f"{details.source.file}:{details.source.line}" if details.source else None),
-        ("Continues in", method_name(details.state_machine) if details.state_machine else None),
-        ("Token", token_text(method.method.token)),
+        ("Source", f"{method.file}:{method.line}" if method.position else None),
+        ("Continues in", method_name(method.state_machine) if method.state_machine else None),
+        ("Token", token_text(method.token)),
         ("Reflection", {True: "can invoke it", False: "cannot invoke it", None: None}[method.reflectable]),
         ("Build", build_title(build)),
     ]
-    for body in details.bodies:
-        if (offset := _offset(body, address)) is not None and not body.folded_into:
+    for body in method.bodies:
+        if (offset := body.offset_of(address)) is not None and not body.folded_into:
             labelled.append(("Address", f"{address:#x} is {offset:#x} bytes into {body.name}"))
     yield from ([Styled(label, "dim"), value] for label, value in labelled if value)
 
@@ -100,11 +92,11 @@ def _name(build: Build, method: MethodIdentity) -> str:
     return method_name(method, assembly=method.assembly != build.name)
 
 
-def _bodies(details: MethodDetails, limit: int | None) -> Iterator[Block]:
-    bodies = details.bodies
+def _bodies(method: MethodDetails, limit: int | None) -> Iterator[Block]:
+    bodies = method.bodies
     if not bodies:
         return
-    is_pool = details.correlation.fate is Fate.AMBIGUOUS
+    is_pool = method.fate is Fate.AMBIGUOUS
     title = "Bodies that could be its own" if is_pool else "Instantiations" if len(bodies) > 1 else "Body"
     yield Heading(f"{title}: {len(bodies):,}" if len(bodies) > 1 else title)
     columns = [Column("Address"), Column("Bytes", Kind.BYTES), Column("Name", Kind.NAME)]
@@ -123,8 +115,8 @@ def _body_rows(body: NativeBody, limit: int | None) -> Iterator[Sequence[Cell]]:
     yield from ([None, None, Styled(f"  {note}", "dim")] for note in notes)
 
 
-def _inliners(build: Build, details: MethodDetails, limit: int | None) -> Iterator[Block]:
-    method, callers = details.correlation, details.compiled_callers
+def _inliners(build: Build, method: MethodDetails, limit: int | None) -> Iterator[Block]:
+    callers = method.compiled_callers
     if method.inlined_into:
         yield Heading(f"Inlined into {plural(len(method.inlined_into), 'method')}, as the compiler recorded")
         names = ([_name(build, inliner)] for inliner in method.inlined_into[:limit])
@@ -136,24 +128,15 @@ def _inliners(build: Build, details: MethodDetails, limit: int | None) -> Iterat
         yield Table(columns, (row for caller in callers[:limit] for row in _caller_rows(build, caller)))
         yield from rows_left_out(len(callers), limit)
     elif callers is not None:
-        yield Paragraph(_no_callers(method))
-
-
-def _no_callers(method: MethodCorrelation) -> str:
-    reason = (
-        " The framework's code (--all searches it), or code that the compiler made, may have absorbed it."
-    )
-    return "No compiled method that was searched calls it in the IL." + reason * (method.fate is Fate.INLINED)
+        hint = _ELSEWHERE * (method.fate is Fate.INLINED)
+        yield Paragraph(f"No compiled method that was searched calls it in the IL.{hint}")
 
 
 def _caller_rows(build: Build, caller: CompiledCaller) -> Iterator[Sequence[Cell]]:
-    method = caller.method
-    only = len(method.native_symbols) == 1 and method.fate is Fate.COMPILED
-    place = address_text(method.native_symbols[0].virtual_address) if only else None
-    if place is None:
-        count = len(method.native_symbols)
-        place = f"{count} bodies" if count and method.fate is Fate.COMPILED else method.fate.value
-    yield [place, _name(build, method.identity), position_text(caller.source) or il_label(caller.il_offset)]
+    place = caller.fate.value
+    if caller.addresses and caller.fate is Fate.COMPILED:
+        place = f"{len(caller.addresses)} bodies" if len(caller.addresses) > 1 else hex(caller.addresses[0])
+    yield [place, _name(build, caller.identity), position_text(caller.position) or il_label(caller.il_offset)]
     notes = [f"through {_name(build, step)}" for step in caller.through]
     notes += ["by a virtual call, which may be meant for another method"] * caller.virtual
     yield from ([None, Styled(f"  {note}", "dim"), None] for note in notes)
@@ -174,14 +157,59 @@ def _site(site: CallSite, limit: int | None) -> Iterator[Sequence[Cell]]:
 
 
 def _machine_code(
-    details: MethodDetails, address: int | None, limit: int | None, encodings: bool
+    method: MethodDetails, address: int | None, limit: int | None, encodings: bool
 ) -> Iterator[Block]:
     # A body that several instantiations share is printed once.
-    distinct = {body.address: body for body in reversed(details.bodies) if body.instructions is not None}
-    bodies = [body for body in details.bodies if distinct.get(body.address) is body]
-    bodies = [body for body in bodies if _offset(body, address) is not None] or bodies
+    distinct = {body.address: body for body in reversed(method.bodies) if body.instructions is not None}
+    bodies = [body for body in method.bodies if distinct.get(body.address) is body]
+    bodies = [body for body in bodies if body.offset_of(address) is not None] or bodies
     for body in bodies[:limit]:
         size = plural(body.size or 0, "byte")
         yield Heading(f"Machine code of {body.folded_into or body.name}: {size}")
-        yield Listing(code_lines(body, dict(details.source_text), address, encodings=encodings))
+        yield Listing(code_lines(body, dict(method.source_text), address, encodings=encodings))
     yield from rows_left_out(len(bodies), limit)
+
+
+class _Part(NamedTuple):
+    """The columns of CSV that follow a method's own."""
+
+    part: str
+    name: str | None = None
+    address: str | None = None
+    il_offset: int | None = None
+    size: int | None = None
+    operation: str | None = None
+    operands: str | None = None
+    target: str | None = None
+
+
+def _table(shown: ShownMethods) -> Table:
+    """Return a row for each method, and after it one for each caller, call target, body and instruction."""
+
+    def rows(method: MethodCorrelation) -> Iterator[list[Cell]]:
+        head = method_name(method.identity, assembly=True), token_text(method.token), method.fate.value
+        for part, at in _parts(method) if isinstance(method, MethodDetails) else [(_Part("method"), None)]:
+            yield [*head, *part, *((at.file, at.line) if at else (None, None))]
+
+    columns = list(map(Column, ("method", "token", "fate", *_Part._fields, "file", "line")))
+    return Table(columns, chain.from_iterable(map(rows, shown.matches if shown.brief else shown.methods)))
+
+
+def _parts(method: MethodDetails) -> Iterator[tuple[_Part, SourcePosition | None]]:
+    yield _Part("method", size=method.native_size), method.position
+    for inliner in method.inlined_into or ():
+        yield _Part("inliner", method_name(inliner, assembly=True)), None
+    for caller in method.compiled_callers or ():
+        name = method_name(caller.identity, assembly=True)
+        yield _Part("caller", name, il_offset=caller.il_offset), caller.position
+    for step in method.il.instructions if method.il else ():
+        yield _Part("il", il_offset=step.offset, operation=step.opcode, operands=step.operand), step.position
+    for site in method.call_sites or ():
+        callee = str(site.callee) if site.callee else None
+        call = _Part("call", callee, il_offset=site.il_offset, operation=site.kind)
+        yield from [(call._replace(target=str(target)), None) for target in site.targets] or [(call, None)]
+    for body in method.bodies:
+        yield _Part("body", body.name, address_text(body.address), size=body.size), None
+        for one in body.instructions or ():
+            code = _Part("code", None, hex(one.address), None, len(one.encoding), one.mnemonic, one.operands)
+            yield code._replace(target=one.target.name if one.target else None), one.position

@@ -40,7 +40,7 @@ def il_lines(il: IlListing, texts: Mapping[SourcePosition, str]) -> Iterator[Lin
     shown = None
     for one in il.instructions:
         yield from ([Styled(text, "magenta")] for text in marks.get(one.offset, ()))
-        if one.source not in (None, shown) and (shown := one.source):
+        if one.position not in (None, shown) and (shown := one.position):
             yield _source(shown, texts)
         operand = Styled(one.operand or "", "cyan" if one.token else "")
         head = _mnemonic(one.opcode, width if one.operand else 0)
@@ -48,14 +48,11 @@ def il_lines(il: IlListing, texts: Mapping[SourcePosition, str]) -> Iterator[Lin
 
 
 def _clause_marks(clause: IlClause) -> Iterator[tuple[int, str]]:
-    def until(block: range) -> str:
-        return f"(until {il_label(block.stop)}):"
-
-    yield clause.guarded.start, f"try {until(clause.guarded)}"
-    if clause.filter_offset is not None:
-        yield clause.filter_offset, "filter:"
-    kind = "catch" if clause.kind == "filter" else clause.kind
-    yield clause.handler.start, " ".join(filter(None, (kind, clause.caught_type, until(clause.handler))))
+    yield clause.try_start, f"try (until {il_label(clause.try_end)}):"
+    if clause.filter_start is not None:
+        yield clause.filter_start, "filter:"
+    kind = " ".join(filter(None, ("catch" if clause.kind == "filter" else clause.kind, clause.caught_type)))
+    yield clause.handler_start, f"{kind} (until {il_label(clause.handler_end)}):"
 
 
 def code_lines(
@@ -76,7 +73,7 @@ def code_lines(
         if one.address in funclets:
             shown = None
             yield [Styled(funclets[one.address], "magenta")]
-        if one.source not in (None, shown) and (shown := one.source):
+        if one.position not in (None, shown) and (shown := one.position):
             yield _source(shown, texts)
         is_marked = marked is not None and 0 <= marked - one.address < len(one.encoding)
         line: list[str | Styled] = [

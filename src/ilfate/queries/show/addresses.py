@@ -2,19 +2,18 @@
 
 import re
 from pathlib import PureWindowsPath
-from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.backends.readytorun import Precompiled
 from ilfate.base.arrays import NONE
 from ilfate.base.errors import InputError, NoMatchError
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
-from ilfate.index.correlations import IndexColumns
 from ilfate.index.mangling import definition_keys, is_compiler_made_symbol
-from ilfate.queries.methods import Selection
+from ilfate.managed.patterns import Pattern
+from ilfate.queries.methods import Selection, select_methods
 
+# As in `0x6acc5`, `App+0x6acc5` and `App!<BaseAddress>+0x6acc5`.
 _ADDRESS = re.compile(
     r"(?:(?P<module>[^!+:*]*?)(?:!<BaseAddress>\+|\+|!))?0x(?P<digits>[0-9a-f`]{1,32})", re.IGNORECASE
 )
@@ -22,51 +21,43 @@ _LISTED = 4
 _AS_LINKED = "give an address as linked, or NAME+0xOFFSET; 'ilfate symbolicate' reads a running program's"
 
 
-class Address(NamedTuple):
-    """With a module, which may be empty, the number counts from the start of its image."""
-
-    number: int
-    module: str | None = None
-
-
-def parse_address(text: str) -> Address | None:
-    """Return `0x6acc5`, `App+0x6acc5` or `App!<BaseAddress>+0x6acc5` taken apart; None for anything else."""
-    found = _ADDRESS.fullmatch(text.strip())
-    digits = "" if found is None else found["digits"].replace("`", "")
-    return Address(int(digits, 16), found["module"]) if found and digits else None
+def select(build: Build, subject: str | int | Pattern) -> tuple[Selection, int | None]:
+    """Return what a pattern selects; or else what holds an address, and that address as linked."""
+    if isinstance(subject, int):
+        return _at_address(build, subject, None)
+    found = _ADDRESS.fullmatch(subject.strip()) if isinstance(subject, str) else None
+    if found and (digits := found["digits"].replace("`", "")):
+        return _at_address(build, int(digits, 16), found["module"])
+    return select_methods(build, [subject]), None
 
 
-def select_address(build: Build, given: Address) -> tuple[Selection, int]:
-    """Return the method, or the pool, that holds an address, and that address as linked."""
+def _at_address(build: Build, number: int, module: str | None) -> tuple[Selection, int]:
+    """After a module, which may be empty, the number counts from the start of its image."""
     if build.precompiled is not None:
-        return _in_assemblies(build, build.precompiled, given), given.number
-    address = _linked(build, given)
+        return _in_assemblies(build, number, module or ""), number
+    address = _linked(build, number, module)
     row = build.bodies.row_at(address)
     if row is None and (image := build.native.image) is not None and address not in image.managed_code:
         row = _behind_stub(build, address)
     if row is not None:
-        declared, inputs = build.bodies.declared[row], build.inputs
-        homes = (
-            [declared.assembly or ""]
-            if declared
-            else inputs.assemblies_of_symbol(build.bodies.names[row] or "")
-        )
-        own = set(homes) <= set(inputs.application)
-        columns = IndexColumns(build.application_index if own else build.index_of(homes))
-        if (holder := columns.ownership.holders[row]) != NONE:
-            return Selection(columns, np.flatnonzero(columns.ownership.holder_of == holder)), address
+        declared, symbol, inputs = build.bodies.declared[row], build.bodies.table.symbols[row], build.inputs
+        assemblies = [declared.assembly or ""] if declared else inputs.assemblies_of_symbol(symbol)
+        own = set(assemblies) <= set(inputs.application)
+        index = build.index_of(inputs.application if own else assemblies)
+        if (holder := index.ownership.holders[row]) != NONE:
+            return Selection(index, np.flatnonzero(index.ownership.holder_of == holder)), address
     raise NoMatchError(f"{address:#x} is {_what_else(build, address)}")
 
 
-def _linked(build: Build, given: Address) -> int:
+def _linked(build: Build, number: int, module: str | None) -> int:
     image = build.native.image
     binary = image or build.native.symbols
     if binary is None:
         raise build.lacks(Role.IMAGE, "an address needs")
     names = {build.name.lower(), _stem(build.name), _stem(binary.buffer.name), ""}
-    if given.module is not None and names.isdisjoint((given.module.lower(), _stem(given.module))):
-        raise NoMatchError(f"{given.module} is another module than {build.name}")
-    address = given.number + (0 if given.module is None else binary.base)
+    if module is not None and names.isdisjoint((module.lower(), _stem(module))):
+        raise NoMatchError(f"{module} is another module than {build.name}")
+    address = number + (0 if module is None else binary.base)
     end = image.base + image.size if image else max((s.addresses.stop for s in binary.sections), default=0)
     if not binary.base <= address < end:
         cause = f"the address {address:#x} is outside the image, which spans {binary.base:#x} to {end:#x}"
@@ -106,29 +97,29 @@ def _what_else(build: Build, address: int) -> str:
     return "in a body that the image does not name; the symbol file would"
 
 
-def _in_assemblies(build: Build, precompiled: Precompiled, given: Address) -> Selection:
-    address, module = given.number, (given.module or "").lower()
-    names = [entry.name for entry in build.inputs.entries]
-    names = [name for name in names if module in ("", name.lower(), f"{name.lower()}.dll")]
+def _in_assemblies(build: Build, address: int, module: str) -> Selection:
+    precompiled, names = build.precompiled, [entry.name for entry in build.inputs.entries]
+    assert precompiled is not None
+    names = [name for name in names if module.lower() in ("", name.lower(), f"{name.lower()}.dll")]
     if not names:
-        raise NoMatchError(f"{build.name} has no assembly called {given.module}")
+        raise NoMatchError(f"{build.name} has no assembly called {module}")
     files = [file for file in map(precompiled.file, names) if file and 0 <= address < file.pe.image_size]
     if not files:
         cause = f"the address {address:#x} is outside the image"
         raise InputError(build.location, cause, "give an offset from the start of a precompiled DLL")
-    homes = [
+    assemblies = [
         file.module.name
         for file in files
         if any(0 <= address - body.address < body.size for body in file.bodies)
     ]
-    if len(homes) > 1:
-        listed = ", ".join(homes[:_LISTED]) + ", ..." * (len(homes) > _LISTED)
-        cause = f"{len(homes)} assemblies have code at {address:#x} ({listed})"
-        raise InputError(build.location, cause, f"choose one, as in {homes[0]}+{address:#x}")
-    if not homes:
+    if len(assemblies) > 1:
+        listed = ", ".join(assemblies[:_LISTED]) + ", ..." * (len(assemblies) > _LISTED)
+        cause = f"{len(assemblies)} assemblies have code at {address:#x} ({listed})"
+        raise InputError(build.location, cause, f"choose one, as in {assemblies[0]}+{address:#x}")
+    if not assemblies:
         raise NoMatchError(f"{address:#x} is in no precompiled method")
-    columns = IndexColumns(build.index_of(homes))
-    holders = columns.ownership.holders[precompiled.bodies(homes).rows_at(address)]
+    index = build.index_of(assemblies)
+    holders = index.ownership.holders[precompiled.bodies(assemblies).rows_at(address)]
     if holders[0] == NONE:
-        raise NoMatchError(f"{address:#x} is in generic code of another assembly than {homes[0]}")
-    return Selection(columns, holders)
+        raise NoMatchError(f"{address:#x} is in generic code of another assembly than {assemblies[0]}")
+    return Selection(index, holders)

@@ -1,7 +1,6 @@
-"""A method's bodies and their instructions, whichever compiler made them."""
+"""The instructions of a body, whichever compiler made it."""
 
 import re
-from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
@@ -9,60 +8,33 @@ from typing import NamedTuple
 
 from ilfate.formats.native.extents import Funclet
 from ilfate.formats.native.sections import Architecture
-from ilfate.index.correlations import IndexColumns
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.show.results import MachineInstruction, NativeBody, Target
+from ilfate.queries.show.results import MachineInstruction, Target
 
 
-class Code(NamedTuple):
-    """What the files hold about one body."""
-
-    architecture: Architecture
-    address: int
-    encoding: bytes
-    funclets: Sequence[Funclet]
-    lines: Sequence[tuple[int, SourcePosition | None]]
-    """Where each run of code from one line starts, in address order."""
-    target: Callable[[int], Target]
-
-
-class BodyReader(ABC):
-    """With `with_code`, each body that has bytes at hand comes with its instructions."""
-
-    def __init__(self, *, with_code: bool) -> None:
-        self.with_code = with_code
-
-    @abstractmethod
-    def bodies(self, columns: IndexColumns, method: int) -> list[NativeBody]:
-        """Return the bodies that a method owns or shares."""
-
-
-def instructions_of(code: Code) -> tuple[MachineInstruction, ...]:
-    starts = [address for address, _ in code.lines]
-    funclets = {funclet.address: f"funclet {n}" for n, funclet in enumerate(code.funclets, 1)}
-
-    def target(address: int, mnemonic: str) -> Target:
-        recursive = address == code.address and mnemonic in ("call", "bl")
-        if recursive or not 0 <= address - code.address < len(code.encoding):
-            return code.target(address)
-        return Target(address, funclets.get(address))
-
-    instructions = []
-    for address, size, mnemonic, operands, reference in disassemble(
-        code.architecture, code.encoding, code.address
-    ):
-        offset, run = address - code.address, bisect_right(starts, address) - 1
-        instructions.append(
-            MachineInstruction(
-                address,
-                code.encoding[offset : offset + size],
-                mnemonic,
-                operands,
-                None if reference is None else target(reference, mnemonic),
-                None if run < 0 else code.lines[run][1],
-            )
+def instructions_of(
+    architecture: Architecture,
+    start: int,
+    code: bytes,
+    funclets: Sequence[Funclet],
+    lines: Sequence[tuple[int, SourcePosition | None]],
+    name_target: Callable[[int], Target],
+) -> tuple[MachineInstruction, ...]:
+    """`lines` says where each run of code from one line starts, in address order."""
+    inner = {funclet.address: f"funclet {n}" for n, funclet in enumerate(funclets, 1)}
+    starts, found = [address for address, _ in lines], []
+    for address, size, mnemonic, operands, reference in disassemble(architecture, code, start):
+        target, run = None, bisect_right(starts, address) - 1
+        if reference is not None:
+            recursive = reference == start and mnemonic in ("call", "bl")
+            is_inside = 0 <= reference - start < len(code) and not recursive
+            target = Target(reference, inner.get(reference)) if is_inside else name_target(reference)
+        encoding, position = (
+            code[address - start : address - start + size],
+            lines[run][1] if run >= 0 else None,
         )
-    return tuple(instructions)
+        found.append(MachineInstruction(address, encoding, mnemonic, operands, target, position))
+    return tuple(found)
 
 
 _NUMBER = r"-?(?:0x[0-9a-f]+|[0-9]+)"

@@ -1,64 +1,102 @@
-"""The values that describe a method's machine code, and where an inlined one went."""
+"""The answer of `show`: a method's machine code, its IL, its calls, and where it went if it was inlined."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
+from msgspec import Struct
+
+from ilfate.base.answers import Answer, LibraryOnly, published
+from ilfate.base.ids import Address
+from ilfate.build import BuildInfo
+from ilfate.calls.results import CallSite
 from ilfate.formats.native.extents import Funclet
-from ilfate.index.model import MethodCorrelation
-from ilfate.managed.identity import MethodIdentity
+from ilfate.index.model import Fate, MethodCorrelation
+from ilfate.managed.identity import MethodIdentity, NamesMethod
+from ilfate.managed.il_listing import IlListing
+from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """An address that an instruction calls, jumps to or refers to, with as much as the files know of it."""
 
-    address: int
+    address: Address
     name: str | None = None
     method: MethodIdentity | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class MachineInstruction:
-    """`source` is the line that it came from, where the files say."""
-
-    address: int
-    encoding: bytes
+class MachineInstruction(Struct, HasPosition, frozen=True):
+    address: Address
+    encoding: LibraryOnly[bytes]
     mnemonic: str
     operands: str
     target: Target | None
-    source: SourcePosition | None
+    position: LibraryOnly[SourcePosition | None]
+
+    @published
+    def bytes(self) -> str:
+        return self.encoding.hex()
 
 
-@dataclass(frozen=True, slots=True)
-class NativeBody:
+class NativeBody(Struct, frozen=True):
     """The code of a method, or of one of its instantiations."""
 
     name: str
     """With the type arguments, where the files give them. A pool's body goes by its symbol."""
     symbol: str | None
-    address: int | None
+    address: Address | None
     size: int | None
-    instructions: tuple[MachineInstruction, ...] | None = None
-    """None where they were not asked for, or cannot be had."""
-    funclets: tuple[Funclet, ...] | None = None
     folded_into: str | None = None
     """If it has no code of its own: the body that serves in its place, which the other fields describe."""
     shared_with: tuple[MethodIdentity, ...] = ()
     """Other methods that were folded into it."""
     candidates: tuple[str, ...] = ()
     """The overloads or instantiations that it could be, where no file ties one to its address."""
+    funclets: tuple[Funclet, ...] | None = None
+    instructions: tuple[MachineInstruction, ...] | None = None
+    """None where they were not asked for, or cannot be had."""
+
+    def offset_of(self, address: int | None) -> int | None:
+        """Return how far into the body an address lies, if it does."""
+        offset = -1 if address is None or self.address is None else address - self.address
+        return offset if 0 <= offset < (self.size or 1) else None
 
 
-@dataclass(frozen=True, slots=True)
-class CompiledCaller:
-    """A method with code whose IL leads to an inlined one.
+class CompiledCaller(Struct, HasPosition, NamesMethod, frozen=True):
+    """A method with code whose IL leads to an inlined one."""
 
-    `through` holds the inlined methods between the two, outermost first. With `virtual`, some call on the way
-    names only what its callee overrides or implements, and so may be meant for another method.
-    """
-
-    method: MethodCorrelation
+    identity: LibraryOnly[MethodIdentity]
+    fate: Fate
+    addresses: tuple[Address, ...]
     il_offset: int
-    source: SourcePosition | None
+    position: LibraryOnly[SourcePosition | None]
     through: tuple[MethodIdentity, ...]
+    """The inlined methods between the two, outermost first."""
     virtual: bool
+    """Whether a call on the way names only a slot of its callee, and so may be meant for another method."""
+
+
+class MethodDetails(MethodCorrelation, frozen=True):
+    """One method. What was not asked for, or what the files at hand cannot give, is None."""
+
+    bodies: tuple[NativeBody, ...]
+    state_machine: MethodIdentity | None = None
+    """For an async or iterator method, the `MoveNext` that holds its statements."""
+    compiled_callers: tuple[CompiledCaller, ...] | None = None
+    """Only for a method of a Native AOT build that is `inlined` or `absent`."""
+    call_sites: tuple[CallSite, ...] | None = None
+    il: IlListing | None = None
+    source_text: LibraryOnly[tuple[tuple[SourcePosition, str], ...]] = ()
+    """Its lines, from those source files here whose checksums are the compiled ones'."""
+
+
+class ShownMethods(Answer, frozen=True):
+    """What a pattern or an address selected."""
+
+    command = "show"
+    build: BuildInfo
+    address: Address | None
+    """The one that was asked about, as linked."""
+    brief: bool
+    """Whether there are more methods than the limit, so that none has IL, calls, callers or machine code."""
+    methods: Sequence[MethodDetails]
+    matches: LibraryOnly[Sequence[MethodCorrelation]]

@@ -1,63 +1,52 @@
 """The bodies of a Native AOT method, and the names of what their code refers to."""
 
-from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from ilfate.base.arrays import NONE, optional
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.formats.mstat import Fold, MstatDefinition
-from ilfate.formats.signatures import definition_of
-from ilfate.index.correlations import IndexColumns
+from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.labels import type_symbol
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.show.machine_code import BodyReader, Code, instructions_of
+from ilfate.queries.show.machine_code import instructions_of
 from ilfate.queries.show.results import NativeBody, Target
 from ilfate.queries.symbolicate.names import MethodNames
-from ilfate.queries.why.names import Names
+from ilfate.queries.why.nodes import type_of
 
 
-class LinkedReader(BodyReader):
-    def __init__(self, build: Build, *, with_code: bool) -> None:
-        super().__init__(with_code=with_code)
-        self._build, self._native, self._table = build, build.native, build.bodies
-        self._methods, self._labels = MethodNames(build, framework_tokens=False), Names(build)
+class NativeAotCode:
+    def __init__(self, build: Build, index: ManagedNativeIndex, *, disassemble: bool) -> None:
+        self._build, self._index, self._disassemble = build, index, disassemble
+        self._native, self._table = build.native, build.bodies
+        self._methods = MethodNames(build, framework_tokens=False)
         self._target = cache(self._name_target)
 
-    def bodies(self, columns: IndexColumns, method: int) -> list[NativeBody]:
-        identity, rows = columns.catalog.identity(method), columns.ownership.rows(method)
+    def bodies(self, method: int) -> list[NativeBody]:
+        """Return the bodies that a method owns or shares."""
+        identity, rows = self._index.catalog.identity(method), self._index.ownership.rows(method)
         placed = [row for row in rows if self._table.addresses[row] != NONE]
-        unplaced = [row for row in rows if row not in placed]
-        if columns.ownership.shares[method]:
-            return self._pool(columns, method, placed or unplaced)
-
+        unplaced = [row for row in rows if self._table.addresses[row] == NONE]
+        if self._index.ownership.shares[method]:
+            return self._pool(method, placed or unplaced)
         own = [self._tied(row, identity, unplaced if placed else []) for row in placed or unplaced]
-        return own + self._listed_folds(columns, method) or self._survivor(columns, method)
+        return own + self._listed_folds(method, identity) or self._survivor(method, identity)
 
-    def _pool(self, columns: IndexColumns, method: int, rows: list[int]) -> list[NativeBody]:
+    def _pool(self, method: int, rows: list[int]) -> list[NativeBody]:
         """No body is given the name of a method that it may not belong to."""
-        holders = columns.ownership.holder_of
-        members = [columns.catalog.identity(n) for n in np.flatnonzero(holders == holders[method]).tolist()]
+        holders = self._index.ownership.holder_of
+        members = list(map(self._index.catalog.identity, np.flatnonzero(holders == holders[method]).tolist()))
         names = tuple(map(method_name, members))
         bodies = (self._body(row, members[0]) for row in rows)
         return [replace(body, name=body.symbol or " or ".join(names), candidates=names) for body in bodies]
 
-    def _name(self, method: MethodIdentity, token: int | None) -> str:
-        """`token` is the mstat's, which holds the type arguments."""
-        if token is None or self._native.mstat is None:
-            return method_name(method)
-        reference = self._native.mstat.decoder.method(token)
-        return method_name(method, definition_of(reference.owner)[1], reference.arguments)
-
     def _row_name(self, method: MethodIdentity, row: int) -> str:
-        mstat, mstat_row = self._native.mstat, self._table.mstat_rows[row]
-        return self._name(
-            method, None if mstat is None or mstat_row == NONE else int(mstat.methods.tokens[mstat_row])
-        )
+        is_generic = "`" in method.type or method.generic_arity != 0
+        return method_name(method, *((is_generic and self._table.arguments(row)) or ()))
 
     def _tied(self, row: int, method: MethodIdentity, unplaced: list[int]) -> NativeBody:
         """Without symbols, only its size can tell which of the mstat's rows a body is."""
@@ -78,47 +67,39 @@ class LinkedReader(BodyReader):
         body = replace(body, shared_with=tuple(others))
         if image is None:
             return body
-        funclets = image.extents.funclets(address)
-        if self.with_code:
-            encoding = bytes(image.read(address, size, "a method's code").view)
-            code = Code(
-                image.architecture, address, encoding, funclets, self._lines(address, size), self._target
-            )
-            body = replace(body, instructions=instructions_of(code))
-        return replace(body, funclets=tuple(funclets))
-
-    def _lines(self, address: int, size: int) -> list[tuple[int, SourcePosition]]:
+        body = replace(body, funclets=(funclets := tuple(image.extents.funclets(address))))
+        if not self._disassemble:
+            return body
+        code = bytes(image.read(address, size, "a method's code").view)
         rows = [] if self._native.symbols is None else self._native.symbols.lines(address, size)
-        return [(row.address, SourcePosition(row.file, row.line)) for row in rows]
+        lines = [(each.address, SourcePosition(each.file, each.line)) for each in rows]
+        found = instructions_of(image.architecture, address, code, funclets, lines, self._target)
+        return replace(body, instructions=found)
 
-    @cached_property
-    def _folds(self) -> dict[tuple[str, str], list[tuple[Fold, MstatDefinition]]]:
-        mstat, found = self._native.mstat, dict[tuple[str, str], list[tuple[Fold, MstatDefinition]]]()
-        if mstat is not None and (folds := mstat.folds):
-            for fold, loser in zip(folds, mstat.losers, strict=True):
-                found.setdefault((loser.type, loser.name), []).append((fold, loser))
-        return found
-
-    def _listed_folds(self, columns: IndexColumns, method: int) -> list[NativeBody]:
+    def _listed_folds(self, method: int, identity: MethodIdentity) -> list[NativeBody]:
         """Return the instantiations, or the one body, that the mstat lists as dropped for a twin."""
-        identity, mstat, found = columns.catalog.identity(method), self._native.mstat, []
-        for fold, loser in self._folds.get((identity.type, identity.name), ()):
-            if mstat is not None and columns.catalog.candidates(loser) == [method]:
-                kept = self._build.inputs.identity(mstat.definitions([fold.survivor])[0])
-                rows = np.isin(self._table.mstat_rows, np.flatnonzero(mstat.methods.tokens == fold.survivor))
-                for row in np.flatnonzero(rows)[:1].tolist():
-                    found.append(_standing_in(self._body(row, kept), self._name(identity, fold.loser)))
-        return found
+        folds, inputs = self._build.folds, self._build.inputs
+        return [
+            self._standing_in(
+                fold.body, inputs.identity(fold.survivor), method_name(identity, *folds.arguments(fold))
+            )
+            for fold in folds.of(identity.type, identity.name)
+            if fold.body is not None and self._index.catalog.candidates(fold.loser) == [method]
+        ]
 
-    def _survivor(self, columns: IndexColumns, method: int) -> list[NativeBody]:
+    def _survivor(self, method: int, identity: MethodIdentity) -> list[NativeBody]:
         """Return the body that a folded method's jump leads to, if its owner has just one."""
-        kept, identity = columns.survivors.get(method), columns.catalog.identity(method)
+        kept = self._index.survivors.get(method)
         if kept is None or kept.assembly is None:
             return []
-        home = IndexColumns(self._build.index_of([kept.assembly]))
-        rows = [row for owner in home.catalog.candidates(kept) for row in home.ownership.rows(owner)]
+        index = self._build.index_of([kept.assembly])
+        rows = [row for owner in index.catalog.candidates(kept) for row in index.ownership.rows(owner)]
         placed = [row for row in rows if self._table.addresses[row] != NONE]
-        return [_standing_in(self._body(placed[0], kept), method_name(identity))] if len(placed) == 1 else []
+        return [self._standing_in(placed[0], kept, method_name(identity))] if len(placed) == 1 else []
+
+    def _standing_in(self, row: int, survivor: MethodIdentity, name: str) -> NativeBody:
+        body = self._body(row, survivor)
+        return replace(body, name=name, folded_into=body.name, shared_with=())
 
     def _name_target(self, address: int) -> Target:
         image = self._native.image
@@ -156,10 +137,6 @@ class LinkedReader(BodyReader):
         if symbols is None or row is None:
             return None
         name, offset = symbols.names[row], address - int(symbols.addresses[row])
-        if not offset and type_symbol(name) and (described := self._labels.type(name)):
+        if not offset and type_symbol(name) and (described := type_of(self._build, name)):
             return f"type {full_type_name(described)}"
         return f"{name}+{offset:#x}" if offset else name
-
-
-def _standing_in(survivor: NativeBody, name: str) -> NativeBody:
-    return replace(survivor, name=name, folded_into=survivor.name, shared_with=())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.base.dominators import retained_weights
 from ilfate.base.errors import InputError
@@ -15,10 +16,9 @@ from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import Dgml
 from ilfate.index import labels
-from ilfate.index.items import Content
+from ilfate.index.items import ItemKind
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.size.tables import items_of
 from ilfate.queries.why.answers import Saving, Share
 from ilfate.queries.why.chains import Chains
 from ilfate.queries.why.graph import (
@@ -32,7 +32,7 @@ from ilfate.queries.why.graph import (
 from ilfate.queries.why.nodes import describe, position_of
 
 # The first is a packed copy of what other rows count, and the second does not shrink with the code.
-_NOT_TABLES = (Content.DEHYDRATED_DATA, Content.RESOURCES)
+_NOT_TABLES = (ItemKind.DEHYDRATED_DATA, ItemKind.RESOURCES)
 _OTHER_USERS = 5
 _NOTABLE = 0.05
 
@@ -60,11 +60,11 @@ class _Weights(NamedTuple):
 
 @stored
 def _weights(build: Build) -> _Weights:
-    items = items_of(build)
-    symbols = [label or "" for label in items.labels()]
+    items = sized_items(build)
+    symbols = items.symbols
     labelled = np.fromiter(map(bool, symbols), np.bool_, len(symbols))
     nodes, sizes = _item_nodes(log_of(build), list(filter(None, symbols))), items.sizes[labelled]
-    tables = items.sizes[~labelled & ~np.isin(items.contents, _NOT_TABLES)].sum()
+    tables = items.sizes[~labelled & ~items.of_kind(*_NOT_TABLES)].sum()
     return _Weights(nodes[nodes != NONE], sizes[nodes != NONE], 1 + int(tables) / max(int(sizes.sum()), 1))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import NoMatchError
 from ilfate.base.stages import stored
@@ -26,8 +27,6 @@ from ilfate.managed.matching import Named
 from ilfate.managed.patterns import Pattern
 from ilfate.queries.methods import select_methods
 from ilfate.queries.resolver import in_application
-from ilfate.queries.size.selection import matching_items
-from ilfate.queries.size.tables import items_of
 from ilfate.queries.why.answers import Match, SubjectKind
 from ilfate.queries.why.graph import log_of, method_nodes
 from ilfate.queries.why.nodes import (
@@ -275,8 +274,8 @@ class Contents:
     def size(self) -> int:
         """Its bytes, as `size` counts them."""
         if self._subject.kind != "method":
-            items = items_of(self._build)
-            return int(items.sizes[matching_items(items, self._subject.pattern)].sum())
+            items = sized_items(self._build)
+            return int(items.sizes[items.matching(self._subject.pattern)].sum())
         bodies, mstat = self._build.bodies, self._build.native.mstat
         if mstat is None:
             return int(bodies.sizes[self.bodies].clip(0).sum())

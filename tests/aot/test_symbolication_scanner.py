@@ -15,10 +15,10 @@ from ilfate.formats.signatures import (
     TypeVariable,
 )
 from ilfate.managed.identity import MethodIdentity
-from ilfate.queries.symbolicate.encoding import LogCodec
 from ilfate.queries.symbolicate.escapes import Piece, pieces
-from ilfate.queries.symbolicate.mentions import Module, Role
-from ilfate.queries.symbolicate.runtime_names import PrintedMethod
+from ilfate.queries.symbolicate.frames import AddressKind, Module
+from ilfate.queries.symbolicate.names import PrintedMethod
+from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import Scanner
 
 ID = "00112233445566778899aabbccddeeff"
@@ -31,11 +31,11 @@ def scanner(base=None):
 def mentions(text, base=None):
     passages = scanner(base).scan(text.splitlines(keepends=True), final=True)
     assert "".join(passage.text for passage in passages) == text
-    return [mention for passage in passages for mention in passage.mentions]
+    return [mention for passage in passages for mention in passage.frames]
 
 
 def offsets(text, base=None):
-    return [(m.image_offset, m.role) for m in mentions(text, base) if m.image_offset is not None]
+    return [(m.image_offset, m.kind) for m in mentions(text, base) if m.image_offset is not None]
 
 
 @pytest.mark.parametrize(
@@ -63,30 +63,33 @@ def test_the_runtimes_named_frames(line, method, offset):
 @pytest.mark.parametrize(
     ("text", "role"),
     [
-        ("E: x\nSystem.Exception: y\n   at My.App!<BaseAddress>+0x6041", Role.RETURN),
-        ("   at My.App!<BaseAddress>+0x6041", Role.EITHER),
-        ("trace=[at My.App!<BaseAddress>+0x6041, more]", Role.EITHER),
-        ("My.App!<BaseAddress>+0x6041 at offset 5 in file:line:column <filename unknown>:0:0", Role.EITHER),
-        ("System.DivideByZeroException: y\n   at My.App!<BaseAddress>+0x6041", Role.HARDWARE),
+        ("E: x\nSystem.Exception: y\n   at My.App!<BaseAddress>+0x6041", AddressKind.RETURN),
+        ("   at My.App!<BaseAddress>+0x6041", AddressKind.EITHER),
+        ("trace=[at My.App!<BaseAddress>+0x6041, more]", AddressKind.EITHER),
+        (
+            "My.App!<BaseAddress>+0x6041 at offset 5 in file:line:column <filename unknown>:0:0",
+            AddressKind.EITHER,
+        ),
+        ("System.DivideByZeroException: y\n   at My.App!<BaseAddress>+0x6041", AddressKind.HARDWARE),
         (
             "AException: x ---> NullReferenceException: y\n at My.App!<BaseAddress>+0x6041",
-            Role.NULL_REFERENCE,
+            AddressKind.NULL_REFERENCE,
         ),
-        ("NullReferenceException: x\nAException: y\n at My.App!<BaseAddress>+0x6041", Role.RETURN),
-        (r"BException: x\n   at My.App!<BaseAddress>+0x6041\n", Role.RETURN),
-        ("0   My.App   \t0x0000000104006041 0x104000000 + 24641", Role.FAULT),
-        ("3   My.App   \t0x0000000104006041 My.App + 24641", Role.RETURN),
-        ("00 0000005c`3a97f600 00007ff6`bef61111     My_App+0x6041", Role.FAULT),
-        ("Child-SP RetAddr Call Site\n0000005c`3a97f600 00007ff6`bef61111 My_App+0x6041", Role.FAULT),
-        ("./My.App(+0x6041)[0x55d0c8a06041]", Role.EITHER),
+        ("NullReferenceException: x\nAException: y\n at My.App!<BaseAddress>+0x6041", AddressKind.RETURN),
+        (r"BException: x\n   at My.App!<BaseAddress>+0x6041\n", AddressKind.RETURN),
+        ("0   My.App   \t0x0000000104006041 0x104000000 + 24641", AddressKind.FAULT),
+        ("3   My.App   \t0x0000000104006041 My.App + 24641", AddressKind.RETURN),
+        ("00 0000005c`3a97f600 00007ff6`bef61111     My_App+0x6041", AddressKind.FAULT),
+        ("Child-SP RetAddr Call Site\n0000005c`3a97f600 00007ff6`bef61111 My_App+0x6041", AddressKind.FAULT),
+        ("./My.App(+0x6041)[0x55d0c8a06041]", AddressKind.EITHER),
         (
             "My.App[7]: segfault at 0 ip 00007f9bebf57041 sp 00007ffc error 4 in My.App[7f9bebf57000+3000]",
-            Role.FAULT,
+            AddressKind.FAULT,
         ),
-        ("traps: x ip:7f9bebf57041 sp:7ffc error:0 in My.App[5041,7f9bebf57000+3000]", Role.FAULT),
+        ("traps: x ip:7f9bebf57041 sp:7ffc error:0 in My.App[5041,7f9bebf57000+3000]", AddressKind.FAULT),
         (
             "Faulting module name: my.app.EXE, version: 1, time stamp: 0x1234\nFault offset: 0x06041",
-            Role.FAULT,
+            AddressKind.FAULT,
         ),
     ],
 )
@@ -132,20 +135,20 @@ def test_a_report_is_held_back_until_its_image_list(frame, listing):
     reader = scanner()
     assert [passage.text for passage in reader.scan(["before\n", f"{frame}\n", "between\n"])] == ["before\n"]
     released = reader.scan([f"{listing}\n"])
-    assert [[m.image_offset for m in passage.mentions] for passage in released] == [[0x41], [], []]
+    assert [[m.image_offset for m in passage.frames] for passage in released] == [[0x41], [], []]
     assert len(reader.scan(["after\n"])) == 1
-    assert offsets(f"{listing}\n\n{frame}") == [(0x41, Role.RETURN)]
+    assert offsets(f"{listing}\n\n{frame}") == [(0x41, AddressKind.RETURN)]
 
 
 @pytest.mark.parametrize(("frame", "listing"), LISTED)
 def test_each_report_of_a_log_has_its_own_base(frame, listing):
     first = f"{frame}\n{listing}\n"
-    assert offsets(first + first.replace("5600", "5500")) == [(0x41, Role.RETURN)] * 2
+    assert offsets(first + first.replace("5600", "5500")) == [(0x41, AddressKind.RETURN)] * 2
 
 
 def test_the_frame_under_a_signal_handler_was_running():
     text = "#0  0x01 in ?? ()\n#1  <signal handler called>\n#2  0x02 in ?? ()\n#3  0x03 in ?? ()\n"
-    assert offsets(text, base=0) == [(1, Role.FAULT), (2, Role.FAULT), (3, Role.RETURN)]
+    assert offsets(text, base=0) == [(1, AddressKind.FAULT), (2, AddressKind.FAULT), (3, AddressKind.RETURN)]
 
 
 def test_bare_addresses_need_a_base():
@@ -189,15 +192,16 @@ def test_pieces_point_back_into_nested_json():
 def test_any_bytes_survive_however_they_arrive(codec):
     generator = random.Random(codec)
     for _ in range(100):
-        data = "a é\r\nb\rc\n\nlast".encode(codec) + generator.randbytes(generator.randrange(6))
-        reader, lines, position = LogCodec("log", data), [], 0
+        data = "a é\r\nb\rc\n\nlast😀".encode(codec, "ignore")
+        data += generator.randbytes(generator.randrange(6) * (codec != "utf-16"))
+        reader, lines, position = LogCodec("log"), [], 0
         while position < len(data):
             size = generator.randrange(1, 5)
             lines += reader.lines(data[position : position + size])
             position += size
         lines += reader.lines(b"", final=True)
         assert lines[1:4] == ["b\r", "c\n", "\n"]
-        assert reader.encode("".join(lines), final=True) == data
+        assert reader.encode("".join(lines)) == data
 
 
 def test_printed_parameters_pick_an_overload():

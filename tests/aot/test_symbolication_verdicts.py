@@ -140,16 +140,24 @@ def test_xml_stays_xml(build, returns, document, line_break):
         result = symbolicate(build, written(trace))
         assert (lines(result), result.build_verified) == (LINES, True)
         assert read(result.output) == read(written(symbolicate(build, trace).output.decode()))
-    assert made.split()[1] in symbolicate(build, written(made)).verification.reason
+    assert made.split()[1] in symbolicate(build, written(made)).reason
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_log_as_windows_saves_it(build, codec):
     def saved(text):
-        return ("\ufeff" + text + "Größe\n").replace("\n", "\r\n").encode(codec) + b"\xe9"
+        return ("\ufeff" + text + "Größe\n").replace("\n", "\r\n").encode(codec) + b"\xe9" * (
+            codec == "utf-8"
+        )
 
     result = symbolicate(build, saved(TRACE))
     assert (lines(result), result.output) == (LINES, saved(symbolicate(build, TRACE).output.decode()))
+
+
+@pytest.mark.parametrize("end", [b"a", b"\xe9", b"\x80\xd8a\0"])
+def test_damaged_utf_16_is_refused(build, end):
+    with pytest.raises(InputError, match="the log: UTF-16 text that is damaged or cut short"):
+        symbolicate(build, ("\ufeff" + TRACE).encode("utf-16-le") + end)
 
 
 def test_stray_bytes_do_not_make_a_log_binary(build):
@@ -193,8 +201,8 @@ def test_ranking_keeps_only_the_best_build_alive(releases, monkeypatch):
 
     monkeypatch.setattr(ranking, "Symbolicator", watched)
     result = symbolicate(releases, TRACE)
-    assert [one.verification.verified for one in result.ranking] == [True] + [False] * 4
-    assert (Path(result.build).name, alive) == ("v3", [0, 1, 1, 1, 1])
+    assert [one.build_verified for one in result.builds] == [True] + [False] * 4
+    assert (Path(result.build.location).name, alive) == ("v3", [0, 1, 1, 1, 1])
     assert "notes.zip" in result.warnings[0]
 
 

@@ -25,6 +25,8 @@ ilfate symbolicate releases/ crash.ips --json      # finds the release that cras
 echo 0x55d0c8a6acc5 | ilfate symbolicate App --base 0x55d0c8a00000
 """
 
+_BUILD_HELP = f"{BUILD_HELP}, or a folder of builds; default: here"
+_BASE_HELP = "where the image was loaded; makes bare addresses frames"
 _CHUNK = 1 << 20
 _PAUSE_SECONDS = 0.3
 _LOG_SUFFIXES = (".log", ".txt", ".ips", ".crash")
@@ -40,29 +42,13 @@ def _address(text: str) -> int:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "build",
-        nargs="?",
-        default=".",
-        metavar="BUILD",
-        help=f"{BUILD_HELP}, or a folder of builds; default: here",
-    )
-    parser.add_argument(
-        "log", nargs="?", default="-", metavar="FILE", help="the log; default: standard input"
-    )
-    parser.add_argument(
-        "--base",
-        type=_address,
-        metavar="ADDRESS",
-        help="where the image was loaded; makes bare addresses frames",
-    )
-    parser.add_argument(
-        "--exact", action="store_true", help="bare addresses are instructions, not return addresses"
-    )
-    parser.add_argument(
-        "--module", metavar="NAME", help="the name that the binary ran under, if it was renamed"
-    )
-    parser.add_argument("--require-verified", action="store_true", help="exit 1 unless the build is verified")
+    add = parser.add_argument
+    add("build", nargs="?", default=".", metavar="BUILD", help=_BUILD_HELP)
+    add("log", nargs="?", default="-", metavar="FILE", help="the log; default: standard input")
+    add("--base", type=_address, metavar="ADDRESS", help=_BASE_HELP)
+    add("--exact", action="store_true", help="bare addresses are instructions, not return addresses")
+    add("--module", metavar="NAME", help="the name that the binary ran under, if it was renamed")
+    add("--require-verified", action="store_true", help="exit 1 unless the build is verified")
     add_build_options(parser)
     add_output_options(parser, rows=False)
 
@@ -71,7 +57,6 @@ def run(args: argparse.Namespace) -> int:
     from ilfate.base.output import atomic_output, protect
     from ilfate.queries.symbolicate.ranking import Candidates, best_fit
     from ilfate.queries.symbolicate.session import Options, Symbolicator
-    from ilfate.render.symbolicate import ranking_document, symbolication_document, verdict_line
 
     if args.log == "-" and args.build.lower().endswith(_LOG_SUFFIXES) and Path(args.build).is_file():
         raise UsageError(f"the build comes before the log; write 'ilfate symbolicate . {args.build}'")
@@ -90,19 +75,27 @@ def run(args: argparse.Namespace) -> int:
 
         if as_text and builds.only:
             build = builds.only
-            result = _stream(Symbolicator(build, options), args.log, write)
+            result = builds.with_warnings(_stream(Symbolicator(build, options), args.log, write))
         else:
             build, result = best_fit(builds, b"".join(_chunks(args.log)), options)
             write(result.output if as_text else b"")
     with reporting(build):
-        if not as_text:
-            emit(symbolication_document(build, result), args)
-        elif result.ranking:
-            emit(ranking_document(result), argparse.Namespace(format="text", output=None), stream=sys.stderr)
-    for warning in (*builds.warnings, *result.warnings):
-        warn(warning)
-    (warn if result.build_verified is False else note)(verdict_line(result.verification))
+        if not as_text or result.builds:
+            _emit(result, args, as_text=as_text)
+    for warning in result.warnings:
+        if warning not in result.build.warnings:
+            warn(warning)
+    (warn if result.build_verified is False else note)(f"build {result.verdict}: {result.reason}")
     return int(result.build_verified is False or (args.require_verified and not result.build_verified))
+
+
+def _emit(result: "Symbolication", args: argparse.Namespace, *, as_text: bool) -> None:
+    from ilfate.render.symbolicate import ranking_view, symbolication_view
+
+    if as_text:
+        emit(ranking_view(result), argparse.Namespace(format="text", output=None), stream=sys.stderr)
+    else:
+        emit(symbolication_view(result), args)
 
 
 def _stream(session: "Symbolicator", log: str, write: Callable[[bytes], None]) -> "Symbolication":

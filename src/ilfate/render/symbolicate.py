@@ -1,100 +1,43 @@
-"""Frames as JSON, CSV and Markdown. As text they are the log itself, which the library rewrites."""
+"""Frames as CSV and Markdown. As text they are the log itself, which the library rewrites."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ilfate.build import Build
-from ilfate.queries.symbolicate.results import Frame, FrameCandidate, RankedBuild, Symbolication, Verification
-from ilfate.render.build import build_fields
-from ilfate.render.document import (
-    Block,
-    Cell,
-    Column,
-    Document,
-    JsonObject,
-    Kind,
-    Paragraph,
-    Table,
-    address_text,
-    method_fields,
-    token_text,
+from ilfate.queries.symbolicate.results import Frame, Symbolication
+from ilfate.render.document import Block, Cell, Column, Kind, Paragraph, Table, View, address_text, token_text
+
+_CSV_TITLES = (
+    "input",
+    "address",
+    "symbol",
+    "assembly",
+    "token",
+    "method",
+    "offset",
+    "file",
+    "line",
+    "first_line",
 )
 
 
-def symbolication_document(build: Build, result: Symbolication) -> Document:
+def symbolication_view(result: Symbolication) -> View:
     def blocks(_: int | None) -> Iterator[Block]:
-        yield Paragraph(f"{result.build}: {verdict_line(result.verification)}")
-        if result.ranking:
-            yield _ranking_table(result.ranking)
+        yield Paragraph(f"{result.build.location}: build {result.verdict}: {result.reason}")
+        if result.builds:
+            yield _ranking_table(result)
         columns = [Column("Frame", Kind.NAME), Column("Method", Kind.NAME), Column("Source", Kind.NAME)]
-        yield Table(
-            columns, ([frame.input, _names(frame) or frame.symbol, _source(frame)] for frame in result.frames)
-        )
+        yield Table(columns, ([one.input, _names(one) or one.symbol, _source(one)] for one in result.frames))
 
-    return Document("symbolicate", blocks, lambda: _fields(build, result), lambda: _table(result.frames))
+    return View(result, blocks, lambda: Table(list(map(Column, _CSV_TITLES)), map(_csv_row, result.frames)))
 
 
-def ranking_document(result: Symbolication) -> Document:
-    table = _ranking_table(result.ranking)
-    return Document("symbolicate", lambda _: [table], dict, lambda: table)
+def ranking_view(result: Symbolication) -> View:
+    return View(result, lambda _: [_ranking_table(result)], lambda: _ranking_table(result))
 
 
-def verdict_line(verification: Verification) -> str:
-    return f"build {verification.verdict}: {verification.reason}"
-
-
-def _ranking_table(ranking: Sequence[RankedBuild]) -> Table:
-    columns = [
-        Column("Build", Kind.NAME),
-        Column("Verdict"),
-        Column("Frames", Kind.COUNT),
-        Column("Why", Kind.PROSE),
-    ]
-    rows: list[list[Cell]] = [
-        [one.build, one.verification.verdict, one.frame_count, one.verification.reason] for one in ranking
-    ]
-    return Table(columns, rows)
-
-
-def _fields(build: Build, result: Symbolication) -> JsonObject:
-    return {
-        "build": build_fields(build),
-        **_verification_fields(result.verification),
-        "builds": [
-            {"location": one.build, **_verification_fields(one.verification), "frames": one.frame_count}
-            for one in result.ranking
-        ],
-        "frames": map(_frame_fields, result.frames),
-    }
-
-
-def _verification_fields(verification: Verification) -> JsonObject:
-    return {
-        "build_verified": verification.verified,
-        "verdict": verification.verdict,
-        "reason": verification.reason,
-    }
-
-
-def _place_fields(place: Frame | FrameCandidate) -> JsonObject:
-    return {
-        "address": address_text(place.address),
-        "symbol": place.symbol,
-        **method_fields(place.method),
-        "file": place.file,
-        "line": place.line,
-        "first_line": place.first_line,
-    }
-
-
-def _frame_fields(frame: Frame) -> JsonObject:
-    return {
-        "input": frame.input,
-        **_place_fields(frame),
-        "offset": frame.offset,
-        "candidates": list(map(_place_fields, frame.candidates)),
-        "shared_body": frame.shared_body,
-        "fits_build": frame.fits_build,
-    }
+def _ranking_table(result: Symbolication) -> Table:
+    kinds = {"Build": Kind.NAME, "Verdict": Kind.TEXT, "Frames": Kind.COUNT, "Why": Kind.PROSE}
+    rows = ((one.location, one.verdict, one.frames, one.reason) for one in result.builds)
+    return Table([Column(*pair) for pair in kinds.items()], rows)
 
 
 def _names(frame: Frame) -> str | None:
@@ -105,32 +48,7 @@ def _source(frame: Frame) -> str | None:
     return frame.file if frame.line is None else f"{frame.file}:{frame.line}"
 
 
-def _table(frames: Sequence[Frame]) -> Table:
-    titles = (
-        "input",
-        "address",
-        "symbol",
-        "assembly",
-        "token",
-        "method",
-        "offset",
-        "file",
-        "line",
-        "first_line",
-    )
-    rows = (
-        [
-            frame.input,
-            address_text(frame.address),
-            frame.symbol,
-            frame.method.assembly if frame.method else None,
-            token_text(frame.method.token if frame.method else None),
-            _names(frame),
-            frame.offset,
-            frame.file,
-            frame.line,
-            frame.first_line,
-        ]
-        for frame in frames
-    )
-    return Table([Column(title) for title in titles], rows)
+def _csv_row(frame: Frame) -> list[Cell]:
+    method = frame.assembly, token_text(frame.token), _names(frame)
+    position = frame.offset, frame.file, frame.line, frame.first_line
+    return [frame.input, address_text(frame.address), frame.symbol, *method, *position]

@@ -1,22 +1,21 @@
 """From a frame as a log writes it to its function, method and line."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Any
 
-from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.symbols import SymbolFile
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ilfate.base.errors import InputError
+from ilfate.build import Build
 from ilfate.managed.identity import MethodIdentity
-from ilfate.queries.symbolicate.mentions import Mention, Role
-from ilfate.queries.symbolicate.names import MethodNames, Naming
+from ilfate.queries.symbolicate.frames import AddressKind, LogFrame
+from ilfate.queries.symbolicate.names import BodyMethods, MethodNames, PrintedMethod
 from ilfate.queries.symbolicate.results import Frame, FrameCandidate
-from ilfate.queries.symbolicate.runtime_names import PrintedMethod
-
-T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class _Function:
+class _Function(Struct, frozen=True):
     start: int
     size: int
     symbol: str | None
@@ -26,58 +25,46 @@ class _Function:
 class Locator:
     """Needs the image or its symbol file. Only with the image can it check return addresses."""
 
-    def __init__(
-        self,
-        either: NativeImage | SymbolFile,
-        image: NativeImage | None,
-        symbols: SymbolFile | None,
-        names: MethodNames,
-    ) -> None:
-        self._image, self._symbols, self._names = image, symbols, names
-        self.base, self._sections = either.base, either.sections
-        self.end = max((section.addresses.stop for section in self._sections), default=self.base)
+    def __init__(self, build: Build, names: MethodNames) -> None:
+        self._image, self._symbols, self._names = build.native.image, build.native.symbols, names
+        if (binary := self._image or self._symbols) is None:
+            raise InputError(build.location, "no Native AOT binary or symbol file", "give the publish folder")
+        self.binary = binary
+        self._code = [(s.address - binary.base, s.size) for s in binary.sections if s.executable]
 
     def holds_code(self, image_offset: int) -> bool:
         """A return address may lie just past a section's last instruction."""
-        return any(
-            s.executable and 0 <= self.base + image_offset - s.address <= s.size for s in self._sections
-        )
+        return any(0 <= image_offset - start <= size for start, size in reversed(self._code))
 
-    def locate(self, mention: Mention) -> Frame | None:
-        """Return the frame that a mention stands for; None if nothing shows that it is the image's."""
-        if mention.image_offset is not None:
-            address = self.base + mention.image_offset
-            if self.holds_code(mention.image_offset):
-                return self._at(mention, address, mention.role)
-            return (
-                Frame(mention.text, address if address >= 0 else None, fits_build=False)
-                if mention.ours
-                else None
-            )
-        if mention.method is not None:
-            return self._printed(mention, PrintedMethod.parse(mention.method))
-        start = self._symbol_addresses.get(mention.symbol or "")
+    def locate(self, logged: LogFrame) -> Frame | None:
+        """Return what a frame stands for; None if nothing shows that it is the image's."""
+        if logged.image_offset is not None:
+            address = self.binary.base + logged.image_offset
+            if self.holds_code(logged.image_offset):
+                return self._at(logged, address)
+            outside = Frame(logged.text, address=address if address >= 0 else None, fits_build=False)
+            return outside if logged.ours else None
+        if logged.method is not None:
+            return self._printed(logged, PrintedMethod.parse(logged.method))
+        start = self._symbol_addresses.get(logged.symbol or "")
         if start is None:
             return None
-        if mention.offset is not None:
-            return self._at(mention, start + mention.offset, mention.role)
+        if logged.offset is not None:
+            return self._at(logged, start + logged.offset)
         # Any program has a `main`; only a method's symbol shows whose frame it is.
         function = self._function(start)
-        return self._describe(mention, function, None) if function and function.managed else None
+        return self._frame(logged, function) if function and function.managed else None
 
     @cached_property
-    def _symbol_addresses(self) -> dict[str, int]:
-        """Static functions of the native runtime may share a name; those are left out."""
+    def _symbol_addresses(self) -> dict[str, int | None]:
+        """Static functions of the native runtime may share a name; those have None."""
         if self._symbols is None:
             return {}
         code = self._symbols.code_symbols
-        addresses: dict[str, int] = {}
-        repeated = {
-            name
-            for name, address in zip(code.names, code.addresses.tolist(), strict=True)
-            if addresses.setdefault(name, address) != address
-        }
-        return {name: address for name, address in addresses.items() if name not in repeated}
+        addresses: dict[str, int | None] = {}
+        for name, address in zip(code.names, code.addresses.tolist(), strict=True):
+            addresses[name] = address if addresses.get(name, address) == address else None
+        return addresses
 
     def _function(self, address: int) -> _Function | None:
         if self._symbols is not None:
@@ -85,7 +72,7 @@ class Locator:
             if (row := code.ranges.find(address)) is None:
                 return None
             return _Function(
-                int(code.addresses[row]), int(code.spans[row]), code.names[row], bool(code.managed[row])
+                code.addresses.item(row), code.spans.item(row), code.names[row], code.managed.item(row)
             )
         assert self._image is not None
         extents = self._image.extents
@@ -93,20 +80,25 @@ class Locator:
             return None
         return _Function(int(extents.starts[row]), int(extents.sizes[row]), None, managed=True)
 
-    def _judge(self, address: int, role: Role) -> tuple[int, bool | None]:
+    def _judge(self, address: int, kind: AddressKind) -> tuple[int, bool | None]:
         """Return an address inside the frame's instruction, and whether a return address follows a call."""
         image = self._image
-        if role is Role.CALL and image is not None:
+        if kind is AddressKind.CALL and image is not None:
             return address, image.follows_call(address + (4 if image.architecture == "arm64" else 1))
-        if role in (Role.FAULT, Role.CALL) or (role is Role.BARE and self._is_entry(address)):
+        if kind in (AddressKind.FAULT, AddressKind.CALL) or (
+            kind is AddressKind.BARE and self._is_entry(address)
+        ):
             return address, None
         if image is None:
-            return (address if role is Role.NULL_REFERENCE else address - 1), None
+            return (address if kind is AddressKind.NULL_REFERENCE else address - 1), None
         follows_call = image.follows_call(address)
-        if role in (Role.EITHER, Role.HARDWARE, Role.NULL_REFERENCE) and not follows_call:
+        if (
+            kind in (AddressKind.EITHER, AddressKind.HARDWARE, AddressKind.NULL_REFERENCE)
+            and not follows_call
+        ):
             return address, None
         # A fault in a helper of the runtime's is blamed on its caller. A method would have its own frame.
-        if role is Role.NULL_REFERENCE and (image.call_target(address) or 0) in image.managed_code:
+        if kind is AddressKind.NULL_REFERENCE and (image.call_target(address) or 0) in image.managed_code:
             return address, None
         return address - 1, follows_call
 
@@ -115,97 +107,91 @@ class Locator:
         function = self._function(address)
         if function is None or function.start != address:
             return False
-        return not self._function(address - 1) or not (
-            self._image is None or self._image.follows_call(address)
-        )
+        may_return_here = self._image is None or self._image.follows_call(address)
+        return not (self._function(address - 1) and may_return_here)
 
-    def _at(self, mention: Mention, address: int, role: Role) -> Frame:
-        instruction, fits = self._judge(address, role)
-        function = self._function(instruction)
-        if function is None:
-            return Frame(mention.text, address, fits_build=fits)
-        frame = self._describe(mention, function, instruction)
-        return replace(frame, address=address, offset=address - function.start, fits_build=fits)
+    def _at(self, logged: LogFrame, address: int) -> Frame:
+        instruction, fits = self._judge(address, logged.kind)
+        if (function := self._function(instruction)) is None:
+            return Frame(logged.text, address=address, fits_build=fits)
+        return self._frame(logged, function, address, instruction, fits)
 
-    def _describe(self, mention: Mention, function: _Function, instruction: int | None) -> Frame:
-        """Return a frame with all but its address."""
-        naming = self._names.at(function.start, function.symbol) if function.managed else Naming()
-        first = row = None
-        if self._symbols is not None:
-            rows = self._symbols.lines(function.start, 1) or self._symbols.lines(
-                function.start, function.size
-            )
-            first = rows[0] if rows else None
-            row = None if instruction is None else self._symbols.line_at(instruction, function.start)
+    def _frame(
+        self,
+        logged: LogFrame,
+        function: _Function,
+        address: int | None = None,
+        instruction: int | None = None,
+        fits: bool | None = None,
+    ) -> Frame:
+        start, symbol, symbols = function.start, function.symbol, self._symbols
+        named = self._names.at(start, symbol) if function.managed else BodyMethods()
+        first = symbols.first_line(start, function.size or 1) if symbols else None
+        row = symbols.line_at(instruction, start) if symbols and instruction is not None else None
         shown = first if instruction is None else row
         return Frame(
-            mention.text,
-            symbol=function.symbol,
-            method=naming.method,
-            file=None if shown is None else shown.file,
-            line=None if row is None else row.line,
+            logged.text,
+            address=address,
+            offset=None if address is None else address - start,
+            symbol=symbol,
+            method=named.method,
+            file=shown.file if shown else None,
+            line=row.line if row else None,
             first_line=first.line if first and shown and first.file == shown.file else None,
-            candidates=tuple(FrameCandidate(method, function.symbol) for method in naming.candidates),
-            shared_body=naming.shared,
+            candidates=tuple(FrameCandidate(method=method, symbol=symbol) for method in named.candidates),
+            shared_body=named.shared,
+            fits_build=fits,
         )
 
-    def _printed(self, mention: Mention, printed: PrintedMethod) -> Frame | None:
+    def _printed(self, logged: LogFrame, printed: PrintedMethod) -> Frame | None:
         """Each overload and instantiation that fits the text is tried, and the call before it decides."""
         functions = [function for start in self._names.starts(printed) if (function := self._function(start))]
-        frames = [self._in_function(mention, function) for function in functions]
+        frames = [self._in_function(logged, function) for function in functions]
         frames = [frame for frame in frames if frame.fits_build is not False] or frames
         # The top of a trace need not follow a call, but where one body has a call there, it was that one.
-        if mention.role is Role.EITHER:
+        if logged.kind is AddressKind.EITHER:
             frames = [frame for frame in frames if frame.fits_build] or frames
         return _merge(frames) if frames else None
 
-    def _in_function(self, mention: Mention, function: _Function) -> Frame:
-        if mention.offset is None:
-            return self._describe(mention, function, None)
-        if mention.offset > function.size:
-            return replace(self._describe(mention, function, None), offset=mention.offset, fits_build=False)
-        address = function.start + mention.offset
-        instruction, fits = self._judge(address, mention.role)
-        frame = self._describe(mention, function, min(instruction, function.start + function.size - 1))
-        return replace(frame, address=address, offset=mention.offset, fits_build=fits)
+    def _in_function(self, logged: LogFrame, function: _Function) -> Frame:
+        if logged.offset is None:
+            return self._frame(logged, function)
+        if logged.offset > function.size:
+            return replace(self._frame(logged, function), offset=logged.offset, fits_build=False)
+        address = function.start + logged.offset
+        instruction, fits = self._judge(address, logged.kind)
+        return self._frame(
+            logged, function, address, min(instruction, function.start + function.size - 1), fits
+        )
 
 
-def _agreed(values: list[T | None]) -> T | None:
-    return values[0] if all(value == values[0] for value in values) else None
+def _agreed(frames: Sequence[Frame], *fields: str) -> dict[str, Any]:
+    """Return the position and the other fields in which all the frames agree. A line needs its file."""
+    if frames[0].file and all(frame.file == frames[0].file for frame in frames):
+        fields += ("file", "line", "first_line")
+    values = {field: {getattr(frame, field) for frame in frames} for field in fields}
+    return {field: found.pop() for field, found in values.items() if len(found) == 1}
 
 
 def _merge(frames: list[Frame]) -> Frame:
     """Return what several readings of one frame have in common, with each method among the candidates."""
     if len(frames) == 1:
         return frames[0]
-    by_method: dict[tuple[MethodIdentity, int | None], list[Frame]] = {}
+    instantiations: dict[tuple[MethodIdentity, int | None], list[Frame]] = {}
     for frame in frames:
         for method in frame.methods:
-            by_method.setdefault((method, method.token), []).append(frame)
-    candidates = tuple(_candidate(method, readings) for (method, _), readings in by_method.items())
-    methods = [frame.method for frame in frames]
-    family = [method and MethodIdentity(method.assembly, method.type, method.name) for method in methods]
-    file = _agreed([frame.file for frame in frames])
+            instantiations.setdefault((method, method.token), []).append(frame)
+    candidates = tuple(
+        FrameCandidate(method=method, **_agreed(readings, "symbol", "address"))
+        for (method, _), readings in instantiations.items()
+    )
+    methods = {frame.method for frame in frames}
+    if len(methods) > 1:
+        methods = {method and MethodIdentity(method.assembly, method.type, method.name) for method in methods}
     return Frame(
         frames[0].input,
-        method=_agreed(methods) or _agreed(family),
+        method=methods.pop() if len(methods) == 1 else None,
         offset=frames[0].offset,
-        file=file,
-        line=_agreed([frame.line for frame in frames]) if file else None,
-        first_line=_agreed([frame.first_line for frame in frames]) if file else None,
         candidates=candidates if len(candidates) > 1 else (),
-        fits_build=_agreed([frame.fits_build for frame in frames]),
-    )
-
-
-def _candidate(method: MethodIdentity, readings: list[Frame]) -> FrameCandidate:
-    """The readings are the method's instantiations."""
-    file = _agreed([frame.file for frame in readings])
-    return FrameCandidate(
-        method,
-        _agreed([frame.symbol for frame in readings]),
-        _agreed([frame.address for frame in readings]),
-        file,
-        _agreed([frame.line for frame in readings]) if file else None,
-        _agreed([frame.first_line for frame in readings]) if file else None,
+        **_agreed(frames, "fits_build"),
     )

@@ -3,8 +3,9 @@
 import gc
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
@@ -15,8 +16,8 @@ from ilfate.builds.folders import DiskTree, is_dsym
 from ilfate.builds.manifest import Manifest, Role
 from ilfate.builds.sites import PROJECT_SUFFIXES
 from ilfate.formats.native.open import architectures
-from ilfate.queries.symbolicate.encoding import LogCodec
-from ilfate.queries.symbolicate.results import RankedBuild, Symbolication, Verdict, Verification
+from ilfate.queries.symbolicate.results import RankedBuild, Symbolication, Verdict
+from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import WrongBuildError
 from ilfate.queries.symbolicate.session import Options, OutsideImageError, Symbolicator
 
@@ -54,10 +55,10 @@ class Candidates:
         """The errors that may hide a build, unlike those that say that a place has none."""
         return [error for error in self.errors if not error.cause.startswith(_NO_BUILD)]
 
-    @property
-    def warnings(self) -> list[str]:
+    def with_warnings(self, result: Symbolication, *more: str) -> Symbolication:
         unread = self.unread
-        return [f"ignored {e}" for e in self.errors if e in unread or e.file.lower().endswith(".zip")]
+        ignored = (f"ignored {e}" for e in self.errors if e in unread or e.file.lower().endswith(".zip"))
+        return replace(result, warnings=(*ignored, *result.warnings, *more))
 
 
 def _detached(error: InputError) -> InputError:
@@ -71,10 +72,8 @@ def _archives(folder: Path) -> Iterator[Path]:
     if folder.is_dir() and not is_dsym(folder.name):
         tree = DiskTree()
         if not any(name.lower().endswith(PROJECT_SUFFIXES) for name in tree.listing(folder).files):
-            for below in tree.walk(folder):
-                yield from (
-                    Path(below, name) for name in tree.listing(below).files if name.lower().endswith(".zip")
-                )
+            files = (Path(below, name) for below in tree.walk(folder) for name in tree.listing(below).files)
+            yield from (file for file in files if file.suffix.lower() == ".zip")
 
 
 def _by_architecture(manifest: Manifest) -> list[Manifest]:
@@ -89,9 +88,9 @@ def _by_architecture(manifest: Manifest) -> list[Manifest]:
 def best_fit(candidates: Candidates, log: bytes, options: Options) -> tuple[Build, Symbolication]:
     """Return the log as the build that it fits best has it, with the ranking of them all."""
     if candidates.only:
-        return candidates.only, _trial(candidates.only, log, options)[1]
+        return candidates.only, candidates.with_warnings(_trial(candidates.only, log, options)[1])
     # A log that is not text is no build's fault.
-    LogCodec(options.log_name, log)
+    LogCodec(options.log_name).lines(log, final=True)
     best: tuple[tuple[int, ...], bool, Build, Symbolication] | None = None
     trials: list[tuple[tuple[int, ...], int, RankedBuild]] = []
     refusals: list[tuple[str, InputError]] = []
@@ -106,7 +105,7 @@ def best_fit(candidates: Candidates, log: bytes, options: Options) -> tuple[Buil
                 if not isinstance(error, WrongBuildError | OutsideImageError):
                     candidates.errors.append(error)
             else:
-                ranked = RankedBuild(result.build, result.verification, len(result.frames))
+                ranked = RankedBuild(build.location, result.verdict, result.reason, len(result.frames))
                 trials.append((session.rank, hash(result.output), ranked))
                 if best is None or session.rank < best[0]:
                     best = session.rank, session.proven, build, result
@@ -120,10 +119,12 @@ def best_fit(candidates: Candidates, log: bytes, options: Options) -> tuple[Buil
         raise wrong[0] if wrong else refusals[0][1]
     rank, _, build, result = best
     ranking = [ranked for *_, ranked in sorted(trials, key=lambda trial: trial[0])]
-    ranking += [RankedBuild(location, _refusal(error), 0) for location, error in refusals]
-    rivals = [other.build for its, output, other in trials if its == rank and output != hash(result.output)]
+    ranking += [RankedBuild(location, *_refusal(error)) for location, error in refusals]
+    rivals = [
+        other.location for its, output, other in trials if its == rank and output != hash(result.output)
+    ]
     warnings = [f"the log fits {' and '.join(rivals)} as well, with other answers"] if rivals else []
-    return build, replace(result, ranking=tuple(ranking), warnings=(*result.warnings, *warnings))
+    return build, candidates.with_warnings(replace(result, builds=tuple(ranking)), *warnings)
 
 
 def _trial(build: Build, log: bytes, options: Options) -> tuple[Symbolicator, Symbolication]:
@@ -131,12 +132,12 @@ def _trial(build: Build, log: bytes, options: Options) -> tuple[Symbolicator, Sy
     return session, session.result(*session.feed(log, final=True))
 
 
-def _refusal(error: InputError) -> Verification:
+def _refusal(error: InputError) -> tuple[Verdict, str]:
     if isinstance(error, WrongBuildError):
-        return Verification(Verdict.CONTRADICTED, f"the log {error.cause}")
+        return Verdict.CONTRADICTED, f"the log {error.cause}"
     if isinstance(error, OutsideImageError):
-        return Verification(Verdict.CONTRADICTED, error.cause)
-    return Verification(Verdict.UNVERIFIED, f"cannot be read: {error}")
+        return Verdict.CONTRADICTED, error.cause
+    return Verdict.UNVERIFIED, f"cannot be read: {error}"
 
 
 @question
@@ -157,7 +158,5 @@ def symbolicate(
     A trace that contradicts the build is left as it is. Raises `InputError` if the log is not text or
     carries the id of another build, or if a build that may be the right one cannot be read.
     """
-    candidates = Candidates(build, Overrides())
     data = log.encode("utf-8", "surrogateescape") if isinstance(log, str) else log
-    chosen, result = best_fit(candidates, data, Options(base, exact, module))
-    return replace(result, warnings=(*candidates.warnings, *chosen.warnings, *result.warnings))
+    return best_fit(Candidates(build, Overrides()), data, Options(base, exact, module))[1]

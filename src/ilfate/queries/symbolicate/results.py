@@ -1,105 +1,87 @@
 """What symbolication returns."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
-from ilfate.managed.identity import MethodIdentity
+from msgspec import Struct
+
+from ilfate.base.answers import Answer, LibraryOnly, published
+from ilfate.base.ids import Address
+from ilfate.build import BuildInfo
+from ilfate.managed.identity import MethodIdentity, NamesMethod
 
 
-@dataclass(frozen=True, slots=True)
-class FrameCandidate:
-    """One of several methods that a frame may belong to."""
+class FrameCandidate(Struct, NamesMethod, frozen=True, kw_only=True):
+    """A place in a method. Whatever the files at hand cannot say is None."""
 
-    method: MethodIdentity
-    symbol: str | None = None
-    address: int | None = None
-    file: str | None = None
-    line: int | None = None
-    first_line: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Frame:
-    """A frame of the image. Whatever the files at hand cannot say is None.
-
-    In a trace that contradicts the build, a frame has only `input` and `fits_build`.
-    """
-
-    input: str
-    """The frame as the log has it."""
-
-    address: int | None = None
-    """The address as linked. A return address is given as it is, though its call was looked up."""
-
-    symbol: str | None = None
-
-    method: MethodIdentity | None = None
+    method: LibraryOnly[MethodIdentity | None] = None
     """For a folded body, the method whose name it bears. For overloads, their name without a signature."""
-
-    offset: int | None = None
-    """From the start of the method or function."""
-
+    address: Address | None = None
+    """As linked. A return address is given as it is, though its call was looked up."""
+    symbol: str | None = None
     file: str | None = None
     line: int | None = None
-
     first_line: int | None = None
     """Where the method starts, which is all that a frame without an offset has."""
 
+    @property
+    def identity(self) -> MethodIdentity | None:
+        return self.method
+
+
+class Frame(FrameCandidate, frozen=True):
+    """A frame of the image. In a trace that contradicts the build, it has only `input` and `fits_build`."""
+
+    input: str
+    """The frame as the log has it."""
+    offset: int | None = None
+    """From the start of the method or function."""
     candidates: tuple[FrameCandidate, ...] = ()
     """Every method that shares the body or fits the text; empty if there is only one."""
-
     shared_body: bool = False
     """Whether the candidates were folded into one body, so that `file` and `line` may be any one's."""
-
     fits_build: bool | None = None
     """Whether this build could have given the address; None if nothing can be checked."""
 
     @property
     def methods(self) -> tuple[MethodIdentity, ...]:
         """The candidates' methods, or else the one method, or else none."""
-        return tuple(candidate.method for candidate in self.candidates) or (
-            (self.method,) if self.method else ()
-        )
+        return tuple(each.method for each in self.candidates or [self] if each.method)
 
 
 class Verdict(StrEnum):
-    """Whether a log came from a build."""
+    """Whether a log came from a build, the best first."""
 
     VERIFIED = "verified"
     UNVERIFIED = "unverified"
     CONTRADICTED = "contradicted"
 
 
-@dataclass(frozen=True, slots=True)
-class Verification:
+_IS_VERIFIED = {Verdict.VERIFIED: True, Verdict.CONTRADICTED: False}
+
+
+class RankedBuild(Struct, frozen=True):
+    location: str
     verdict: Verdict
     reason: str
+    frames: int = 0
 
-    @property
-    def verified(self) -> bool | None:
-        return None if self.verdict is Verdict.UNVERIFIED else self.verdict is Verdict.VERIFIED
-
-
-@dataclass(frozen=True, slots=True)
-class RankedBuild:
-    build: str
-    verification: Verification
-    frame_count: int
+    @published
+    def build_verified(self) -> bool | None:
+        return _IS_VERIFIED.get(self.verdict)
 
 
-@dataclass(frozen=True, slots=True)
-class Symbolication:
-    """`output` is the log with its frames rewritten, in the log's own encoding."""
-
-    build: str
-    output: bytes
+class Symbolication(Answer, frozen=True):
+    command = "symbolicate"
+    build: BuildInfo
+    verdict: Verdict
+    reason: str
     frames: tuple[Frame, ...]
-    verification: Verification
-    warnings: tuple[str, ...] = ()
-    ranking: tuple[RankedBuild, ...] = ()
-    """Where several builds were given: each of them, the best first."""
+    output: LibraryOnly[bytes]
+    """The log with its frames rewritten, in the log's own encoding."""
+    builds: tuple[RankedBuild, ...] = ()
+    """Where several were given: each of them, the best first."""
 
-    @property
+    @published
     def build_verified(self) -> bool | None:
         """True if verified, False if contradicted, and otherwise None."""
-        return self.verification.verified
+        return _IS_VERIFIED.get(self.verdict)

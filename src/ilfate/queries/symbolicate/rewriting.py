@@ -1,52 +1,97 @@
-"""Writing what is known of each frame back into the log's text."""
+"""A log's bytes to lines, and back with what is known of each frame. The rest comes out as it went in."""
 
-from collections.abc import Iterable
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
+import webencodings
+
+from ilfate.base.errors import InputError
 from ilfate.base.text import printable
-from ilfate.queries.symbolicate.apple_json import with_fields
-from ilfate.queries.symbolicate.mentions import Edit, Mention
+from ilfate.managed.display import method_name
+from ilfate.queries.symbolicate.escapes import regex
+from ilfate.queries.symbolicate.frames import Edit, LogFrame
 from ilfate.queries.symbolicate.results import Frame, FrameCandidate
+from ilfate.queries.symbolicate.scanner import JSON_STRING
+
+_MAX_LINE = 4 << 20
+"""A longer line is cut, so that a file without line breaks is not held whole."""
+_SAMPLE = 4096
+_CONTROLS = r"[\x00-\x06\x0e-\x1a\x1c-\x1f]+"
+_OFFSET_MEMBER = r'(?P<indent>\s*+)"imageOffset"(?P<colon>\s*+:\s*+)\d++'
 
 
-def rewritten(text: str, frames: Iterable[tuple[Mention, Frame]]) -> str:
+class LogCodec:
+    """UTF-16 with a byte order mark, or else UTF-8, through which any other encoding passes unharmed."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._decoder = name, webencodings.IncrementalDecoder("utf-8", "surrogateescape")
+        self._start, self._partial = b"", ""
+        self._has_text = self._has_output = False
+
+    def lines(self, data: bytes, final: bool = False) -> list[str]:
+        """Return the lines that `data` completes, each with its line break."""
+        self._start = (self._start + data[:3])[:3]
+        with self._converting():
+            text = self._decoder.decode(data, final)
+        # A log may have a stray byte on each line, or a run of zeros where it was truncated.
+        sample, self._has_text = "" if self._has_text else text[:_SAMPLE], self._has_text or bool(text)
+        if len(regex(_CONTROLS).findall(sample)) > 4 + 2 * sample.count("\n"):
+            remedy = "give a log in UTF-8; for a core dump, what gdb prints for 'bt' and 'info proc mappings'"
+            raise InputError(self._name, "binary data, not the text of a log", remedy)
+        lines = io.StringIO(self._partial + text, newline="").readlines()
+        unfinished = lines and not (final or lines[-1].endswith("\n") or len(lines[-1]) > _MAX_LINE)
+        self._partial = lines.pop() if unfinished else ""
+        return lines
+
+    def encode(self, text: str) -> bytes:
+        """The output starts with the log's own mark, which the decoder drops."""
+        if (encoding := self._decoder.encoding) is None:
+            return b""
+        mark = "\ufeff".encode(encoding.name)
+        is_marked, self._has_output = not self._has_output and self._start.startswith(mark), True
+        with self._converting():
+            return mark * is_marked + text.encode(encoding.name, "surrogateescape")
+
+    @contextmanager
+    def _converting(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InputError(
+                self._name, "UTF-16 text that is damaged or cut short", "save it as UTF-8"
+            ) from error
+
+
+def rewritten(text: str, frames: Iterable[tuple[LogFrame, Frame]]) -> str:
     """Return `text` with each frame that has a name rewritten."""
-    parts, position = [], 0
-    for mention, frame in frames:
+    parts, position = list[str](), 0
+    for logged, frame in frames:
         if frame.method or frame.symbol or frame.candidates:
-            parts += [
-                text[position : mention.start],
-                _edited(text[mention.start : mention.end], mention, frame),
-            ]
-            position = mention.end
+            edited = _edited(text[logged.start : logged.end], logged, frame)
+            parts += text[position : logged.start], edited
+            position = logged.end
     return "".join(parts) + text[position:]
 
 
-def frame_name(frame: Frame | FrameCandidate) -> str | None:
-    return str(frame.method) if frame.method else frame.symbol
-
-
-def _edited(old: str, mention: Mention, frame: Frame) -> str:
-    if mention.edit is Edit.APPLE_JSON:
-        name = (frame_name(frame) or "") + _remarks(frame)
-        fields = {
-            "symbol": name,
-            "symbolLocation": frame.offset,
-            "sourceFile": frame.file,
-            "sourceLine": frame.line,
-        }
-        return with_fields(old, {key: value for key, value in fields.items() if value is not None})
-    text = frame_name(frame) or old
+def _edited(old: str, logged: LogFrame, frame: Frame) -> str:
+    name = method_name(frame.method) if frame.method else frame.symbol
+    if logged.edit is Edit.APPLE_JSON:
+        place = {"symbolLocation": frame.offset, "sourceFile": frame.file, "sourceLine": frame.line}
+        return _with_members(old, {"symbol": (name or "") + _remarks(frame), **place})
+    text = name or old
     if frame.offset is not None:
         text += f" + {frame.offset:#x}"
-    if mention.edit is not Edit.RENAME:
+    if logged.edit is not Edit.RENAME:
         text += _position(frame)
     text = printable(text + _remarks(frame))
-    for escape in mention.escapes:
+    for escape in logged.escapes:
         text = escape(text)
-    return f"{old} {text}" if mention.edit is Edit.APPEND else text
+    return f"{old} {text}" if logged.edit is Edit.APPEND else text
 
 
-def _position(frame: Frame | FrameCandidate) -> str:
+def _position(frame: FrameCandidate) -> str:
     if frame.line is not None:
         return f" in {frame.file}:line {frame.line}"
     if frame.file is not None and frame.first_line is not None:
@@ -59,3 +104,14 @@ def _remarks(frame: Frame) -> str:
     shared = frame.shared_body
     names = [f"{one.method}{'' if shared else _position(one)}" for one in frame.candidates]
     return f" [{'body shared by' if shared else 'one of'}: {'; '.join(names)}]" if names else ""
+
+
+def _with_members(frame: str, members: Mapping[str, str | int | None]) -> str:
+    """Return a frame's JSON object with the known members set, laid out as the others are."""
+    for key, value in reversed([pair for pair in members.items() if pair[1] is not None]):
+        if old := regex(rf'"{key}"\s*+:\s*+({JSON_STRING}|\d++)').search(frame):
+            frame = frame[: old.start(1)] + json.dumps(value) + frame[old.end(1) :]
+        elif anchor := regex(_OFFSET_MEMBER).search(frame):
+            member = f',{anchor["indent"]}"{key}"{anchor["colon"]}{json.dumps(value)}'
+            frame = frame[: anchor.end()] + member + frame[anchor.end() :]
+    return frame

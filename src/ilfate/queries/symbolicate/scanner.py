@@ -1,18 +1,66 @@
 """Reading a log line by line, and holding a report back until its list of images has arrived."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
 
 from ilfate.base.errors import InputError
 from ilfate.base.limits import MAX_TEXT_BYTES
-from ilfate.queries.symbolicate import apple_json
-from ilfate.queries.symbolicate.escapes import Piece, XmlTracker, pieces
-from ilfate.queries.symbolicate.image_lists import LoadedImage, identified_image, loaded_image
-from ilfate.queries.symbolicate.mentions import Mention, Module, Passage
-from ilfate.queries.symbolicate.shapes import FrameFinder, may_matter
+from ilfate.queries.symbolicate.escapes import Piece, XmlTracker, pieces, regex
+from ilfate.queries.symbolicate.frames import (
+    HEX,
+    WINDBG_ADDRESS,
+    AddressKind,
+    Edit,
+    FrameFinder,
+    LogFrame,
+    Module,
+    may_matter,
+    parse_address,
+)
 
-_LIST_HINT = re.compile(r"0x|`|[r-][w-][x-][ps] ")
-_WINDBG_TIMESTAMP = re.compile(r"Timestamp: +(?:.{0,40}\()?([0-9A-F]{8})\b")
+_ROWS = (
+    # gdb's `info proc mappings`, and /proc/PID/maps.
+    rf"\b0x(?P<base>{HEX})\s+0x{HEX}\s+0x{HEX}\s+(?:0x)?(?P<offset>{HEX})\b(?:\s+[rwxps-]{{4}})?(?P<path>.*)",
+    rf"\b(?P<base>{HEX})-{HEX} [rwxps-]{{4}} (?P<offset>{HEX}) \w+:\w+ \d+(?P<path>.*)",
+    # lldb's `image list`.
+    rf"\[ {{0,3}}\d{{1,5}}\] (?P<id>[0-9A-F-]{{8,60}})? +0x(?P<base>{HEX}) (?P<path>.*)",
+    # Apple's "Binary Images".
+    rf"\b0x(?P<base>{HEX}) - +0x{HEX} [^<]{{0,300}}<(?P<id>[0-9a-fA-F-]{{32,36}})>(?P<path>.*)",
+    # WinDbg's `ModLoad` and `lm`.
+    rf"ModLoad: (?P<base>{WINDBG_ADDRESS}) {WINDBG_ADDRESS} (?P<path>.*)",
+    rf"\b(?P<base>{WINDBG_ADDRESS})(?<=000) {WINDBG_ADDRESS}(?<=000) +(?P<path>[^\s!+`:]++)(?!\S)",
+)
+_BUILD_IDS = [
+    # systemd-coredump; the sanitizers.
+    r"\b[Mm]odule (?P<path>.{1,4096}?) with build-id:? (?P<id>[0-9a-f]{16,})\b",
+    rf"(?<=[(/])(?P<path>[^(/]{{1,255}})\+0x{HEX}\) \(BuildId: (?P<id>[0-9a-f]{{16,}})\)",
+]
+_LIST_HINT = r"0x\w++\s|`|[r-][w-][x-][ps] "
+_WINDBG_TIMESTAMP = r"Timestamp: +(?:.{0,40}\()?([0-9A-F]{8})\b"
+
+# Apple's `.ips` report is a line of JSON, and then a JSON document with threads and `usedImages`.
+_IPS_START = r'"(?:bug_type|faultingThread|imageOffset|usedImages)" ?:'
+JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_FLAT_OBJECT = rf'(?P<first>"frames"\s*+:\s*+\[\s*+)?(?P<object>\{{(?:[^{{}}\[\]"]++|{JSON_STRING})*+\}})'
+_IMAGES = r'"usedImages"\s*+:\s*+\['
+
+
+class Passage(Struct):
+    """Text of the log, and the frames in it from left to right."""
+
+    text: str
+    frames: list[LogFrame] = []
+
+
+class LoadedImage(Struct, frozen=True):
+    """`base` is None for a mapping that does not hold the start of its file."""
+
+    path: str
+    base: int | None
+    build_id: str | None
 
 
 class WrongBuildError(InputError):
@@ -40,14 +88,14 @@ class Scanner:
     def scan(self, lines: Iterable[str], final: bool = False) -> list[Passage]:
         """Return the passages that are ready once these lines are in, with absolute addresses placed."""
         for line in lines:
-            if not self._in_json and '"' in line and apple_json.START.search(line):
+            if not self._in_json and '"' in line and regex(_IPS_START).search(line):
                 self._release()
                 self._in_json = True
             # Reading a line may release those before it.
             passage = Passage(line) if self._in_json else self._passage(line)
             self._held.append(passage)
             self._held_size += len(line)
-            done = apple_json.ends_report(line) if self._in_json else not self._waiting
+            done = _ends_ips(line) if self._in_json else not self._waiting
             if done or self._held_size > MAX_TEXT_BYTES:
                 self._release()
         if final:
@@ -58,11 +106,11 @@ class Scanner:
     def _release(self) -> None:
         if self._in_json:
             text = "".join(passage.text for passage in self._held)
-            self._held = [Passage(text, apple_json.report_mentions(text, self._is_ours))]
+            self._held = [Passage(text, _ips_frames(text, self._is_ours))]
         for passage in self._held:
-            for mention in passage.mentions:
-                if mention.absolute is not None and mention.image_offset is None and self._base is not None:
-                    mention.image_offset = mention.absolute - self._base
+            for logged in passage.frames:
+                if logged.absolute is not None and logged.image_offset is None and self._base is not None:
+                    logged.image_offset = logged.absolute - self._base
         self._ready += self._held
         self._held, self._held_size = [], 0
         self._waiting = self._in_json = False
@@ -81,37 +129,34 @@ class Scanner:
             parts = [Piece(line.rstrip("\r\n"))]
         else:
             parts = pieces(Piece(line))
-        return Passage(line, [mention for piece in parts for mention in self._mentions(piece)])
+        return Passage(line, [logged for piece in parts for logged in self._frames(piece)])
 
-    def _mentions(self, piece: Piece) -> list[Mention]:
-        if _LIST_HINT.search(piece.text) and (image := loaded_image(piece.text)):
+    def _frames(self, piece: Piece) -> list[LogFrame]:
+        if regex(_LIST_HINT).search(piece.text) and (image := _loaded_image(piece.text)):
             self._note_image(image)
             return []
         if piece.source(0) == 0 and piece.text.strip("{ "):
             self._end_list()
-        if image := identified_image(piece.text):
+        if image := _identified_image(piece.text):
             self._is_ours(image)
-        if self._under_our_image and (stamp := _WINDBG_TIMESTAMP.search(piece.text)):
+        if self._under_our_image and (stamp := regex(_WINDBG_TIMESTAMP).search(piece.text)):
             self._check_timestamp(int(stamp[1], 16))
-        mentions = self.finder.find(piece.text)
+        frames = self.finder.find(piece.text)
         if self.finder.timestamp is not None:
             self._check_timestamp(self.finder.timestamp)
         if self.finder.in_report:
             self._under_our_image = False
-            self._waiting |= not self._base_is_fresh or (
-                self._given_base is None and self._is_new_run(mentions)
-            )
-        for mention in mentions:
-            mention.start, mention.end = piece.source(mention.start), piece.source(mention.end)
-            mention.escapes = piece.escapes
-        return mentions
+            self._waiting |= not self._base_is_fresh or any(map(self._is_of_new_run, frames))
+        for logged in frames:
+            logged.start, logged.end = piece.source(logged.start), piece.source(logged.end)
+            logged.escapes = piece.escapes
+        return frames
 
-    def _is_new_run(self, mentions: list[Mention]) -> bool:
+    def _is_of_new_run(self, logged: LogFrame) -> bool:
         """Return whether a frame of the image lies nowhere near the base that an earlier list gave."""
-        base = self._base or 0
-        return any(
-            m.ours and m.absolute is not None and not 0 <= m.absolute - base < 1 << 32 for m in mentions
-        )
+        if self._given_base is not None or not logged.ours or logged.absolute is None:
+            return False
+        return not 0 <= logged.absolute - (self._base or 0) < 1 << 32
 
     def _note_image(self, image: LoadedImage) -> None:
         continued, self._under_our_image = self._under_our_image and self._in_list, self._is_ours(image)
@@ -149,3 +194,58 @@ class Scanner:
     def _wrong_build(self, kind: str, theirs: str, ours: str) -> WrongBuildError:
         cause = f"comes from another build: its {kind} is {theirs}, and this build's is {ours}"
         return WrongBuildError(self._log_name, cause, "give the build that crashed")
+
+
+def _identified_image(text: str) -> LoadedImage | None:
+    """Return the image whose build id a line gives without a load address."""
+    for pattern in _BUILD_IDS if "build-id" in text or "BuildId" in text else ():
+        if found := regex(pattern).search(text):
+            return LoadedImage(found["path"], None, found["id"])
+    return None
+
+
+def _loaded_image(text: str) -> LoadedImage | None:
+    """Return the image that a line of such a list describes."""
+    for pattern in _ROWS:
+        if found := regex(pattern).search(text):
+            fields = found.groupdict()
+            base = None if parse_address(fields.get("offset", "0")) else parse_address(fields["base"])
+            return LoadedImage(fields["path"].strip(), base, fields.get("id"))
+    return None
+
+
+def _ends_ips(line: str) -> bool:
+    """The document is on one line, or closes with a brace on a line of its own."""
+    return line.rstrip() == "}" or (line.startswith("{") and '"usedImages"' in line)
+
+
+def _ips_frames(text: str, is_ours: Callable[[LoadedImage], bool]) -> list[LogFrame]:
+    """Return the frames of the images that `is_ours` accepts."""
+    listing = regex(_IMAGES).search(text)
+    ours = set()
+    for number, (_, image) in enumerate(_objects(text, listing.end(), adjacent=True) if listing else ()):
+        path, identifier = image.get("path") or image.get("name"), image.get("uuid")
+        if is_ours(LoadedImage(str(path), None, None if identifier is None else str(identifier))):
+            ours.add(number)
+    frames = []
+    for found, frame in _objects(text, 0, adjacent=False):
+        offset, index = frame.get("imageOffset"), frame.get("imageIndex")
+        if isinstance(offset, int) and isinstance(index, int) and index in ours:
+            kind = AddressKind.FAULT if found["first"] else AddressKind.RETURN
+            shown, span = json.dumps(frame), found.span("object")
+            frames.append(LogFrame(shown, *span, kind, Edit.APPLE_JSON, image_offset=offset, ours=True))
+    return frames
+
+
+def _objects(text: str, start: int, adjacent: bool) -> Iterator[tuple[re.Match[str], dict[str, object]]]:
+    """Yield the objects that hold no others; if `adjacent`, only as far as they form one array."""
+    for found in regex(_FLAT_OBJECT).finditer(text, start):
+        if adjacent and text[start : found.start()].strip() not in ("", ","):
+            return
+        start = found.end()
+        try:
+            yield found, json.loads(found["object"])
+        except ValueError:
+            # Text around the report may have braces too; what is not JSON is not a frame.
+            if adjacent:
+                return

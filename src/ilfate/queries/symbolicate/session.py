@@ -1,40 +1,37 @@
 """Symbolicating one log against one build, as the log arrives."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.builds.manifest import Role as FileRole
-from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.symbols import SymbolFile
-from ilfate.queries.symbolicate.encoding import LogCodec
+from ilfate.builds.manifest import Role
+from ilfate.formats.native.sections import Binary
+from ilfate.queries.symbolicate.escapes import regex
+from ilfate.queries.symbolicate.frames import AddressKind, LogFrame, Module
 from ilfate.queries.symbolicate.locator import Locator
-from ilfate.queries.symbolicate.mentions import Mention, Module, Passage, Role
-from ilfate.queries.symbolicate.names import MethodNames
-from ilfate.queries.symbolicate.results import Frame, Symbolication, Verdict, Verification
-from ilfate.queries.symbolicate.rewriting import rewritten
-from ilfate.queries.symbolicate.runtime_names import PrintedMethod
-from ilfate.queries.symbolicate.scanner import Scanner
-from ilfate.queries.symbolicate.tally import Tally
+from ilfate.queries.symbolicate.names import MethodNames, PrintedMethod
+from ilfate.queries.symbolicate.results import Frame, Symbolication, Verdict
+from ilfate.queries.symbolicate.rewriting import LogCodec, rewritten
+from ilfate.queries.symbolicate.scanner import Passage, Scanner
 
 _PAGE_SIZE = 4096
 
-_HEADER = re.compile(r"Exception(?: \(\w+\))?: |Process terminated\. (?P<violation>Access Violation)?")
+_HEADER = r"Exception(?: \(\w+\))?: |Process terminated\. (?P<violation>Access Violation)?"
 _LONGEST_GAP = 20
 _LONGEST_HELD = 10_000
 # The runtime's functions that lie between a faulting instruction and its exception.
-_FAULT_HANDLER = re.compile("GetClasslibException|ThrowHwEx")
+_FAULT_HANDLER = "GetClasslibException|ThrowHwEx"
 
 
 class OutsideImageError(InputError):
     """Every address that the log gives for the image lies outside it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(Struct, frozen=True):
     base: int | None = None
     exact: bool = False
     module: str | None = None
@@ -43,8 +40,7 @@ class Options:
     """Text shows no tokens, and finding the framework's means opening its assemblies."""
 
 
-@dataclass(slots=True)
-class _Trace:
+class _Trace(Struct, eq=False):
     """Frames that follow one another. They came from one build, so one misfit discredits them all."""
 
     may_fault: bool = False
@@ -56,22 +52,43 @@ class _Trace:
     """The lines since its last frame."""
 
 
+class _Counts(Struct):
+    """What a log's frames say about whether it came from a build."""
+
+    inside: int = 0
+    named: int = 0
+    fitting: int = 0
+    misfits: int = 0
+    first_misfit: str = ""
+    assumed: int = 0
+    """The misfits that the log does not call return addresses."""
+    unlikely: int = 0
+    """Frames in a shape that this build would not have printed. They only break ties."""
+    outside: int = 0
+    first_outside: str = ""
+    unplaced: int = 0
+    """Absolute addresses for which the log gives no base."""
+    unfound_symbols: int = 0
+    unprintable: int = 0
+    """Frames that name a method, where this build has no names to print. They may be another module's."""
+
+    def add_misfit(self, reason: str) -> None:
+        self.misfits += 1
+        self.first_misfit = self.first_misfit or reason
+
+
 class Symbolicator:
     """Takes a log in pieces of any size, and gives it back with the frames of one build rewritten."""
 
     def __init__(self, build: Build, options: Options) -> None:
-        image, symbols = build.native.image, build.native.symbols
-        binary = image or symbols
-        if binary is None:
-            raise InputError(build.location, "no Native AOT binary or symbol file", "give the publish folder")
-        self._build, self._options = build, options
+        self._build, self._options, self._codec = build, options, LogCodec(options.log_name)
         self._names = MethodNames(build, options.framework_tokens)
-        self._locator = Locator(binary, image, symbols, self._names)
-        self._codec: LogCodec | None = None
-        self._scanner = Scanner(options.log_name, _module_of(build, binary, options.module), options.base)
-        self._tally = Tally()
+        self._locator = Locator(build, self._names)
+        module = _module_of(build, self._locator.binary, options.module)
+        self._scanner = Scanner(options.log_name, module, options.base)
+        self._counts = _Counts()
         self._trace: _Trace | None = None
-        self._held: list[tuple[str, list[tuple[Mention, Frame]], _Trace | None]] = []
+        self._held: list[tuple[str, list[tuple[LogFrame, Frame]], _Trace | None]] = []
 
     def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, list[Frame]]:
         """Return the output and the frames that are ready. The last piece must be `final`.
@@ -79,10 +96,7 @@ class Symbolicator:
         A trace is held back until it ends, or until an empty piece says that the log has paused.
         Raises `InputError` if the log is not text, or carries the id of another build.
         """
-        if not (data or self._codec):
-            return b"", []
-        codec = self._codec = self._codec or LogCodec(self._options.log_name, data)
-        for passage in self._scanner.scan(codec.lines(data, final), final):
+        for passage in self._scanner.scan(self._codec.lines(data, final), final):
             self._hold(passage)
         end = len(self._held)
         if self._trace and data and not final:
@@ -90,23 +104,24 @@ class Symbolicator:
             end = start if end - start < _LONGEST_HELD else end
         parts, frames = [], []
         for text, found, trace in self._held[:end]:
-            if trace and (trace.contradicts or (self._tally.misfits and not trace.fits)):
+            if trace and (trace.contradicts or (self._counts.misfits and not trace.fits)):
                 frames += [Frame(frame.input, fits_build=frame.fits_build) for _, frame in found]
                 parts.append(text)
             else:
                 frames += [frame for _, frame in found]
                 parts.append(rewritten(text, found) if found else text)
         del self._held[:end]
-        return codec.encode("".join(parts), final), frames
+        return self._codec.encode("".join(parts)), frames
 
     def result(self, output: bytes, frames: Sequence[Frame]) -> Symbolication:
         """Return what the log came to. Raises `InputError` if all its addresses lay outside the image."""
-        if self._tally.outside and not self._tally.inside:
+        if self._counts.outside and not self._counts.inside:
             raise OutsideImageError(
                 self._options.log_name, self._outside(), "check the build, and any --base"
             )
+        warnings, build = self._warnings(), self._build.info()
         return Symbolication(
-            self._build.location, output, tuple(frames), self._verification, self._warnings()
+            build, *self._verdict(), tuple(frames), output, warnings=(*build.warnings, *warnings)
         )
 
     @property
@@ -117,111 +132,126 @@ class Symbolicator:
     @property
     def rank(self) -> tuple[int, ...]:
         """Sorts the build that fits a log best first."""
-        tally, verdict = self._tally, self._verification.verdict
-        order = list(Verdict).index(verdict)
-        ties = -tally.inside, tally.unlikely, -tally.named
-        return not self.proven, not tally.inside, order, tally.misfits, *ties
+        counts, order = self._counts, list(Verdict).index(self._verdict()[0])
+        ties = -counts.inside, counts.unlikely, -counts.named
+        return not self.proven, not counts.inside, order, counts.misfits, *ties
 
-    @property
-    def _verification(self) -> Verification:
-        return self._tally.verification(self._scanner.matched_id, self._build.native.image is not None)
+    def _verdict(self) -> tuple[Verdict, str]:
+        counts = self._counts
+        if counts.misfits:
+            checked = plural(counts.misfits + counts.fitting, "frame")
+            return (
+                Verdict.CONTRADICTED,
+                f"{counts.misfits:,} of {checked} cannot be its: {counts.first_misfit}",
+            )
+        if self.proven:
+            return Verdict.VERIFIED, f"the log has its {self._scanner.matched_id}"
+        if counts.unprintable:
+            return Verdict.UNVERIFIED, "the log names methods, but the build has no stack-trace data"
+        if fitting := counts.fitting:
+            every = "the one return address" if fitting == 1 else f"each of {fitting:,} return addresses"
+            return Verdict.VERIFIED, f"{every} follows a call instruction"
+        if not counts.inside:
+            return Verdict.UNVERIFIED, "the log has no frame of it"
+        has_image = self._build.native.image is not None
+        lack = "no return address" if has_image else "return addresses cannot be checked without the image"
+        return Verdict.UNVERIFIED, f"the log has no build id, and {lack}"
 
     def _warnings(self) -> tuple[str, ...]:
         """Return why frames were left as they were, or have less than they could."""
-        tally, found = self._tally, []
-        if tally.outside:
+        counts, found = self._counts, []
+        if counts.outside:
             found.append(self._outside())
-        if tally.misfits and tally.assumed == tally.misfits:
+        if counts.misfits and counts.assumed == counts.misfits:
             found.append("addresses were taken for return addresses; if they are instructions, give --exact")
-        if tally.unplaced:
+        if counts.unplaced:
             remedy = "give --base, or add the debugger's list of images (info proc mappings, image list, lm)"
-            found.append(f"no load address for {plural(tally.unplaced, 'frame')}; {remedy}")
-        if not tally.inside and (others := self._scanner.finder.other_modules):
+            found.append(f"no load address for {plural(counts.unplaced, 'frame')}; {remedy}")
+        if not counts.inside and (others := self._scanner.finder.other_modules):
             listed = ", ".join(name for name, _ in others.most_common(3))
             found.append(f"the frames are of {listed}; if the binary ran under that name, give --module")
-        if tally.inside or tally.unfound_symbols:
+        if counts.inside or counts.unfound_symbols:
             nameless = "with StackTraceSupport=false, names need the symbol file"
-            self._build.note_missing(
-                FileRole.SYMBOLS, "frames have no lines" if self._names.from_image else nameless
-            )
+            consequence = "frames have no lines" if self._names.from_image else nameless
+            self._build.note_missing(Role.SYMBOLS, consequence)
         return tuple(found)
 
     def _outside(self) -> str:
-        more = f" (and {self._tally.outside - 1:,} more)" * (self._tally.outside > 1)
-        size = self._locator.end - self._locator.base
-        return f"{self._tally.first_outside}{more} lies outside the image's code ({size:#x} bytes in all)"
+        more = f" (and {self._counts.outside - 1:,} more)" * (self._counts.outside > 1)
+        binary = self._locator.binary
+        size = max((section.addresses.stop - binary.base for section in binary.sections), default=0)
+        return f"{self._counts.first_outside}{more} lies outside the image's code ({size:#x} bytes in all)"
 
     def _hold(self, passage: Passage) -> None:
         text, trace = passage.text, self._trace
-        if ("Exception" in text or "terminated" in text) and (header := _HEADER.search(text)):
+        if ("Exception" in text or "terminated" in text) and (header := regex(_HEADER).search(text)):
             is_inner = "---" in text[: header.start()]
             trace = trace if is_inner else _Trace(may_fault=bool(header["violation"]))
         found = []
-        if passage.mentions:
+        if passage.frames:
             trace = trace or _Trace()
-            trace.gap, misfits = 0, self._tally.misfits
-            found = [(one, frame) for one in passage.mentions if (frame := self._frame(one, trace))]
-            trace.contradicts |= self._tally.misfits > misfits
+            trace.gap, misfits = 0, self._counts.misfits
+            found = [(one, frame) for one in passage.frames if (frame := self._frame(one, trace))]
+            trace.contradicts |= self._counts.misfits > misfits
             trace.fits |= any(frame.fits_build for _, frame in found)
         elif trace:
             trace.gap += 1
         self._trace = trace if trace and trace.gap < _LONGEST_GAP else None
         self._held.append((text, found, trace))
 
-    def _frame(self, mention: Mention, trace: _Trace) -> Frame | None:
-        if self._options.exact and mention.role is Role.BARE:
-            mention.role = Role.FAULT
-        frame = self._locator.locate(mention)
-        is_handler = bool(_FAULT_HANDLER.search(f"{mention.text} {frame and frame.symbol}"))
+    def _frame(self, logged: LogFrame, trace: _Trace) -> Frame | None:
+        if self._options.exact and logged.kind is AddressKind.BARE:
+            logged.kind = AddressKind.FAULT
+        frame = self._locator.locate(logged)
+        is_handler = bool(regex(_FAULT_HANDLER).search(f"{logged.text} {frame and frame.symbol}"))
         faulted = frame and (trace.under_handler or (trace.may_fault and frame.fits_build is False))
-        if faulted and mention.role is Role.RETURN and not is_handler:
+        if faulted and logged.kind is AddressKind.RETURN and not is_handler:
             trace.may_fault = False
-            frame = self._locator.locate(replace(mention, role=Role.NULL_REFERENCE))
+            frame = self._locator.locate(replace(logged, kind=AddressKind.NULL_REFERENCE))
         trace.under_handler = is_handler
         # An id is proof, so a debugger's odd frame says nothing. A trace may be of another run in the log.
-        if frame and frame.fits_build is False and self.proven and not mention.by_runtime:
+        if frame and frame.fits_build is False and self.proven and not logged.by_runtime:
             frame = replace(frame, fits_build=None)
-        self._count(mention, frame)
+        self._count(logged, frame)
         return frame
 
-    def _count(self, mention: Mention, frame: Frame | None) -> None:
-        tally = self._tally
-        offset = mention.image_offset
+    def _count(self, logged: LogFrame, frame: Frame | None) -> None:
+        counts = self._counts
+        offset = logged.image_offset
         outside = offset is not None and not self._locator.holds_code(offset)
-        if outside and (mention.ours or mention.alone):
-            tally.outside += 1
-            tally.first_outside = tally.first_outside or mention.text
+        if outside and (logged.ours or logged.alone):
+            counts.outside += 1
+            counts.first_outside = counts.first_outside or logged.text
         if frame is None:
-            tally.unplaced += offset is None and mention.absolute is not None and mention.ours is not False
-            tally.unfound_symbols += bool(mention.ours) and mention.symbol is not None
-            if mention.method and mention.offset is not None:
-                if self._names.has_type_of(PrintedMethod.parse(mention.method)):
-                    tally.add_misfit(f"it has no {mention.method}")
-                tally.unprintable += self._build.native.maps is not None and not self._names.from_image
+            counts.unplaced += offset is None and logged.absolute is not None and logged.ours is not False
+            counts.unfound_symbols += bool(logged.ours) and logged.symbol is not None
+            if logged.method and logged.offset is not None:
+                if self._names.has_type_of(PrintedMethod.parse(logged.method)):
+                    counts.add_misfit(f"it has no {logged.method}")
+                counts.unprintable += self._build.native.maps is not None and not self._names.from_image
             return
-        tally.inside += not outside
-        tally.named += bool(frame.method or frame.symbol)
-        tally.fitting += frame.fits_build is True
-        tally.unlikely += self._is_unlikely(mention, frame)
+        counts.inside += not outside
+        counts.named += bool(frame.method or frame.symbol)
+        counts.fitting += frame.fits_build is True
+        counts.unlikely += self._is_unlikely(logged, frame)
         if frame.fits_build is False:
-            tally.assumed += mention.role is Role.BARE and not outside
-            tally.add_misfit(f"{mention.text} {'lies outside its code' if outside else 'follows no call'}")
+            counts.assumed += logged.kind is AddressKind.BARE and not outside
+            counts.add_misfit(f"{logged.text} {'lies outside its code' if outside else 'follows no call'}")
 
-    def _is_unlikely(self, mention: Mention, frame: Frame) -> bool:
+    def _is_unlikely(self, logged: LogFrame, frame: Frame) -> bool:
         """The runtime names a method if it can, and from .NET 11 on gives no offset with the name."""
-        if mention.method is None:
-            return mention.by_runtime and frame.method is not None and self._names.from_image
+        if logged.method is None:
+            return logged.by_runtime and frame.method is not None and self._names.from_image
         has_offsets = (self._build.native.dotnet_version or 0) < 11
-        return not self._names.from_image or has_offsets != (mention.offset is not None)
+        return not self._names.from_image or has_offsets != (logged.offset is not None)
 
 
-def _module_of(build: Build, binary: NativeImage | SymbolFile, renamed: str | None) -> Module:
-    file = build.manifest.files.get(FileRole.IMAGE)
+def _module_of(build: Build, binary: Binary, renamed: str | None) -> Module:
+    file = build.manifest.files.get(Role.IMAGE)
     names = [f"{build.name}{suffix}" for suffix in ("", ".exe", ".dll", ".so", ".dylib")]
     names += filter(None, (renamed, file.name if file else None))
     # The kernel counts from the page at which the mapping of code starts.
     code = next((segment for segment in binary.segments if segment.executable), None)
     page = 0 if code is None else (code.address - binary.base) // _PAGE_SIZE * _PAGE_SIZE
     file_page = page if code is None or file is None else code.file_offset // _PAGE_SIZE * _PAGE_SIZE
-    timestamp = binary.timestamp if isinstance(binary, NativeImage) else None
-    return Module(names, binary.build_id, timestamp, page, file_page)
+    return Module(names, binary.build_id, binary.timestamp, page, file_page)

@@ -39,4 +39,5 @@ def precompiled_items(inputs: Inputs, precompiled: Precompiled) -> Items:
         for part, size in (+rest).items():
             kind = _KINDS.get(part, ItemKind.OTHER)
             rows.append(Item(size, kind, DeclaringType(name), name=part, section=part))
-    return tabulate(Basis.READY_TO_RUN, rows, versions={each.name: each.version for each in inputs.used})
+    assemblies = filter(None, (inputs.assembly(entry.name) for entry in inputs.entries))
+    return tabulate(Basis.READY_TO_RUN, rows, versions={each.name: each.version for each in assemblies})

@@ -12,7 +12,7 @@ from ilfate.formats.signatures import NamedType
 from ilfate.index.bodies import Bodies
 from ilfate.index.items import DeclaringType, Item, ItemKind
 from ilfate.index.mangling import SymbolReader, definition_keys, is_compiler_made_symbol
-from ilfate.index.sources import Declared
+from ilfate.managed.matching import Named
 
 _INFERRED = (
     "Some names come from symbols alone: they are mangled, and their assemblies are inferred from prefixes."
@@ -58,7 +58,7 @@ def code_items(native: NativeFiles, inputs: Inputs, *, placed: bool) -> CodeItem
 def _named(main: str, inputs: Inputs, bodies: Bodies, rows: Ints, sizes: Ints) -> tuple[list[Item], bool]:
     """Return the items, and whether any assembly had to be inferred from a symbol."""
     symbols = list(bodies.table.symbols[rows])
-    declared: list[Declared | None] = picked(bodies.declared, rows)
+    declared: list[Named | None] = picked(bodies.declared, rows)
     unknown = [n for n, method in enumerate(declared) if method is None]
     keys = dict(zip(unknown, definition_keys([symbols[n] for n in unknown]), strict=True))
     real = [n for n in unknown if not is_compiler_made_symbol(symbols[n], keys[n])]

@@ -25,9 +25,9 @@ from ilfate.queries.size.retained import UnknownMethod
 from ilfate.queries.size.selection import resolve_pattern, select_items
 from ilfate.queries.size.settings import SettingChange, changed_settings
 from ilfate.queries.size.tree import Comparison, DiffRow
+from ilfate.queries.why.answers import Share
 from ilfate.queries.why.causes import find_causes
-from ilfate.queries.why.dependencies import has_graph
-from ilfate.queries.why.model import Share
+from ilfate.queries.why.graph import has_graph
 
 
 class Growth(Struct, frozen=True):

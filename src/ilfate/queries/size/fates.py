@@ -13,7 +13,6 @@ from ilfate.base.answers import LibraryOnly
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.signatures import NamedType
-from ilfate.index.correlations import IndexColumns
 from ilfate.index.items import DeclaringType, ItemKind, Items
 from ilfate.index.mangling import GENERATED_ASSEMBLY
 from ilfate.index.model import Fate
@@ -99,13 +98,13 @@ def _assemblies(side: Classifier) -> set[str]:
 
 def _fates(build: Build, items: Items) -> _Fates:
     if _has_il(build):
-        columns = IndexColumns(build.index)
+        index = build.index
         names: list[tuple[str | None, str, str]] = [
             (source.assembly_name, source.type_names[owner], name)
-            for source in columns.catalog.sources
+            for source in index.catalog.sources
             for owner, name in zip(source.owners, source.names, strict=True)
         ]
-        return _Fates(names, columns.fates(np.arange(len(names))).tolist(), columns.catalog.identity)
+        return _Fates(names, index.fates(np.arange(len(names))).tolist(), index.catalog.identity)
 
     # A small baseline knows only what was compiled, which is enough to see a method go.
     def is_listed(declaring: DeclaringType) -> bool:

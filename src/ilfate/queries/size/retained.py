@@ -17,7 +17,7 @@ from ilfate.queries.size.budgets import SizeBudget
 from ilfate.queries.size.levels import Level
 from ilfate.queries.size.report import BuildSize, measure_size
 from ilfate.queries.size.tree import Row
-from ilfate.queries.why.savings import retained_sizes
+from ilfate.queries.why.causes import retained_sizes
 
 
 class UnknownMethod(NamesMethod, Struct, frozen=True):

@@ -8,6 +8,7 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import NoMatchError
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
+from ilfate.index.catalog import Catalog
 from ilfate.index.items import ItemKind, Items
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.suggestions import no_match
@@ -26,7 +27,8 @@ def resolve_pattern(pattern: Pattern, builds: Sequence[Build], tables: Sequence[
         for entry in build.manifest.assemblies
         if entry.origin is not Origin.FRAMEWORK and (source := build.inputs.belonging(entry.name))
     ]
-    if (own := resolve(pattern, sources)) is None:
+    catalog = Catalog(sources)
+    if (own := resolve(pattern, catalog)) is None:
         if (found := pattern.resolve(has_items)) is None:
             raise no_match(pattern, _names(tables), builds[-1].name)
         return found[0]
@@ -34,7 +36,7 @@ def resolve_pattern(pattern: Pattern, builds: Sequence[Build], tables: Sequence[
         return own
     if not own.is_whole:
         # The items lack the names of generic parameters.
-        pinned = own.pinned(source.identity(n) for source in sources for n in source.select(own))
+        pinned = own.pinned(map(catalog.identity, catalog.select(own)))
         if has_items(pinned):
             return pinned
     raise NoMatchError(f"'{pattern.text}' has no bytes in {builds[-1].name}; 'ilfate why' says why not")

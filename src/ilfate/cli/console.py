@@ -73,7 +73,7 @@ def warn(text: str) -> None:
     note(f"warning: {text}")
 
 
-def _columns(stream: TextIO) -> int:
+def columns_of(stream: TextIO) -> int:
     if (setting := os.environ.get("COLUMNS", "")).isdecimal() and int(setting):
         return int(setting)
     with suppress(OSError):
@@ -93,7 +93,7 @@ def screen_of(stream: TextIO) -> "Screen":
 
     console = Console(file=stream)
     colour = console.color_system is not None and not console.no_color and not console.legacy_windows
-    return Screen(_columns(stream), colour, unicode)
+    return Screen(columns_of(stream), colour, unicode)
 
 
 @contextmanager
@@ -123,4 +123,4 @@ def _refresh(finished: threading.Event, latest: deque[Progress | None]) -> None:
             text = (
                 f"{task.title}... {min(task.done / task.total, 1):.0%}" if task.total else f"{task.title}..."
             )
-        _status.show(printable(text)[: _columns(sys.stderr) - 1])
+        _status.show(printable(text)[: columns_of(sys.stderr) - 1])

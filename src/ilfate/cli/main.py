@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from ilfate.base.errors import IlfateError, NoMatchError, UsageError
 from ilfate.base.output import protecting_inputs, writing
 from ilfate.base.version import __version__
-from ilfate.cli.console import note, prepare_streams, say, showing_progress
+from ilfate.cli.console import columns_of, note, prepare_streams, say, showing_progress
 
 # Each is a module here with `EXAMPLES`, `configure(parser)` and `run(args) -> int`. One that sets
 # `TAKES_COMMAND` gets whatever follows `--` as `args.command_line`.
@@ -41,7 +42,8 @@ EXIT_BAD_INPUT, EXIT_NO_MATCH, EXIT_INTERRUPTED, EXIT_CLOSED_PIPE = 2, 3, 130, 1
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, epilog: str) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
+        # To find the width by itself, argparse would import shutil and its compressors for every command.
+        formatter = partial(argparse.RawDescriptionHelpFormatter, width=columns_of(sys.stdout) - 2)
         # An abbreviation that works today would break once a later flag shares it.
         super().__init__(prog, None, description, epilog, formatter_class=formatter, allow_abbrev=False)
 

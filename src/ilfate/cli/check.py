@@ -17,7 +17,7 @@ from ilfate.cli.console import note
 from ilfate.cli.output import add_output_options, chosen_format, emit
 
 if TYPE_CHECKING:
-    from ilfate.build import Build
+    from ilfate.jit.monitor import JitMonitor
     from ilfate.jit.trace import Trace
 
 TAKES_COMMAND = True
@@ -53,9 +53,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ilfate.queries.check.analysis import Check, require_native
-    from ilfate.queries.runs import load_traces
-    from ilfate.render.check import check_document
+    from ilfate.queries.check.analysis import check_traces, require_native
+    from ilfate.queries.runs import load_traces, monitor_for
+    from ilfate.render.build import build_title
+    from ilfate.render.check import check_view
 
     if not args.command_line and not args.trace:
         raise UsageError("give '-- COMMAND' to run the JIT build or its tests, or --trace FILE")
@@ -63,31 +64,29 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--save keeps the trace of '-- COMMAND'")
     build = build_from(args.build, args)
     require_native(build)
-    traces, status, untraced = load_traces(args.trace, args.jit_reference), 0, list[str]()
+    traces, monitor = load_traces(args.trace, args.jit_reference), None
     if args.command_line:
-        live, status, untraced = _record(build, args)
-        traces += live
+        monitor = monitor_for(build, args.command_line)
+        traces += _record(monitor, args)
         # The command may have rebuilt any of its files.
         build = build_from(args.build, args)
     with reporting(build):
-        result = Check(build).of(traces, status, untraced)
-    emit(check_document(build, result), args, rows=_ROWS if sys.stdout.isatty() else None)
+        result = check_traces(build, traces, monitor=monitor)
+    emit(check_view(build_title(build), result), args, rows=_ROWS if sys.stdout.isatty() else None)
     if args.output or chosen_format(args) == "csv":
         for reason in result.uncovered:
             note(f"not covered: {reason}")
     return int(not result.passed)
 
 
-def _record(build: "Build", args: argparse.Namespace) -> tuple[tuple["Trace", ...], int, list[str]]:
-    from ilfate.queries.runs import monitor_for
-
+def _record(monitor: "JitMonitor", args: argparse.Namespace) -> tuple["Trace", ...]:
     trace_source.check_outputs(args)
-    with _stdout_to_stderr(), trace_source.watching(monitor_for(build, args.command_line)) as monitor:
+    with _stdout_to_stderr(), trace_source.running(monitor):
         traces = monitor.traces()
-        status = trace_source.finish(monitor, args, any(each.compilations for each in traces), strict=True)
+        status = trace_source.finish(monitor, args, strict=True)
     if not traces:
         raise IlfateError(f"the command ended with status {status} before anything was traced")
-    return traces, status, monitor.untraced
+    return traces
 
 
 @contextmanager

@@ -3,12 +3,8 @@
 A launched program keeps its own streams and exit status; the report goes to stderr, or to -o."""
 
 import argparse
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ilfate.base.errors import UsageError
@@ -19,15 +15,8 @@ from ilfate.cli.console import note, screen_of, warn
 from ilfate.cli.output import add_output_options, chosen_format, emit, joined, write
 
 if TYPE_CHECKING:
-    from ilfate.build import Build
-    from ilfate.jit.compilations import Compilation, Completeness
-    from ilfate.jit.monitor import JitMonitor
-    from ilfate.jit.selection import MethodFilter
-    from ilfate.jit.summary import JitSummary
-    from ilfate.jit.trace import Trace
+    from ilfate.queries.jit import JitQuery, JitReport
     from ilfate.queries.jit_causes import JitCauses
-    from ilfate.render.jit import JitResult
-    from ilfate.render.terminal import Screen
 
 TAKES_COMMAND = True
 EXAMPLES = """
@@ -59,63 +48,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = _Report(args)
+    from ilfate.queries.jit import JitQuery
+
     trace_source.check_source(args)
-    return _from_file(args, report) if args.trace is not None else _live(args, report)
+    causes = _causes(args)
+    query = JitQuery(
+        args.match,
+        config=args.config,
+        baseline=args.baseline,
+        budgets=args.budget,
+        causes=causes,
+        recompilations=args.recompilations,
+        callers=args.callers,
+        summary_only=args.summary,
+        notify=note,
+    )
+    for warning in query.warnings:
+        warn(warning)
+    sources = reporting(causes.build) if causes else nullcontext()
+    if args.trace is None:
+        report, status = _live(args, query, sources)
+    else:
+        with sources:
+            report, status = query.of_trace(trace_source.saved_trace(args, inlining=False)), 0
+        _write(report, args, _ROWS)
+    failed = [budget for budget in report.budgets if not budget.passed]
+    if args.output or chosen_format(args) not in ("text", "markdown", "json"):
+        for budget in failed:
+            note(f"budget {budget.budget} failed: {budget.detail}")
+    return status or int(bool(failed))
 
 
-class _Report:
-    """The options, read before any program runs, and how they shape the result."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        from ilfate.jit.summary import JitBudget
-        from ilfate.jit.trace import read_trace
-
-        self._args = args
-        self._budgets = [*map(JitBudget, args.budget)]
-        self.filter = _read_filter(args.match, args.config)
-        self._baseline = read_trace(args.baseline, inlining=False) if args.baseline else None
-        for warning in self._baseline.completeness.warnings if self._baseline else ():
-            warn(f"{args.baseline}: {warning}")
-        self._build = _open_build(args)
-        self.detailed = bool(args.callers or args.build)
-        """Whether the list needs what only the end of a live trace gives."""
-
-    def new(self, compilations: Iterable["Compilation"]) -> Iterable["Compilation"]:
-        from ilfate.jit.selection import newly_compiled
-
-        return newly_compiled(compilations, self._baseline.compilations) if self._baseline else compilations
-
-    def lists(self, compilation: "Compilation") -> bool:
-        return not self._args.summary and (compilation.first or self._args.recompilations)
-
-    def result(
-        self, listed: list["Compilation"], summary: "JitSummary", lacks: "Completeness"
-    ) -> "JitResult":
-        from ilfate.render.jit import JitResult
-
-        return JitResult(listed, summary, lacks, (), self._args.callers, self._args.baseline)
-
-    def judged(self, result: "JitResult", gaps: Iterable[str]) -> "JitResult":
-        summary = replace(result.summary, gaps=tuple(gaps))
-        return replace(result, summary=summary, budgets=[budget.check(summary) for budget in self._budgets])
-
-    def whole(self, traces: Sequence["Trace"], chosen: Iterable["Compilation"]) -> "JitResult":
-        from ilfate.jit.compilations import Completeness
-        from ilfate.jit.summary import JitSummary
-
-        selected = list(self.new(chosen))
-        lacks = Completeness.total(trace.completeness for trace in traces)
-        result = self.result([*filter(self.lists, selected)], JitSummary.of(selected), lacks)
-        if self._build is None:
-            return result
-        build, explainer = self._build
-        with reporting(build):
-            causes = explainer.explain(*traces)
-        return replace(result, causes={item: causes[item] for item in selected if item.first})
-
-
-def _open_build(args: argparse.Namespace) -> tuple["Build", "JitCauses"] | None:
+def _causes(args: argparse.Namespace) -> "JitCauses | None":
     if args.build is None:
         if args.rid or args.configuration:
             raise UsageError(
@@ -124,117 +88,41 @@ def _open_build(args: argparse.Namespace) -> tuple["Build", "JitCauses"] | None:
         return None
     from ilfate.queries.jit_causes import JitCauses
 
-    build = build_from(args.build, args)
-    return build, JitCauses(build)
+    return JitCauses(build_from(args.build, args))
 
 
-def _read_filter(match: list[str], config: str | Path | None) -> "MethodFilter":
-    from ilfate.jit.selection import MethodFilter
+def _live(
+    args: argparse.Namespace, query: "JitQuery", sources: AbstractContextManager[None]
+) -> tuple["JitReport", int]:
+    from ilfate.render.jit import LiveLines
+    from ilfate.render.terminal import Screen
 
-    selection = MethodFilter(match, config)
-    if selection.notice:
-        note(selection.notice)
-    return selection
-
-
-def _from_file(args: argparse.Namespace, report: _Report) -> int:
-    from ilfate.jit.trace import read_trace
-
-    trace = read_trace(args.trace, inlining=False, references=args.reference)
-    for warning in trace.completeness.warnings:
-        warn(f"{args.trace}: {warning}")
-    chosen = report.filter.select(trace.compilations)
-    gaps = trace.completeness.warnings
-    if args.budget:
-        # That the JIT compiled no such method may be just what was hoped for, if there is one.
-        if not gaps and (unknown := report.filter.unknown(trace.compilations)):
-            raise trace_source.nothing_matches(unknown[0], [trace])
-        gaps = gaps or report.filter.gaps(trace.compilations)
-    elif args.match and not chosen:
-        raise trace_source.nothing_matches(report.filter.patterns[0], [trace])
-    result = report.judged(report.whole([trace], chosen), gaps)
-    _write(result, args, _ROWS)
-    return _verdict(result, args)
-
-
-def _live(args: argparse.Namespace, report: _Report) -> int:
-    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS
-    from ilfate.jit.monitor import JitMonitor
-
-    monitor = JitMonitor(
-        args.command_line,
-        pid=args.pid,
-        duration=args.duration,
-        rundown=bool(args.callers or args.save),
-        keywords=GENERIC_ARGUMENT_KEYWORDS if args.save or args.build else 0,
-        sdk=args.sdk,
-    )
-    filter_of = _live_filters(args, report, monitor)
-    compiled = False
-
-    def chosen(compilations: Iterable["Compilation"]) -> Iterator["Compilation"]:
-        nonlocal compiled
-        for compilation in compilations:
-            compiled = True
-            if filter_of(compilation.process_id).accepts(compilation.traced):
-                yield compilation
-
-    def whole() -> "JitResult":
-        traces = monitor.traces()
-        merged = (compilation for trace in traces for compilation in trace.compilations)
-        return report.whole(traces, chosen(sorted(merged, key=lambda compilation: compilation.start_ms)))
-
-    def finish(result: "JitResult") -> tuple["JitResult", int]:
-        status = trace_source.finish(monitor, args, compiled, strict=bool(args.budget))
-        filtered: dict[MethodFilter, list[Compilation]] = {}
-        for trace in monitor.traces() if args.budget else ():
-            filtered.setdefault(filter_of(trace.process_id), []).extend(trace.compilations)
-        gaps = monitor.gaps or [gap for selection, seen in filtered.items() for gap in selection.gaps(seen)]
-        return report.judged(result, gaps), status
-
-    form = chosen_format(args)
-    # A file gets one list, with its details. On a terminal that list follows the live lines.
-    if form == "mda" or (form == "text" and not (report.detailed and args.output)):
-        with _line_writer(args) as put, trace_source.watching(monitor):
-            result = _stream(args, report, monitor, chosen(monitor), put)
-            if report.detailed and form == "text":
-                result = whole()
-            result, status = finish(result)
-            if form == "text":
-                _put_summary(result, args, put)
-    else:
-        with trace_source.watching(monitor):
-            result, status = finish(whole())
-        _write(result, args, None)
-    if args.match and compiled and not result.summary.compilations and not (args.baseline or args.budget):
-        note(f"nothing that the JIT compiled matches {' or '.join(map(repr, args.match))}")
-    failed = _verdict(result, args)
-    return status or failed
-
-
-def _live_filters(
-    args: argparse.Namespace, report: _Report, monitor: "JitMonitor"
-) -> Callable[[int | None], "MethodFilter"]:
-    """Without --match or --config, each process is filtered by the configuration beside its program."""
-    from ilfate.jit.programs import program_in
-    from ilfate.jit.selection import config_beside
-
-    @cache
-    def read(config: Path) -> "MethodFilter":
-        note(f"using {config}")
-        return _read_filter([], config)
-
-    @cache
-    def beside(program: Path | None) -> "MethodFilter":
-        config = config_beside(program) if program and not (args.match or args.config) else None
-        return report.filter if config is None else read(config.resolve())
-
-    # Where the command names its program, a faulty file is refused before anything runs.
+    monitor = trace_source.monitor_from(args, rundown=args.callers, generic_arguments=bool(args.build))
     if args.command_line:
-        beside(
-            program_in([shutil.which(args.command_line[0]) or args.command_line[0], *args.command_line[1:]])
-        )
-    return lambda process_id: beside(monitor.program(process_id))
+        query.prepare(args.command_line)
+    # Details come with the end of the trace. A file gets one list; on a terminal it follows the live lines.
+    form, has_details = chosen_format(args), bool(args.callers or args.build)
+    if form == "mda" or (form == "text" and not (has_details and args.output)):
+        screen = Screen() if args.output else screen_of(trace_source.report_stream(args))
+        lines = LiveLines(screen, args.top or None, as_mda=form == "mda")
+        with _line_writer(args) as put, trace_source.running(monitor):
+            report = query.follow(monitor, lambda compilation: put(lines.of(compilation)))
+            put(lines.end())
+            if has_details and form == "text":
+                with sources:
+                    report = query.of_run(monitor)
+            status = trace_source.finish(monitor, args, strict=bool(args.budget))
+            put(lines.summary(report))
+    else:
+        with trace_source.running(monitor):
+            with sources:
+                report = query.of_run(monitor)
+            status = trace_source.finish(monitor, args, strict=bool(args.budget))
+        _write(report, args, None)
+    is_unexpected = args.match and monitor.has_compilations and not (args.baseline or args.budget)
+    if is_unexpected and not report.summary.compilations:
+        note(f"nothing that the JIT compiled matches {' or '.join(map(repr, args.match))}")
+    return report, status
 
 
 @contextmanager
@@ -248,69 +136,16 @@ def _line_writer(args: argparse.Namespace) -> Iterator[Callable[[Iterable[str]],
         )
 
 
-def _stream(
-    args: argparse.Namespace,
-    report: _Report,
-    monitor: "JitMonitor",
-    chosen: Iterable["Compilation"],
-    put: Callable[[Iterable[str]], None],
-) -> "JitResult":
-    """Print a line as each compilation starts, keeping only the sums."""
-    from ilfate.jit.summary import JitSummary
-    from ilfate.render.jit import live_line, mda_line
-    from ilfate.render.terminal import styled_line
-
-    screen, as_mda = _screen(args), chosen_format(args) == "mda"
-
-    def printed() -> Iterator["Compilation"]:
-        count = 0
-        for compilation in report.new(chosen):
-            if report.lists(compilation) and count != (args.top or None):
-                if not count and not as_mda:
-                    put([styled_line(live_line(None), screen)])
-                put([mda_line(compilation) if as_mda else styled_line(live_line(compilation), screen)])
-                count += 1
-            yield compilation
-        put([""] if count and not as_mda else [])
-
-    summary = JitSummary.of(printed())
-    return report.result([], summary, monitor.completeness)
-
-
-def _screen(args: argparse.Namespace) -> "Screen":
-    from ilfate.render.terminal import Screen
-
-    return Screen() if args.output else screen_of(trace_source.report_stream(args))
-
-
-def _put_summary(result: "JitResult", args: argparse.Namespace, put: Callable[[Iterable[str]], None]) -> None:
-    from ilfate.render.jit import jit_document
-    from ilfate.render.terminal import text_lines
-
-    put(text_lines(jit_document(result).blocks(args.top or None), _screen(args)))
-
-
-def _write(result: "JitResult", args: argparse.Namespace, rows: int | None) -> None:
-    from ilfate.render import jit
+def _write(report: "JitReport", args: argparse.Namespace, rows: int | None) -> None:
+    from ilfate.render.jit import jit_view, mda_line
 
     form, stream = chosen_format(args), trace_source.report_stream(args)
     if form == "mda":
-        write(joined(map(jit.mda_line, result.listed[: args.top or None])), args.output, stream)
+        write(joined(map(mda_line, report.compilations[: args.top or None])), args.output, stream)
     elif form == "chrome":
         from ilfate.render.data import json_chunks
+        from ilfate.render.shapes import document_fields
 
-        write(
-            json_chunks({"schema": 1, "command": "jit", **jit.timeline_fields(result)}.items()),
-            args.output,
-            stream,
-        )
+        write(json_chunks(document_fields(report.timeline)), args.output, stream)
     else:
-        emit(jit.jit_document(result), args, rows=rows, stream=stream)
-
-
-def _verdict(result: "JitResult", args: argparse.Namespace) -> int:
-    failed = [budget for budget in result.budgets if not budget.passed]
-    if args.output or chosen_format(args) not in ("text", "markdown", "json"):
-        for budget in failed:
-            note(f"budget {budget.budget} failed: {budget.detail}")
-    return int(bool(failed))
+        emit(jit_view(report), args, rows=rows, stream=stream)

@@ -7,19 +7,18 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from ilfate.base.errors import IlfateError, NoMatchError, UsageError
+from ilfate.base.errors import IlfateError, UsageError
 from ilfate.base.output import atomic_output, protect
 from ilfate.cli.console import note, warn
 
 if TYPE_CHECKING:
     from ilfate.jit.monitor import JitMonitor
     from ilfate.jit.trace import Trace
-    from ilfate.managed.patterns import Pattern
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -92,8 +91,43 @@ def report_stream(args: argparse.Namespace) -> TextIO:
     return sys.stderr if args.command_line else sys.stdout
 
 
+def saved_trace(args: argparse.Namespace, *, inlining: bool) -> "Trace":
+    from ilfate.jit.trace import read_trace, require_inlining_events
+
+    trace = read_trace(args.trace, inlining=inlining, references=args.reference)
+    if inlining:
+        require_inlining_events(trace)
+    for warning in trace.warnings:
+        warn(warning)
+    return trace
+
+
+def monitor_from(
+    args: argparse.Namespace,
+    *,
+    inlining: bool = False,
+    rundown: bool = False,
+    generic_arguments: bool = False,
+    environment: Mapping[str, str] | None = None,
+) -> "JitMonitor":
+    """A trace that is saved gets all that a later command may need, but for inlining."""
+    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS
+    from ilfate.jit.monitor import JitMonitor
+
+    return JitMonitor(
+        args.command_line,
+        pid=args.pid,
+        duration=args.duration,
+        inlining=inlining,
+        rundown=rundown or bool(args.save),
+        keywords=GENERIC_ARGUMENT_KEYWORDS if generic_arguments or args.save else 0,
+        sdk=args.sdk,
+        environment=environment,
+    )
+
+
 @contextmanager
-def watching(monitor: "JitMonitor") -> Iterator["JitMonitor"]:
+def running(monitor: "JitMonitor") -> Iterator[None]:
     """Enter a monitor so that Ctrl+C ends the watching, and not the command with its report."""
     stopping = (
         (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -101,13 +135,13 @@ def watching(monitor: "JitMonitor") -> Iterator["JitMonitor"]:
     before = {number: signal.signal(number, lambda sent, _: monitor.interrupt(sent)) for number in stopping}
     try:
         with monitor:
-            yield monitor
+            yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
-def finish(monitor: "JitMonitor", args: argparse.Namespace, compiled: bool, *, strict: bool = False) -> int:
+def finish(monitor: "JitMonitor", args: argparse.Namespace, *, strict: bool = False) -> int:
     """Save the trace, say what it lacks, and return the program's exit status.
 
     With `strict`, a program that succeeded without being traced is an error, since a check would pass unseen.
@@ -117,15 +151,8 @@ def finish(monitor: "JitMonitor", args: argparse.Namespace, compiled: bool, *, s
             note(f"saved another process's trace as {path}")
     for warning in monitor.warnings:
         warn(warning)
-    if not compiled and (cause := monitor.why_nothing()):
+    if not monitor.has_compilations and (cause := monitor.why_nothing()):
         if strict and not monitor.exit_status:
             raise IlfateError(f"nothing was traced: {cause}")
         warn(f"nothing was traced: {cause}")
     return monitor.exit_status or 0
-
-
-def nothing_matches(pattern: "Pattern", traces: Iterable["Trace"]) -> NoMatchError:
-    from ilfate.managed.suggestions import no_match
-
-    known = {(item.traced.type, item.traced.name) for trace in traces for item in trace.compilations}
-    return no_match(pattern, known, "what the JIT compiled")

@@ -94,7 +94,7 @@ class CodeMap:
                 names = runtime.read_code_names(payload)
             except ValueError:
                 return None
-            self._methods[row] = TracedMethod(names, self._module_of(module_id), token or None)
+            self._methods[row] = TracedMethod(names, self._module_of(module_id), token)
         return self._methods[row]
 
     def _indexed(self) -> tuple["Ranges", list[int]]:

@@ -1,15 +1,15 @@
 """What the JIT did: compilations, and the inlining decisions within them."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import NamedTuple
+from collections.abc import Iterable
+from enum import Enum, StrEnum
 
+from msgspec import Struct
+
+from ilfate.base.answers import Answer, LibraryOnly, Recurring, published
 from ilfate.base.text import plural
 from ilfate.formats.nettrace import runtime
-from ilfate.formats.signatures import TypeSig
 from ilfate.jit.code_map import CodeMap
-from ilfate.jit.methods import TracedMethod, TracedModule
+from ilfate.jit.methods import NamesTracedMethod, TracedMethod, TracedModule, UnknownMethod
 from ilfate.managed.identity import MethodIdentity
 
 
@@ -32,8 +32,24 @@ class Tier(StrEnum):
 _TIER_OF_CODE = (None, *Tier)
 
 
-@dataclass(frozen=True)
-class Completeness:
+class JitCause(Enum):
+    """The name, in lower case, is the kind. `code` says what there was: `missing`, `unused` or `used`."""
+
+    GENERIC_INSTANTIATION = "missing", "a generic instantiation that was not precompiled"
+    DYNAMIC_METHOD = "missing", "a dynamic method or stub, made at run time"
+    NOT_READY_TO_RUN = "missing", "its assembly is not ReadyToRun"
+    SKIPPED = "missing", "the ReadyToRun compiler left it out"
+    REJECTED = "unused", "the runtime turned its precompiled code down"
+    SWITCHED_OFF = "unused", "the process ran without this assembly's precompiled code"
+    HOT = "used", "its precompiled code ran, and got hot"
+    UNKNOWN = None, "the files at hand cannot say"
+
+    def __init__(self, code: str | None, meaning: str) -> None:
+        self.code = code
+        self.meaning = meaning
+
+
+class Completeness(Struct, frozen=True):
     """What one or more streams lack."""
 
     lost_events: int = 0
@@ -65,8 +81,15 @@ class Completeness:
         return [sentence for sentence, present in losses.items() if present]
 
 
-@dataclass(slots=True, eq=False)
-class Process:
+class TraceAnswer(Answer, frozen=True, kw_only=True):
+    """An answer with the `Completeness` of its traces."""
+
+    lost_events: int
+    unreadable_events: int
+    truncated: bool
+
+
+class Process(Struct, eq=False):
     """What the compilations of one process share."""
 
     code: CodeMap
@@ -76,44 +99,47 @@ class Process:
     origin_ticks: int = 0
     ticks_per_ms: float = 1
 
-
-@dataclass(slots=True)
-class Record:
-    """The events of one compilation. The decoder fills in the second half when the code is loaded."""
-
-    payload: bytes
-    module: TracedModule
-    token: int
-    method_id: int
-    ticks: int
-    thread: int
-    il_size: int
-    stack: bytes
-    first: bool
-    before_program: bool
-    argument_names: list[str] | None = None
-
-    nested_ticks: int = 0
-    elapsed_ticks: int | None = None
-    address: int | None = None
-    native_size: int | None = None
-    flags: int | None = None
-    replaces_code: bool | None = None
+    def milliseconds(self, ticks: int) -> float:
+        return rounded(ticks / self.ticks_per_ms)
 
 
-class Compilation:
-    """One run of the JIT on one method.
+def rounded(milliseconds: float) -> float:
+    """No clock is finer than a nanosecond."""
+    return round(milliseconds, 6)
+
+
+class Compilation(Struct, NamesTracedMethod, eq=False):
+    """One run of the JIT on one method. Only the decoder changes it.
 
     Tier, duration and native size come with the end of the compilation. They are None if the trace lacks
     that, and on a live compilation they appear once the monitor has read it.
     """
 
-    __slots__ = ("_process", "_record", "_traced")
+    source: LibraryOnly[Process]
+    start_event: LibraryOnly[bytes]
+    module: LibraryOnly[TracedModule]
+    method_id: LibraryOnly[int]
+    """The runtime's handle, which tells a generic method's instantiations apart within one process."""
+    start_ticks: LibraryOnly[int]
+    return_addresses: LibraryOnly[bytes]
+    has_token: LibraryOnly[bool]
+    before_program: LibraryOnly[bool]
+    first: bool
+    """Whether the JIT had not compiled this instantiation before."""
+    thread: int
+    il_size: int | None
+    """The runtime does not report it for most dynamic methods."""
+    argument_names: LibraryOnly[list[str] | None] = None
 
-    def __init__(self, record: Record, process: Process) -> None:
-        self._record = record
-        self._process = process
-        self._traced: TracedMethod | None = None
+    nested_ticks: LibraryOnly[int] = 0
+    elapsed_ticks: LibraryOnly[int | None] = None
+    flags: LibraryOnly[int | None] = None
+    address: LibraryOnly[int | None] = None
+    """Where the new code lay in the process."""
+    native_size: int | None = None
+    replaces_code: bool | None = None
+    """Whether the method had code already. On a first compilation, that was precompiled code."""
+    _traced: TracedMethod | None = None
 
     def __repr__(self) -> str:
         return f"<Compilation of {self.traced} at {self.start_ms:.2f} ms>"
@@ -122,93 +148,47 @@ class Compilation:
     def traced(self) -> TracedMethod:
         """The method as the trace names it; `str()` of it includes the type's arguments."""
         if self._traced is None:
-            record = self._record
-            names = runtime.read_start_names(record.payload)
-            self._traced = TracedMethod(names, record.module, record.token or None, record.argument_names)
+            names, token = runtime.read_start_names(self.start_event), runtime.read_start(self.start_event)[2]
+            self._traced = TracedMethod(names, self.module, token, self.argument_names)
         return self._traced
 
     @property
     def method(self) -> MethodIdentity:
         return self.traced.identity
 
-    @property
-    def type_arguments(self) -> tuple[TypeSig, ...]:
-        return self.traced.type_arguments
+    @published
+    def process(self) -> int | None:
+        return self.source.id
 
-    @property
-    def method_arguments(self) -> tuple[TypeSig, ...] | None:
-        """A generic method's own type arguments, if the trace has them."""
-        return self.traced.method_arguments
-
-    @property
-    def module(self) -> TracedModule:
-        return self._record.module
-
-    @property
-    def method_id(self) -> int:
-        """The runtime's handle, which tells a generic method's instantiations apart within one process."""
-        return self._record.method_id
-
-    @property
-    def process_id(self) -> int | None:
-        return self._process.id
-
-    @property
-    def thread(self) -> int:
-        return self._record.thread
-
-    @property
-    def first(self) -> bool:
-        """Whether the JIT had not compiled this instantiation before."""
-        return self._record.first
-
-    @property
+    @published
     def start_ms(self) -> float:
         """Since the trace began."""
-        return (self._record.ticks - self._process.origin_ticks) / self._process.ticks_per_ms
+        return self.source.milliseconds(self.start_ticks - self.source.origin_ticks)
 
-    @property
+    @published
     def duration_ms(self) -> float | None:
         """Its own time, without that of compilations nested in it."""
-        record = self._record
-        if record.elapsed_ticks is None:
-            return None
-        return (record.elapsed_ticks - record.nested_ticks) / self._process.ticks_per_ms
+        ticks = self.elapsed_ticks
+        return None if ticks is None else self.source.milliseconds(ticks - self.nested_ticks)
 
     @property
     def elapsed_ms(self) -> float | None:
         """From its start to its end."""
-        ticks = self._record.elapsed_ticks
-        return None if ticks is None else ticks / self._process.ticks_per_ms
+        return None if self.elapsed_ticks is None else self.source.milliseconds(self.elapsed_ticks)
 
-    @property
+    @published
     def tier(self) -> Tier | None:
-        return _TIER_OF_CODE[(self._record.flags or 0) >> runtime.TIER_SHIFT & runtime.TIER_MASK]
+        return _TIER_OF_CODE[(self.flags or 0) >> runtime.TIER_SHIFT & runtime.TIER_MASK]
 
     @property
-    def il_size(self) -> int | None:
-        """The runtime does not report it for most dynamic methods."""
-        return self._record.il_size or None
+    def is_optimized(self) -> bool:
+        """Whether the JIT is known to have optimised it."""
+        return self.tier is not None and self.tier.is_optimized
 
-    @property
-    def native_size(self) -> int | None:
-        return self._record.native_size
-
-    @property
-    def address(self) -> int | None:
-        """Where the new code lay in the process."""
-        return self._record.address
-
-    @property
-    def replaces_code(self) -> bool | None:
-        """Whether the method had code already. On a first compilation, that was precompiled code."""
-        return self._record.replaces_code
-
-    @property
+    @published
     def background(self) -> bool | None:
         """Whether the runtime's tiering thread did it, so that no thread of the program waited."""
-        record = self._record
-        return record.replaces_code and not record.stack and self.tier is not Tier.TIER1_OSR
+        return self.replaces_code and not self.return_addresses and self.tier is not Tier.TIER1_OSR
 
     @property
     def generic(self) -> bool | None:
@@ -225,31 +205,20 @@ class Compilation:
         return self._flag(runtime.PRECOMPILED_REJECTED)
 
     def _flag(self, mask: int) -> bool | None:
-        return None if self._record.flags is None else bool(self._record.flags & mask)
+        return None if self.flags is None else bool(self.flags & mask)
 
-    @property
+    @published
     def caused_by_tracing(self) -> bool:
         """Whether it served the switching on of the trace, so that an untraced run would not pay it here."""
-        record = self._record
-        if (known := self._process.code.switches_tracing_on(record.stack)) is not None:
+        if (known := self.source.code.switches_tracing_on(self.return_addresses)) is not None:
             return known
         # No rundown has named that code yet. It is all that needs the JIT before the program begins.
-        return bool(record.before_program and record.stack and record.module.ready_to_run)
-
-    def _tally(self) -> tuple[Hashable, float | None, int | None]:
-        """Return, in one call, all that a summary needs from each of very many compilations.
-
-        That is a key that is equal for equal module, tier, thread kind and cause; the duration; and the id
-        of a method that can be compiled again.
-        """
-        record = self._record
-        key = record.module, record.flags, record.replaces_code, not record.stack, self.caused_by_tracing
-        return key, self.duration_ms, record.method_id if record.token else None
+        return bool(self.before_program and self.return_addresses and self.module.ready_to_run)
 
     @property
-    def callers(self) -> tuple[TracedMethod | None, ...]:
-        """The stack that caused it, nearest caller first. None is a frame that the trace does not name."""
-        return self._process.code.frames(self._record.stack, self._record.ticks)
+    def stack(self) -> tuple[TracedMethod | None, ...]:
+        """The calls that caused it, nearest first. None is a frame that the trace does not name."""
+        return self.source.code.frames(self.return_addresses, self.start_ticks)
 
 
 def gaps_of(source: Iterable[Compilation], seen: Iterable[Compilation]) -> tuple[str, ...]:
@@ -260,28 +229,32 @@ def gaps_of(source: Iterable[Compilation], seen: Iterable[Compilation]) -> tuple
     if (known := getattr(source, "gaps", None)) is not None:
         return tuple(known)
     # The processes of one file share their losses.
-    losses = {each._process.completeness for each in seen}
+    losses = {each.source.completeness for each in seen}
     if not losses:
         return ("there is no compilation at all, so nothing shows that the program was traced",)
     return tuple(Completeness.total(losses).warnings)
 
 
-class InliningDecision(NamedTuple):
-    """While compiling `root`, the JIT weighed a call of `callee`, which is None for an indirect call.
+class InliningDecision(Struct, frozen=True):
+    """While compiling `root`, the JIT weighed a call of `callee`.
 
     `caller` is as the runtime reports it: the root, except for a call that was refused as soon as it was
     read in the body of another callee. The runtime gives no assembly or token for caller and callee.
     """
 
-    root: TracedMethod
-    caller: TracedMethod
-    callee: TracedMethod | None
+    root: Recurring[TracedMethod]
+    caller: Recurring[TracedMethod]
+    callee: Recurring[TracedMethod | UnknownMethod]
     reason: str | None
     """The JIT's own words for a refusal."""
     always_fails: bool | None
     """Whether the refusal holds for every call of the callee."""
-    compilation: Compilation | None
+    compilation: LibraryOnly[Compilation | None]
 
-    @property
+    @published
     def inlined(self) -> bool:
         return self.reason is None
+
+    @published
+    def tier(self) -> Tier | None:
+        return self.compilation.tier if self.compilation else None

@@ -9,8 +9,8 @@ from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.nettrace import runtime
 from ilfate.formats.nettrace.events import GAP, THREAD_BITS, Event, EventReader
 from ilfate.jit.code_map import CodeMap
-from ilfate.jit.compilations import Compilation, Completeness, InliningDecision, Process, Record
-from ilfate.jit.methods import TracedMethod, TracedModule
+from ilfate.jit.compilations import Compilation, Completeness, InliningDecision, Process
+from ilfate.jit.methods import UNKNOWN_METHOD, TracedMethod, TracedModule
 
 _Verdict: TypeAlias = tuple[list[TracedMethod], str | None, bool | None]
 
@@ -51,7 +51,7 @@ class TraceDecoder:
         self._assembly_names: dict[int, str] = {}
         self._unnamed: dict[int, list[TracedModule]] = {}
         self._compiled: dict[TracedModule, set[int]] = {}
-        self._running: dict[int, list[tuple[Record, Compilation, bytes]]] = {}
+        self._running: dict[int, list[tuple[Compilation, bytes]]] = {}
         self._named: dict[runtime.Names, TracedMethod] = {}
         self._verdicts: dict[tuple[int, int, bytes], _Verdict] = {}
         self._type_names: dict[int, str] = {}
@@ -60,7 +60,7 @@ class TraceDecoder:
         self.from_start = False
         # After an attach: what a rundown shows the JIT to have compiled, and what it may have.
         self._earlier: dict[int, tuple[int, int]] = {}
-        self._doubtful: dict[int, Record] = {}
+        self._doubtful: dict[int, Compilation] = {}
 
     def feed(self, data: bytes) -> None:
         for events in self.reader.feed(data):
@@ -150,17 +150,13 @@ class TraceDecoder:
             compiled.add(method_id)
             if method_id in self._earlier and self._earlier[method_id][0] < ticks:
                 first = False
-        record = Record(
-            payload, module, token, method_id, ticks, thread, il_size, stack, first, self._before_program
-        )
+        known = bool(token), self._before_program, first, thread, il_size or None
+        compilation = Compilation(self.process, payload, module, method_id, ticks, stack, *known)
         if self._details and (details := self._details.pop(thread, None)) and details[0] == method_id:
-            record.argument_names = [self._type_names.get(type_id, "") for type_id in details[1]]
-        compilation = Compilation(record, self.process)
+            compilation.argument_names = [self._type_names.get(type_id, "") for type_id in details[1]]
         self._started.append(compilation)
         running = self._running.setdefault(thread, [])
-        running.append(
-            (record, compilation, runtime.written(compilation.traced.names) if self._inlining else b"")
-        )
+        running.append((compilation, runtime.written(compilation.traced.names) if self._inlining else b""))
         # A compilation that fails has no end.
         if len(running) > MAX_NESTING:
             del running[0]
@@ -175,18 +171,18 @@ class TraceDecoder:
             depth -= 1
         if depth < 0:
             return
-        record = running[depth][0]
+        ended = running[depth][0]
         while len(running) > depth + 1:
-            record.nested_ticks += running.pop()[0].nested_ticks
+            ended.nested_ticks += running.pop()[0].nested_ticks
         running.pop()
-        record.elapsed_ticks = ticks - record.ticks
-        record.address, record.native_size, record.flags = address, size, flags
-        record.replaces_code = token != 0 and runtime.is_later_version(payload, record.payload)
-        if record.replaces_code and record.first and not self.from_start:
-            self._doubtful[method_id] = record
+        ended.elapsed_ticks = ticks - ended.start_ticks
+        ended.address, ended.native_size, ended.flags = address, size, flags
+        ended.replaces_code = token != 0 and runtime.is_later_version(payload, ended.start_event)
+        if ended.replaces_code and ended.first and not self.from_start:
+            self._doubtful[method_id] = ended
             self._settle(method_id)
         if running:
-            running[-1][0].nested_ticks += record.elapsed_ticks
+            running[-1][0].nested_ticks += ended.elapsed_ticks
         else:
             del self._running[thread]
 
@@ -216,15 +212,15 @@ class TraceDecoder:
     def _settle(self, method_id: int) -> None:
         """The code that a compilation replaced was not precompiled if the JIT had made it."""
         if method_id in self._doubtful and method_id in self._earlier:
-            record = self._doubtful.pop(method_id)
-            record.first = record.address == self._earlier[method_id][1]
+            compilation = self._doubtful.pop(method_id)
+            compilation.first = compilation.address == self._earlier[method_id][1]
 
     def _decision(self, event: Event) -> None:
         _, kind, thread, _, payload = event
         root = compilation = None
         skipped = 0
         if running := self._running.get(thread):
-            _, current, written = running[-1]
+            current, written = running[-1]
             # Without the root's name, most events repeat an earlier one and need not be decoded again.
             if payload.startswith(written):
                 root, compilation = current.traced, current
@@ -234,7 +230,7 @@ class TraceDecoder:
         methods, reason, always = self._verdicts.get(key) or self._read_verdict(*key)
         root = root or methods[0]
         caller = root if skipped == 2 or (not skipped and methods[1] is root) else methods[-2]
-        callee = None if methods[-1].names[1] == _INDIRECT else methods[-1]
+        callee = UNKNOWN_METHOD if methods[-1].names[1] == _INDIRECT else methods[-1]
         self.decisions.append(InliningDecision(root, caller, callee, reason, always, compilation))
 
     def _read_verdict(self, kind: int, skipped: int, payload: bytes) -> _Verdict:

@@ -11,11 +11,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.nettrace.names import parse_signature
 from ilfate.formats.nettrace.runtime import Names
 from ilfate.formats.signatures import Signature, definition_of
 from ilfate.jit.compilations import InliningDecision
-from ilfate.jit.methods import TracedMethod, TracedModule
+from ilfate.jit.methods import TracedMethod, TracedModule, UnknownMethod
 from ilfate.managed.matching import traced_signature
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ _Call: TypeAlias = tuple[str, str, Signature, bool]
 class InlineNode:
     """The calls from one caller that had the same callee and the same outcome."""
 
-    callee: TracedMethod | None
+    callee: TracedMethod | UnknownMethod
     reason: str | None
     depth: int = 0
     count: int = 0
@@ -39,7 +38,7 @@ class InlineNode:
 
     def add(self, decision: InliningDecision) -> "InlineNode":
         callee, reason = decision.callee, decision.reason
-        key = None if callee is None else callee.names, reason
+        key = callee.names if callee else None, reason
         node = self.children.setdefault(key, InlineNode(callee, reason, self.depth + 1))
         node.count += 1
         return node
@@ -59,31 +58,27 @@ class CallSites:
     def of(self, method: TracedMethod) -> Counter[_Call] | None:
         if method.names not in self._calls:
             # Events give no assembly for a callee, and several assemblies may each have a copy of it.
-            signature = _signature(method)
             bodies = [
                 _calls_in(file, rid)
                 for file in self._files
                 if method.type in file.type_rids
                 for rid in file.methods_named(file.type_rids[method.type], method.name)
-                if traced_signature(file.signature(rid)) == signature
+                if traced_signature(file.signature(rid)) == method.short_signature
             ]
             self._calls[method.names] = max(bodies, key=len, default=None)
         calls = self._calls[method.names]
         return None if calls is None else Counter(calls)
 
 
-def _signature(method: TracedMethod) -> Signature | None:
-    signature = parse_signature(method.names[2])
-    return signature and traced_signature(signature)
-
-
 def _calls_in(file: "Assembly", rid: int) -> list[_Call]:
-    body, calls = file.body(rid), []
-    for instruction in body.instructions() if body else ():
-        if instruction.opcode.name in ("call", "callvirt", "newobj"):
-            target = file.decoder.method(instruction.operand)
+    from ilfate.managed.xrefs import xrefs
+
+    calls = []
+    for xref in xrefs(file).of(rid):
+        if xref.opcode.name in ("call", "callvirt", "newobj"):
+            target = file.decoder.method(xref.token)
             if owner := definition_of(target.owner)[0]:
-                virtual = instruction.opcode.name == "callvirt"
+                virtual = xref.opcode.name == "callvirt"
                 calls.append((owner.name, target.name, traced_signature(target.signature), virtual))
     return calls
 
@@ -94,9 +89,9 @@ class _Frame:
     calls: Counter[_Call] | None
     """Those that no decision has accounted for yet."""
 
-    def use(self, callee: TracedMethod | None, exactly: bool) -> bool:
+    def use(self, callee: TracedMethod | UnknownMethod, exactly: bool) -> bool:
         """Account for a call of this method, or else for a virtual call that it could be the target of."""
-        if callee is None or self.calls is None or (signature := _signature(callee)) is None:
+        if not callee or self.calls is None or (signature := callee.short_signature) is None:
             return False
         for call, remaining in self.calls.items():
             owner, name, declared, virtual = call
@@ -122,9 +117,11 @@ def inline_tree(root: TracedMethod, decisions: Iterable[InliningDecision], sites
             early.append(decision)
             continue
         callee = decision.callee
-        own = [refusal for refusal in early if callee and refusal.caller.names == callee.names]
+        own = []
         for refusal in early:
-            if not (callee and refusal.caller.names == callee.names):
+            if callee and refusal.caller.names == callee.names:
+                own.append(refusal)
+            else:
                 _add(path, refusal)
         early = []
         node = _add(path, decision)

@@ -1,12 +1,15 @@
 """The JIT's inlining decisions for each compiled method, and its reasons counted."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-from ilfate.jit.compilations import Compilation, InliningDecision, Tier
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from ilfate.base.answers import LibraryOnly, published
+from ilfate.jit.compilations import Compilation, Completeness, InliningDecision, Tier, TraceAnswer
 from ilfate.jit.inline_tree import CallSites, InlineNode, inline_tree
-from ilfate.jit.methods import TracedMethod
+from ilfate.jit.methods import NamesTracedMethod, TracedMethod
 from ilfate.jit.selection import MethodFilter
 from ilfate.jit.trace import Trace
 
@@ -43,52 +46,69 @@ _ADVICE = {
 }
 
 
-def advice_for(reason: str | None) -> str | None:
-    """Return what the author can do about a common refusal."""
-    return _ADVICE.get(reason or "")
-
-
-@dataclass(frozen=True)
-class InliningRoot:
+class InliningRoot(Struct, NamesTracedMethod, frozen=True):
     """One compiled method, by its last optimised compilation, or its last of all if none was optimised."""
 
-    method: TracedMethod
+    method: LibraryOnly[TracedMethod]
     tier: Tier | None
-    decisions: Sequence[InliningDecision]
-    sites: CallSites
+    decisions: LibraryOnly[Sequence[InliningDecision]]
+    _sites: CallSites
+
+    @property
+    def traced(self) -> TracedMethod:
+        return self.method
+
+    @published
+    def optimized(self) -> bool | None:
+        return self.tier.is_optimized if self.tier else None
 
     def tree(self) -> InlineNode:
-        return inline_tree(self.method, self.decisions, self.sites)
+        return inline_tree(self.method, self.decisions, self._sites)
 
 
-@dataclass(frozen=True)
-class InliningReport:
+class InliningSummary(Struct, frozen=True):
+    inlined: int
+    refused: int
+
+
+class RefusalReason(Struct, frozen=True):
+    reason: str
+    count: int
+    advice: str | None
+    """What the author can do about it."""
+
+
+class InliningReport(TraceAnswer, frozen=True):
+    command = "inlining"
+    summary: InliningSummary
+    reasons: tuple[RefusalReason, ...]
+    """The commonest first."""
     roots: tuple[InliningRoot, ...]
     """The application's first, each part in order of compilation."""
     decisions: tuple[InliningDecision, ...]
     """Those of every compilation of the roots, in order."""
-    reasons: dict[str, int]
-    """The commonest first."""
-
-    @property
-    def refused(self) -> int:
-        return sum(self.reasons.values())
+    methods: LibraryOnly[int]
+    """How many roots there are, listed or not."""
+    unoptimized: LibraryOnly[dict[Tier, list[InliningRoot]]]
+    """The roots into which nothing could be inlined, under `TIER0` and `MINOPTS`."""
 
     @classmethod
-    def of(cls, *traces: Trace, only: MethodFilter | None = None) -> "InliningReport":
+    def of(
+        cls, *traces: Trace, only: MethodFilter | None = None, summary_only: bool = False
+    ) -> "InliningReport":
         """Return the decisions in those compiled methods that `only` accepts."""
         only = only or MethodFilter()
+        # With all in view, each name settles on one reading.
         only.unknown([each for trace in traces for each in trace.compilations])
-        accepts = only.accepts
         roots: list[InliningRoot] = []
         decisions: list[InliningDecision] = []
         for trace in traces:
             made: dict[Compilation | TracedMethod, list[InliningDecision]] = {
-                compilation: [] for compilation in trace.compilations if accepts(compilation.traced)
+                compilation: [] for compilation in trace.compilations if only.accepts(compilation.traced)
             }
             for decision in trace.decisions:
                 # Where the start of a compilation was lost, its name is all that there is.
-                if decision.compilation is None and accepts(decision.root):
+                if decision.compilation is None and only.accepts(decision.root):
                     made.setdefault(decision.root, [])
                 if (listed := made.get(decision.compilation or decision.root)) is not None:
                     listed.append(decision)
@@ -98,30 +118,33 @@ class InliningReport:
             key=lambda root: root.method.module is None or root.method.module.is_framework is not False
         )
         reasons = Counter(decision.reason for decision in decisions if decision.reason is not None)
-        return cls(tuple(roots), tuple(decisions), dict(reasons.most_common()))
+        unoptimized: dict[Tier, list[InliningRoot]] = {Tier.TIER0: [], Tier.MINOPTS: []}
+        for root in roots:
+            if root.optimized is False and not root.decisions:
+                unoptimized[Tier.MINOPTS if root.tier is Tier.MINOPTS else Tier.TIER0].append(root)
+        return cls(
+            summary=InliningSummary(len(decisions) - reasons.total(), reasons.total()),
+            reasons=tuple(
+                RefusalReason(text, count, _ADVICE.get(text)) for text, count in reasons.most_common()
+            ),
+            roots=() if summary_only else tuple(roots),
+            decisions=() if summary_only else tuple(decisions),
+            methods=len(roots),
+            unoptimized=unoptimized,
+            warnings=tuple(warning for trace in traces for warning in trace.warnings),
+            **asdict(Completeness.total(trace.completeness for trace in traces)),
+        )
 
 
 def _roots(
     made: dict[Compilation | TracedMethod, list[InliningDecision]], sites: CallSites
-) -> list[InliningRoot]:
+) -> Iterable[InliningRoot]:
     roots: dict[object, InliningRoot] = {}
     for source, decisions in made.items():
         if isinstance(source, TracedMethod):
             roots[source] = InliningRoot(source, None, decisions, sites)
             continue
-        key = source if source.traced.token is None else (source.module, source.method_id)
-        optimized = decisions or (source.tier and source.tier.is_optimized)
-        earlier = roots.get(key)
-        if optimized or earlier is None or not (earlier.tier and earlier.tier.is_optimized):
+        key = (source.module, source.method_id) if source.has_token else source
+        if decisions or source.is_optimized or key not in roots or not roots[key].optimized:
             roots[key] = InliningRoot(source.traced, source.tier, decisions, sites)
-    return list(roots.values())
-
-
-def lacks_inlining_events(trace: Trace) -> bool:
-    """Return whether the JIT optimised methods, and yet the trace holds no decision at all.
-
-    The runtime's stubs are always optimised, and may well call nothing, so they prove nothing.
-    """
-    return not trace.decisions and any(
-        each.tier and each.tier.is_optimized and not each.traced.is_dynamic for each in trace.compilations
-    )
+    return roots.values()

@@ -6,21 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from ilfate.base.answers import published
 from ilfate.base.errors import InputError
 from ilfate.base.ids import Token
-from ilfate.formats.nettrace.names import (
-    is_exact,
-    parse_signature,
-    parse_type,
-    parse_type_argument,
-)
+from ilfate.formats.nettrace.names import is_exact, parse_signature, parse_type, parse_type_argument
 from ilfate.formats.nettrace.runtime import Names
-from ilfate.formats.signatures import TypeSig
+from ilfate.formats.signatures import Signature, TypeSig
 from ilfate.managed.display import method_name
 from ilfate.managed.generated import written
-from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.matching import traced_signature
 
 if TYPE_CHECKING:
@@ -89,21 +85,24 @@ class TracedModule:
 class TracedMethod:
     """One instantiation of a method. `str()` gives its name, as in `Ns.Box<int>::Put(T)`."""
 
-    __slots__ = ("_argument_names", "_exact", "module", "names", "token")
+    __slots__ = ("_argument_names", "_identity", "_is_from_file", "module", "names", "token")
+
+    token: Token | None
 
     def __init__(
         self,
         names: Names,
         module: TracedModule | None = None,
-        token: int | None = None,
+        token: int = 0,
         argument_names: Sequence[str] | None = None,
     ) -> None:
         self._argument_names = argument_names
         self.names = names
         """Type, name and signature in the runtime's own words."""
         self.module = module
-        self.token = token
-        self._exact: MethodIdentity | None = None
+        self.token = Token(token) if token else None
+        self._identity: MethodIdentity | None = None
+        self._is_from_file = False
 
     def __repr__(self) -> str:
         return f"TracedMethod({str(self)!r})"
@@ -119,29 +118,33 @@ class TracedMethod:
         """The name in a list of methods from many assemblies. The framework's go without theirs."""
         return self.display(assembly=self.module is not None and not self.module.is_framework)
 
-    @property
+    @published
     def assembly(self) -> str | None:
         return None if self.module is None else self.module.assembly
 
-    @property
+    @published
     def type(self) -> str:
         """The metadata name of the declaring type."""
         return parse_type(self.names[0])[0]
 
-    @property
+    @published
     def name(self) -> str:
         return self.names[1]
 
-    @property
+    @published
+    def signature(self) -> Signature | None:
+        return self.identity.signature
+
+    @published
     def type_arguments(self) -> tuple[TypeSig, ...]:
         """Those of the declaring type."""
         return parse_type(self.names[0])[1]
 
-    @property
+    @published
     def method_arguments(self) -> tuple[TypeSig, ...] | None:
         """A generic method's own. A trace has them only if it asked for `GENERIC_ARGUMENT_KEYWORDS`.
 
-        A nested type has only its innermost name here; compare through `traced_type`.
+        A nested type has only its innermost name here; compare through `matching.traced_type`.
         """
         if self._argument_names is None:
             return None if self.names[2].startswith(("generic ", "instance generic ")) else ()
@@ -156,37 +159,78 @@ class TracedMethod:
     @property
     def identity(self) -> MethodIdentity:
         """The definition. Its signature is the file's where that is at hand, else the runtime's text."""
-        if self._exact is not None:
-            return self._exact
+        # A live trace may describe the module only later.
+        if self._identity is None or (self._identity.assembly is None and self.assembly):
+            self._identity = self._read_identity()
+        return self._identity
+
+    def _read_identity(self) -> MethodIdentity:
         signature, module = parse_signature(self.names[2]), self.module
         # The file also has the names of generic parameters, and leads to a lambda's line.
         is_plain = is_exact(self.names[2]) and "`" not in self.type and not written(self.type, self.name)
-        wanted = self.token and signature and not is_plain
-        if wanted and module and module.path and module.file:
-            self._exact = self._row_in(module.file)
+        file = module.file if self.token and signature and not is_plain and module and module.path else None
+        if file and (rid := self.row_in(file)):
+            self._is_from_file = True
+            return file.identity(rid)
         if signature and self._argument_names:
             signature = signature.with_arity(len(self._argument_names))
-        token = None if self.token is None else Token(self.token)
-        return self._exact or MethodIdentity(self.assembly, self.type, self.name, signature, token)
+        return MethodIdentity(self.assembly, self.type, self.name, signature, self.token)
 
-    def is_defined_in(self, file: "Assembly") -> bool:
-        """Return whether this method's token means this method there."""
-        return self._row_in(file) is not None
-
-    def _row_in(self, file: "Assembly") -> MethodIdentity | None:
+    def row_in(self, file: "Assembly") -> int | None:
+        """Return the row of this method's token, if that is this method there."""
         rid = (self.token or 0) - _METHOD_DEF
         if not 0 < rid <= file.method_count:
             return None
-        found, signature = file.identity(rid), parse_signature(self.names[2])
-        if (found.assembly, found.type, found.name) != (self.assembly, self.type, self.name):
-            return None
+        found = file.identity(rid)
+        is_named = (found.assembly, found.type, found.name) == (self.assembly, self.type, self.name)
         return (
-            found
-            if signature is None or traced_signature(file.signature(rid)) == traced_signature(signature)
+            rid
+            if is_named and self.short_signature in (None, traced_signature(file.signature(rid)))
             else None
         )
 
     @property
+    def short_signature(self) -> Signature | None:
+        """As much as every trace has. Compare it with the `traced_signature` of one from metadata."""
+        signature = parse_signature(self.names[2])
+        return signature and traced_signature(signature)
+
+    @property
     def is_exact(self) -> bool:
-        """Whether `identity` surely has the signature that metadata gives. If not, see `traced_signature`."""
-        return is_exact(self.names[2]) or self.identity is self._exact
+        """Whether `identity` surely has the signature that metadata gives."""
+        return is_exact(self.names[2]) or (self.signature is not None and self._is_from_file)
+
+
+class NamesTracedMethod(NamesMethod):
+    """Gives a value that has a `traced` method the fields by which JSON names one."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def traced(self) -> TracedMethod | None: ...
+
+    @property
+    def identity(self) -> MethodIdentity | None:
+        return self.traced.identity if self.traced else None
+
+    @published
+    def type_arguments(self) -> tuple[TypeSig, ...] | None:
+        return self.traced.type_arguments if self.traced else None
+
+    @published
+    def method_arguments(self) -> tuple[TypeSig, ...] | None:
+        return self.traced.method_arguments if self.traced else None
+
+
+class UnknownMethod(NamesTracedMethod):
+    """The target of an indirect call, or a frame that the trace does not name. All its fields are None."""
+
+    traced = None
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+UNKNOWN_METHOD = UnknownMethod()

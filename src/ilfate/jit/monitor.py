@@ -81,6 +81,8 @@ class JitMonitor:
         self._following: dict[Session, _Following] = {}
         self._finished: dict[Session, Completeness] = {}
         self._compilations = self._follow()
+        self.has_compilations = False
+        """Whether any has been read so far."""
 
     def __enter__(self) -> Self:
         if self._pid is None:
@@ -159,7 +161,9 @@ class JitMonitor:
         for _ in self._rounds():
             for session in [*self._source.sessions]:
                 if session not in self._finished:
-                    yield from self._catch_up(session)
+                    for compilation in self._catch_up(session):
+                        self.has_compilations = True
+                        yield compilation
 
     def _catch_up(self, session: Session) -> Iterator[Compilation]:
         if session not in self._following:
@@ -210,6 +214,7 @@ class JitMonitor:
             traces.append(decode(session.chunks(), session.size, decoder))
             self._note_process(session, decoder)
             self._finish(session, traces[-1].completeness)
+            self.has_compilations |= bool(traces[-1].compilations)
         return tuple(traces)
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:

@@ -1,32 +1,55 @@
 """Where the JIT's time went, and budgets on it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import TypeVar
+from typing import Self, TypeVar
 
+from msgspec import Struct
+
+from ilfate.base.answers import LibraryOnly
 from ilfate.base.budgets import COUNT, MILLISECONDS, BudgetResult, parse_quantity, parse_terms
 from ilfate.base.text import plural
-from ilfate.jit.compilations import Compilation, Tier, gaps_of
+from ilfate.jit.compilations import Compilation, Tier, gaps_of, rounded
 
-K = TypeVar("K")
+_S = TypeVar("_S", bound="Share")
 
 _SLOWEST = 10
 
 
 @dataclass(frozen=True)
 class Share:
-    compilations: int = 0
-    time_ms: float = 0
+    compilations: int
+    time_ms: float
 
-    def __add__(self, other: "Share") -> "Share":
-        return Share(self.compilations + other.compilations, self.time_ms + other.time_ms)
+    @classmethod
+    def total(cls, parts: Collection["Share | _Group"], *label: str | None) -> Self:
+        return cls(
+            sum(part.compilations for part in parts), rounded(sum(part.time_ms for part in parts)), *label
+        )
 
 
 @dataclass(frozen=True)
-class JitSummary:
-    """Times are the compilations' own, so they add up. A key of None is unknown."""
+class AssemblyShare(Share):
+    assembly: str | None
+
+
+@dataclass(frozen=True)
+class TierShare(Share):
+    tier: Tier | None
+
+
+class _Group(Struct):
+    """Compilations that every breakdown puts together."""
+
+    sample: Compilation
+    caused_by_tracing: bool
+    compilations: int = 0
+    time_ms: float = 0
+
+
+class JitSummary(Struct, frozen=True):
+    """Times are the compilations' own, so they add up. Each breakdown has the longest first."""
 
     methods: int
     """Each instantiation counts once, however often it was compiled."""
@@ -34,62 +57,55 @@ class JitSummary:
     time_ms: float
     unfinished: int
     """Compilations whose end is not in the trace, and whose time is therefore missing."""
-    by_assembly: dict[str | None, Share]
-    """The longest first."""
-    by_tier: dict[Tier | None, Share]
     foreground: Share
     background: Share
     caused_by_tracing: Share
+    assemblies: tuple[AssemblyShare, ...]
+    tiers: tuple[TierShare, ...]
     slowest: tuple[Compilation, ...]
-    gaps: tuple[str, ...]
+    gaps: LibraryOnly[tuple[str, ...]]
     """Why these sums may be too low, as when the trace is cut off. With any, no budget passes."""
+
+    @property
+    def by_tier(self) -> dict[Tier | None, Share]:
+        return {each.tier: Share.total([each]) for each in self.tiers}
 
     @classmethod
     def of(cls, compilations: Iterable[Compilation]) -> "JitSummary":
         """Sum them up one at a time, so that a live stream need not be held."""
-        groups: dict[Hashable, _Group] = {}
+        found: dict[Hashable, _Group] = {}
         slowest: list[tuple[float, int, Compilation]] = []
         seen: dict[int | None, set[int]] = defaultdict(set)
         dynamic, cut_off = 0, -1.0
         for number, item in enumerate(_unfinished_last(compilations)):
-            key, duration, method_id = item._tally()
-            group = groups.get(key) or groups.setdefault(key, _Group(item, item.caused_by_tracing))
-            group.count += 1
-            if method_id is None:
-                dynamic += 1
+            tracing = item.caused_by_tracing
+            key = item.module, item.flags, item.replaces_code, not item.return_addresses, tracing
+            group = found.get(key) or found.setdefault(key, _Group(item, tracing))
+            group.compilations += 1
+            if item.has_token:
+                seen[item.source.id].add(item.method_id)
             else:
-                seen[item.process_id].add(method_id)
-            if duration is not None:
+                dynamic += 1
+            if (duration := item.duration_ms) is not None:
                 group.time_ms += duration
                 if duration > cut_off:
                     slowest = sorted([*slowest, (duration, -number, item)], reverse=True)[:_SLOWEST]
                     cut_off = slowest[-1][0] if len(slowest) == _SLOWEST else cut_off
-        shares = [(group, Share(group.count, group.time_ms)) for group in groups.values()]
-        total = sum((share for _, share in shares), Share())
-        by_place = _totals((group.sample.background, share) for group, share in shares)
+        groups = found.values()
+        total = Share.total(groups)
         return cls(
-            dynamic + sum(map(len, seen.values())),
-            total.compilations,
-            total.time_ms,
-            by_place.get(None, Share()).compilations,
-            _totals((group.sample.module.assembly, share) for group, share in shares),
-            _totals((group.sample.tier, share) for group, share in shares),
-            by_place.get(False, Share()),
-            by_place.get(True, Share()),
-            sum((share for group, share in shares if group.caused_by_tracing), Share()),
-            tuple(item for *_, item in slowest),
-            gaps_of(compilations, (group.sample for group in groups.values())),
+            methods=dynamic + sum(map(len, seen.values())),
+            compilations=total.compilations,
+            time_ms=total.time_ms,
+            unfinished=sum(group.compilations for group in groups if group.sample.background is None),
+            foreground=Share.total([group for group in groups if group.sample.background is False]),
+            background=Share.total([group for group in groups if group.sample.background]),
+            caused_by_tracing=Share.total([group for group in groups if group.caused_by_tracing]),
+            assemblies=_breakdown(AssemblyShare, groups, lambda sample: sample.module.assembly),
+            tiers=_breakdown(TierShare, groups, lambda sample: sample.tier),
+            slowest=tuple(item for *_, item in slowest),
+            gaps=gaps_of(compilations, (group.sample for group in groups)),
         )
-
-
-class _Group:
-    """Compilations that every breakdown puts together."""
-
-    def __init__(self, sample: Compilation, caused_by_tracing: bool) -> None:
-        self.sample = sample
-        self.caused_by_tracing = caused_by_tracing
-        self.count = 0
-        self.time_ms = 0.0
 
 
 def _unfinished_last(compilations: Iterable[Compilation]) -> Iterator[Compilation]:
@@ -103,11 +119,14 @@ def _unfinished_last(compilations: Iterable[Compilation]) -> Iterator[Compilatio
     yield from waiting
 
 
-def _totals(shares: Iterable[tuple[K, Share]]) -> dict[K, Share]:
-    totals: dict[K, Share] = defaultdict(Share)
-    for key, share in shares:
-        totals[key] += share
-    return dict(sorted(totals.items(), key=lambda item: -item[1].time_ms))
+def _breakdown(
+    kind: type[_S], groups: Iterable[_Group], label_of: Callable[[Compilation], str | None]
+) -> tuple[_S, ...]:
+    labelled: dict[str | None, list[_Group]] = defaultdict(list)
+    for group in groups:
+        labelled[label_of(group.sample)].append(group)
+    shares = (kind.total(parts, label) for label, parts in labelled.items())
+    return tuple(sorted(shares, key=lambda share: -share.time_ms))
 
 
 class JitBudget:
@@ -116,7 +135,7 @@ class JitBudget:
     def __init__(self, text: str) -> None:
         self.text = text
         units = {"methods": COUNT, "time": MILLISECONDS}
-        self._limits: dict[str, Fraction] = {
+        self._limits = {
             key: parse_quantity(value, units[key]) for key, value in parse_terms(text, units).items()
         }
 

@@ -3,8 +3,11 @@
 import os
 import stat
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ilfate.base.errors import InputError, os_error
 from ilfate.base.output import protect
@@ -19,15 +22,14 @@ CHUNK_BYTES = 1 << 18
 _BELOW_VERBOSE = "recorded below Verbose level or without the JIT keyword"
 
 
-def how_to_record(command: str, keywords: int) -> str:
+def _how_to_record(command: str, keywords: int) -> str:
     return (
         f"record it again with 'ilfate {command} --save FILE -- COMMAND',"
         f" or with the provider {PROVIDER}:{keywords:#x}:5"
     )
 
 
-@dataclass(frozen=True, repr=False)
-class Trace:
+class Trace(Struct, frozen=True):
     name: str
     compilations: tuple[Compilation, ...]
     """Every one, recompilations too, in order of start."""
@@ -46,6 +48,10 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace {self.name!r} of {plural(len(self.compilations), 'compilation')}>"
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{self.name}: {loss}" for loss in self.completeness.warnings]
 
     @property
     def lost_events(self) -> int:
@@ -82,11 +88,23 @@ def read_trace(
         raise os_error(name, error, "check the path; to run a program, put '--' before it") from error
     if decoder.reader.header is None:
         cause = "cut off before its first event" if status.st_size else "the file is empty"
-        raise InputError(name, cause, how_to_record("jit", 0x18))
+        raise InputError(name, cause, _how_to_record("jit", 0x18))
     if not trace.compilations and not trace.truncated:
         cause = f"no JIT events: it was {_BELOW_VERBOSE}, or while nothing was being compiled"
-        raise InputError(name, cause, how_to_record("jit", 0x18))
+        raise InputError(name, cause, _how_to_record("jit", 0x18))
     return trace
+
+
+def require_inlining_events(trace: Trace) -> None:
+    """Refuse a trace in which the JIT optimised methods, and yet there is no decision at all.
+
+    The runtime's stubs are always optimised, and may well call nothing, so they prove nothing.
+    """
+    if not trace.decisions and any(
+        each.is_optimized and not each.traced.is_dynamic for each in trace.compilations
+    ):
+        cause = "no inlining events, although methods were optimised"
+        raise InputError(trace.name, cause, _how_to_record("inlining", 0x1018))
 
 
 def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
@@ -103,7 +121,7 @@ def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
         return replace(parts[0], name=name) if parts else own
     return Trace(
         name,
-        tuple(sorted((each for part in parts for each in part.compilations), key=lambda each: each.start_ms)),
+        in_order(parts),
         tuple(each for part in parts for each in part.decisions),
         tuple(each for part in parts for each in part.modules),
         None,
@@ -112,6 +130,13 @@ def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
         all(part.from_start for part in parts),
         all(part.has_rundown for part in parts),
         tuple(parts),
+    )
+
+
+def in_order(traces: Iterable[Trace]) -> tuple[Compilation, ...]:
+    """Return the compilations of several processes in order of start."""
+    return tuple(
+        sorted((each for trace in traces for each in trace.compilations), key=attrgetter("start_ms"))
     )
 
 

@@ -2,35 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum
 from functools import cache, cached_property
 
 from ilfate.base.errors import InputError
 from ilfate.build import Build
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.signatures import Module
-from ilfate.jit.compilations import Compilation
+from ilfate.jit.compilations import Compilation, JitCause
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.matching import traced_type
 
-
-class JitCause(Enum):
-    """The name, in lower case, is the kind. `code` says what there was: `missing`, `unused` or `used`."""
-
-    GENERIC_INSTANTIATION = "missing", "a generic instantiation that was not precompiled"
-    DYNAMIC_METHOD = "missing", "a dynamic method or stub, made at run time"
-    NOT_READY_TO_RUN = "missing", "its assembly is not ReadyToRun"
-    SKIPPED = "missing", "the ReadyToRun compiler left it out"
-    REJECTED = "unused", "the runtime turned its precompiled code down"
-    SWITCHED_OFF = "unused", "the process ran without this assembly's precompiled code"
-    HOT = "used", "its precompiled code ran, and got hot"
-    UNKNOWN = None, "the files at hand cannot say"
-
-    def __init__(self, code: str | None, meaning: str) -> None:
-        self.code = code
-        self.meaning = meaning
+__all__ = ["JitCause", "JitCauses"]
 
 
 class JitCauses:
@@ -40,7 +24,7 @@ class JitCauses:
         if build.precompiled is None:
             remedy = "give the output of 'dotnet publish -p:PublishReadyToRun=true'"
             raise InputError(build.location, "not a ReadyToRun build", remedy)
-        self._build = build
+        self.build = build
         self._precompiled = build.precompiled
         self._names = {entry.name for entry in build.inputs.entries}
         self._assembly = cache(self._find_assembly)
@@ -48,10 +32,10 @@ class JitCauses:
 
     def explain(self, *traces: Trace) -> dict[Compilation, JitCause]:
         """Return the cause of each method's first compilation."""
-        application = self._build.inputs.application
+        application = self.build.inputs.application
         loaded = [module for trace in traces for module in trace.modules if module.assembly in application]
         if traces and not [*map(self._assembly, loaded)]:
-            cause = f"no assembly of {self._build.name} was loaded"
+            cause = f"no assembly of {self.build.name} was loaded"
             raise InputError(traces[0].name, cause, "trace this build itself")
         compilations = (compilation for trace in traces for compilation in trace.compilations)
         return {compilation: self._cause(compilation) for compilation in compilations if compilation.first}
@@ -67,7 +51,7 @@ class JitCauses:
             return JitCause.REJECTED
         if assembly is None:
             return JitCause.DYNAMIC_METHOD if module.is_dynamic else JitCause.UNKNOWN
-        if not method.is_defined_in(assembly):
+        if not method.row_in(assembly):
             if assembly.name not in self._names:
                 return JitCause.UNKNOWN
             raise self._another_build(assembly)
@@ -92,7 +76,7 @@ class JitCauses:
 
     def _find_assembly(self, module: TracedModule) -> Assembly | None:
         name = module.assembly
-        assembly = self._build.inputs.assembly(name) if name and name in self._names else None
+        assembly = self.build.inputs.assembly(name) if name and name in self._names else None
         if assembly is None:
             return module.file
         if not module.could_be(assembly):
@@ -106,7 +90,7 @@ class JitCauses:
     def _foreign(self) -> dict[tuple[str | None, int | None], list[Body]]:
         """An assembly also holds instantiations of other assemblies' generics over its own types."""
         found: dict[tuple[str | None, int | None], list[Body]] = defaultdict(list)
-        table = self._precompiled.bodies(self._build.inputs.application)
+        table = self._precompiled.bodies(self.build.inputs.application)
         for file, body in table.code:
             if body.method.module != file.module and (method := self._precompiled.definition(body.method)):
                 found[method.assembly, method.token].append(body)

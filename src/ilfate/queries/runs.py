@@ -1,59 +1,34 @@
 """Runs of the JIT build beside an AOT build: recording them, and matching their methods to the build's."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.nettrace import runtime
-from ilfate.formats.signatures import Signature
 from ilfate.index.correlations import IndexColumns
-from ilfate.index.sources import AssemblySource, Declared
+from ilfate.index.sources import AssemblySource
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.monitor import JitMonitor
 from ilfate.jit.trace import Trace, read_trace
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.matching import could_be, traced_key, unnumbered
+from ilfate.managed.matching import MethodKey, could_be, traced_key, unnumbered
 from ilfate.managed.resolution import Definition
 
 Traces: TypeAlias = Trace | StrPath | Iterable[Trace | StrPath]
 
-# A file-local type has such a name too, but is the author's. The attributes are those that it embeds.
-_GENERATED_TYPE = re.compile(
-    r"(?:^|\+)<(?![^<>]*>F__)|^(?:System\.Runtime\.CompilerServices|Microsoft\.CodeAnalysis)\.\w+Attribute$"
-)
 
-
-class Side(Enum):
+class Provenance(Enum):
     """Whose a traced method is."""
 
     APPLICATION = auto()
     FRAMEWORK = auto()
     UNSEEN = auto()
     """Of an assembly that the AOT compiler was not given, such as the tests."""
-
-
-class Key(NamedTuple):
-    """A method definition, by as much as every kind of evidence says of it."""
-
-    assembly: str | None
-    type: str
-    name: str
-    signature: Signature | None
-
-    @classmethod
-    def of(cls, method: Declared) -> "Key":
-        return cls(*traced_key(method))
-
-    @property
-    def is_generated(self) -> bool:
-        """Whether the C# compiler made it up, so that no source names it."""
-        return self.name.startswith("<") or _GENERATED_TYPE.search(self.type) is not None
 
 
 def monitor_for(
@@ -87,25 +62,30 @@ def load_traces(traces: Traces, references: Sequence[StrPath] = ()) -> list[Trac
     return [process for trace in whole for process in trace.processes or [trace]]
 
 
-class Counterparts:
+class TraceMatcher:
     """The JIT build is another compilation of the same source, so only names and signatures are compared."""
 
     def __init__(self, build: Build) -> None:
         self.build = build
         self.columns = IndexColumns(build.application_index)
+        self.catalog = self.columns.catalog
         self._origins = {entry.name: entry.origin for entry in build.inputs.entries}
 
-    def side(self, module: TracedModule | None) -> Side:
+    def provenance(self, module: TracedModule | None) -> Provenance:
         """Code that was made while running, or that the trace does not name, counts as the framework's."""
         if module is None or module.assembly is None or module.is_dynamic:
-            return Side.FRAMEWORK
+            return Provenance.FRAMEWORK
         if (origin := self._origins.get(module.assembly)) is not None:
-            return Side.FRAMEWORK if origin is Origin.FRAMEWORK else Side.APPLICATION
+            return Provenance.FRAMEWORK if origin is Origin.FRAMEWORK else Provenance.APPLICATION
         # The response file lists the whole framework. Without it, some test libraries look like part of that.
-        return Side.FRAMEWORK if module.is_framework and self.build.native.response is None else Side.UNSEEN
+        return (
+            Provenance.FRAMEWORK
+            if module.is_framework and self.build.native.response is None
+            else Provenance.UNSEEN
+        )
 
     def runs_application(self, trace: Trace) -> bool:
-        return any(self.side(module) is Side.APPLICATION for module in trace.modules)
+        return any(self.provenance(module) is Provenance.APPLICATION for module in trace.modules)
 
     def require_application(self, traces: Sequence[Trace]) -> None:
         """Refuse traces of another program: nothing would be found in them, and that would look clean."""
@@ -116,38 +96,37 @@ class Counterparts:
 
     def find(self, method: TracedMethod) -> list[int]:
         """Return the methods of the index that this can be: one, unless the trace cannot tell them apart."""
-        found, catalog = self.alike(Key.of(method.identity)), self.columns.catalog
+        found = self.alike(traced_key(method.identity))
         if len(found) < 2 or not method.is_exact:
             return found
-        return [number for number in found if catalog.identity(number).key == method.identity.key] or found
+        return [n for n in found if self.catalog.identity(n).key == method.identity.key] or found
 
-    def alike(self, key: Key) -> list[int]:
+    def alike(self, key: MethodKey) -> list[int]:
         """Return the methods with this key but for the numbers in made-up names, which `#if` shifts.
 
         A key without an assembly, as an inlining event gives, is looked for in all.
         """
-        catalog = self.columns.catalog
         named = self._named.get((unnumbered(key.type), unnumbered(key.name)), ())
-        return [number for number in named if could_be(traced_key(key), traced_key(catalog.identity(number)))]
+        return [n for n in named if could_be(key, traced_key(self.catalog.identity(n)))]
 
-    def knows_type(self, key: Key) -> bool:
+    def knows_type(self, key: MethodKey) -> bool:
         """Return whether the compiler is known to have seen a method's type."""
         return (key.assembly, unnumbered(key.type)) in self._types
 
     @cached_property
     def _types(self) -> set[tuple[str, str]]:
-        sources = self.columns.catalog.sources
+        sources = self.catalog.sources
         return {(each.assembly_name, unnumbered(name)) for each in sources for name in each.type_names}
 
     def definition(self, number: int) -> Definition | None:
         """Return a method's row in the compiler's input, if that is at hand."""
-        source, position = self.columns.catalog.locate(number)
+        source, position = self.catalog.locate(number)
         return Definition(source.assembly, position + 1) if isinstance(source, AssemblySource) else None
 
     @cached_property
     def _named(self) -> dict[tuple[str, str], list[int]]:
         named: dict[tuple[str, str], list[int]] = {}
-        for source, start in self.columns.catalog.placed():
+        for source, start in self.catalog.placed():
             types = [unnumbered(name) for name in source.type_names]
             for number, (owner, name) in enumerate(zip(source.owners, source.names, strict=True), start):
                 named.setdefault((types[owner], unnumbered(name)), []).append(number)

@@ -14,11 +14,12 @@ from ilfate.index.model import Fate
 from ilfate.jit.compilations import Compilation
 from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import ImplFlags
+from ilfate.managed.matching import traced_key
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.resolution import Definition
-from ilfate.queries.mentions import Mentions, is_dispatch_target, traced_definition
+from ilfate.queries.mentions import mentions_in, traced_definition
 from ilfate.queries.methods import MethodListing, Order, Selection, listing_of, select_methods
-from ilfate.queries.runs import Counterparts, Key, Side, Traces, load_traces
+from ilfate.queries.runs import Provenance, TraceMatcher, Traces, load_traces
 
 _RECORD = "record it with 'ilfate check --save FILE -- COMMAND'"
 _RUNTIME_STUBS = ("IL_STUB_", "InvokeStub_")
@@ -50,10 +51,10 @@ def unused_methods(
 
     A method that may have run is left out. `references` are folders with the traced assemblies.
     """
-    selection, counterparts = select_methods(build, patterns), Counterparts(build)
+    selection, matcher = select_methods(build, patterns), TraceMatcher(build)
     loaded = load_traces(traces, references)
-    counterparts.require_application(loaded)
-    usage = _Usage(counterparts)
+    matcher.require_application(loaded)
+    usage = _Usage(matcher)
     for trace in loaded:
         usage.add(trace)
 
@@ -78,9 +79,8 @@ def unused_methods(
 class _Usage:
     """Two flags for each method of the application's index."""
 
-    def __init__(self, counterparts: Counterparts) -> None:
-        self._counterparts, self._catalog = counterparts, counterparts.columns.catalog
-        self._mentions = Mentions()
+    def __init__(self, matcher: TraceMatcher) -> None:
+        self._matcher, self._catalog = matcher, matcher.catalog
         self.ran: Bools = np.zeros(len(self._catalog), np.bool_)
         # The runtime calls native code through a stub that bears no name of the method's.
         self.doubtful: Bools = ~np.concatenate([source.has_il for source in self._catalog.sources])
@@ -94,16 +94,16 @@ class _Usage:
             raise InputError(
                 trace.name, "it began after the program did, so any method may have run", _RECORD
             )
-        counterparts = self._counterparts
+        matcher = self._matcher
         for module in trace.modules:
             for source, start in self._catalog.named(module.assembly) if module.ready_to_run else ():
                 self.doubtful[start : start + len(source)] = True
         for compilation in trace.compilations:
-            if compilation.first and counterparts.side(compilation.module) is Side.APPLICATION:
-                found = counterparts.alike(Key.of(compilation.method))
+            if compilation.first and matcher.provenance(compilation.module) is Provenance.APPLICATION:
+                found = matcher.alike(traced_key(compilation.method))
                 (self.ran if len(found) == 1 else self.doubtful)[found] = True
         for callee in {decision.callee for decision in trace.decisions if decision.inlined}:
-            self.doubtful[counterparts.alike(Key.of(callee.identity)) if callee else []] = True
+            self.doubtful[matcher.alike(traced_key(callee.identity)) if callee else []] = True
         if not trace.decisions:
             self.doubtful[list(self._possibly_inlined(trace))] = True
 
@@ -115,8 +115,8 @@ class _Usage:
         inlinable = {n for n in range(len(self._catalog)) if self._is_inlinable(n)}
         roots: list[Definition | None] = []
         for compilation in optimised:
-            side = self._counterparts.side(compilation.module)
-            if compilation.traced.is_dynamic or side is not Side.FRAMEWORK:
+            provenance = self._matcher.provenance(compilation.module)
+            if compilation.traced.is_dynamic or provenance is not Provenance.FRAMEWORK:
                 roots.append(traced_definition(compilation.traced))
         if None in roots:
             return inlinable
@@ -124,21 +124,21 @@ class _Usage:
         found = {
             n
             for n in inlinable
-            if (method := self._counterparts.definition(n)) is None or is_dispatch_target(method)
+            if (method := self._matcher.definition(n)) is None or method.is_dispatch_target
         }
-        roots += map(self._counterparts.definition, found)
+        roots += map(self._matcher.definition, found)
         for root in roots:
             new = set(self._callees(root)) & inlinable - found
             found |= new
-            roots += map(self._counterparts.definition, new)
+            roots += map(self._matcher.definition, new)
         return found
 
     def _callees(self, method: Definition | None) -> Iterator[int]:
-        for mention in self._mentions.of(method):
-            yield from self._counterparts.alike(mention.key)
+        for mention in mentions_in(method):
+            yield from self._matcher.alike(mention.key)
 
     def _is_inlinable(self, number: int) -> bool:
-        method = self._counterparts.definition(number)
+        method = self._matcher.definition(number)
         flags = method.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[method.rid] if method else 0
         return not flags & ImplFlags.NO_INLINING
 

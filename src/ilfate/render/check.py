@@ -3,35 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 from ilfate.base.text import plural
-from ilfate.build import Build
-from ilfate.formats.signatures import type_text
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.type_patterns import split_outside_brackets
-from ilfate.queries.check.results import Advice, Call, CheckResult, Excuse, Excused, Finding, FindingKind
-from ilfate.queries.runs import Key
+from ilfate.queries.check.results import CheckResult, Excuse, Finding, FindingKind
 from ilfate.queries.unused import UnusedMethods
-from ilfate.render.build import build_fields, build_title
 from ilfate.render.document import (
     Block,
     Column,
-    Document,
     Heading,
-    JsonObject,
     Kind,
     Listing,
     Paragraph,
     Styled,
     Table,
-    method_fields,
+    View,
     rows_left_out,
 )
+from ilfate.render.shapes import plain
 
-CANNOT_SHOW = (
-    "code that this run did not reach",
-    "reflection on fields, and types or members that are only looked up or listed",
-    "reflection that calls a method which had run before, or makes a delegate of one that has code",
-    "what the framework needs for itself",
-)
 _KINDS = {
     FindingKind.TRIMMED: "trimmed",
     FindingKind.INSTANTIATION: "no code for this instantiation",
@@ -45,13 +34,8 @@ _FILES = {"TrimmerRootDescriptor": "Roots.xml", "RdXmlFile": "rd.xml"}
 _NAMED = 6
 
 
-def check_document(build: Build, result: CheckResult) -> Document:
-    return Document(
-        "check",
-        lambda limit: _blocks(build, result, limit),
-        lambda: _fields(build, result),
-        lambda: _csv(result),
-    )
+def check_view(title: str, result: CheckResult) -> View:
+    return View(result, lambda limit: _blocks(title, result, limit), lambda: _csv(result))
 
 
 def unused_caveat(unused: UnusedMethods) -> str:
@@ -65,15 +49,15 @@ def unused_caveat(unused: UnusedMethods) -> str:
     return f"{text} A trace is one run: other input, an error or another platform may need them."
 
 
-def _blocks(build: Build, result: CheckResult, limit: int | None) -> Iterator[Block]:
+def _blocks(title: str, result: CheckResult, limit: int | None) -> Iterator[Block]:
     count = len(result.findings)
     clean = "unproven, since the check did not cover the run" if result.uncovered else "no findings"
-    yield Heading(f"{build_title(build)}: {plural(count, 'finding') if count else clean}")
+    yield Heading(f"{title}: {plural(count, 'finding') if count else clean}")
     for reason in result.uncovered:
         yield Paragraph(f"Not covered: {reason}.", "yellow")
     yield Paragraph(_checked(result))
     for finding in result.findings[:limit]:
-        yield Heading(f"{finding.name}: {_KINDS[finding.kind]}")
+        yield Heading(f"{finding.subject}: {_KINDS[finding.kind]}")
         # A listing is never wrapped, so its code can be pasted.
         yield Listing(_finding_rows(finding))
     yield from rows_left_out(len(result.findings), limit)
@@ -94,15 +78,17 @@ def _blocks(build: Build, result: CheckResult, limit: int | None) -> Iterator[Bl
         if gap not in result.uncovered:
             yield Paragraph(f"Incomplete: {gap}.", "yellow")
     if result.passed:
-        yield Paragraph(f"A trace cannot show {'; '.join(CANNOT_SHOW[:-1])}; or {CANNOT_SHOW[-1]}.", "dim")
+        *others, last = result.cannot_show
+        yield Paragraph(f"A trace cannot show {'; '.join(others)}; or {last}.", "dim")
 
 
 def _checked(result: CheckResult) -> str:
+    checked = result.checked
     text = (
-        f"Checked {plural(result.methods_checked, 'method')} of the application,"
-        f" {plural(result.instantiations_checked, 'generic instantiation')} and"
-        f" {plural(result.reflection_calls_checked, 'call')} by reflection,"
-        f" in {plural(len(result.traces), 'trace')}."
+        f"Checked {plural(checked.methods, 'method')} of the application,"
+        f" {plural(checked.instantiations, 'generic instantiation')} and"
+        f" {plural(checked.reflection_calls, 'call')} by reflection,"
+        f" in {plural(len(checked.traces), 'trace')}."
     )
     unseen = result.unseen_assemblies
     return f"{text} Left out, since the image never saw them: {_some(unseen)}" if unseen else text
@@ -119,8 +105,8 @@ def _finding_rows(finding: Finding) -> Iterator[list[Styled]]:
 
     if finding.available is not None:
         yield row("image has", _available(finding.available))
-    if finding.name not in (str(finding.calls[0]), str(finding.calls[0].method)):
-        yield row("ran", ", ".join(dict.fromkeys(call.method.name for call in finding.calls)))
+    if finding.subject not in (finding.method, str(finding.identity)):
+        yield row("ran", ", ".join(dict.fromkeys(call.identity.name for call in finding.methods)))
     yield row("invoked by" if finding.by_reflection else "called by", _caller(finding))
     if finding.follows:
         yield row("follows", str(finding.follows))
@@ -128,7 +114,7 @@ def _finding_rows(finding: Finding) -> Iterator[list[Styled]]:
         yield row("keep it", "by a call with the same type arguments, which this trace lacks")
     elif advice.attribute is None:
         yield row("keep it", f"with {_FILES[advice.item]}, below")
-    elif not (finding.follows and Key.of(finding.calls[0].method).is_generated):
+    elif not finding.shares_advice:
         yield row("keep it", advice.attribute, "green")
         yield row("on", str(advice.place or "any method that is in the image"))
         if advice.helper:
@@ -151,18 +137,15 @@ def _caller(finding: Finding) -> str:
 
 
 def _apart(result: CheckResult, limit: int | None) -> Iterator[Block]:
-    tests = [each for each in result.excused if each.excuse is Excuse.TESTS]
-    others = [each for each in result.excused if each.excuse is not Excuse.TESTS]
+    tests, others = result.only_from_unseen, result.not_needed
     if tests:
         yield Heading(f"Not in the image, and called only by what was left out: {len(tests):,}")
-        rows = [(str(each.call), str(each.caller or "")) for each in tests[:limit]]
+        rows = [(each.method, str(each.caller or "")) for each in tests[:limit]]
         yield Table([Column("Method", Kind.NAME), Column("Called by", Kind.NAME)], rows)
         yield from rows_left_out(len(tests), limit)
     if others:
         yield Heading(f"Not in the image, which does not need them: {len(others):,}")
-        rows = [
-            (str(each.call), _EXCUSES.get(each.excuse, f"behind {each.switch}")) for each in others[:limit]
-        ]
+        rows = [(each.method, _EXCUSES.get(each.reason, f"behind {each.switch}")) for each in others[:limit]]
         yield Table([Column("Method", Kind.NAME), Column("Why", Kind.NAME)], rows)
         yield from rows_left_out(len(others), limit)
 
@@ -176,85 +159,18 @@ def _switches(result: CheckResult) -> Iterator[Block]:
         )
 
 
-def _call_fields(call: Call) -> JsonObject:
-    return method_fields(call.method) | {
-        "method": str(call),
-        "type_arguments": list(map(type_text, call.type_arguments)),
-        "method_arguments": list(map(type_text, call.method_arguments))
-        or (None if call.method.generic_arity else []),
-    }
-
-
-def _advice_fields(advice: Advice) -> JsonObject:
-    return {
-        "attribute": advice.attribute,
-        "helper": advice.helper,
-        "place": advice.place and method_fields(advice.place),
-        "item": advice.item,
-        "descriptor": advice.descriptor,
-    }
-
-
-def finding_fields(finding: Finding) -> JsonObject:
-    """Return one finding as the JSON of `check` has it."""
-    return {"kind": finding.kind, "subject": finding.name, **_call_fields(finding.calls[0])} | {
-        "methods": list(map(_call_fields, finding.calls)),
-        "caller": finding.caller and _call_fields(finding.caller),
-        "by_reflection": finding.by_reflection,
-        "stack": [frame and str(frame) for frame in finding.stack],
-        "follows": finding.follows and _call_fields(finding.follows),
-        "available": finding.available,
-        "advice": finding.advice and _advice_fields(finding.advice),
-        "trace": finding.trace,
-    }
-
-
-def _excused_fields(excused: Excused) -> JsonObject:
-    return _call_fields(excused.call) | {
-        "kind": excused.kind,
-        "reason": excused.excuse,
-        "switch": excused.switch,
-        "caller": excused.caller and _call_fields(excused.caller),
-    }
-
-
-def _fields(build: Build, result: CheckResult) -> JsonObject:
-    return {
-        "build": build_fields(build),
-        "verdict": result.verdict,
-        "passed": result.passed,
-        "checked": {
-            "traces": result.traces,
-            "methods": result.methods_checked,
-            "instantiations": result.instantiations_checked,
-            "reflection_calls": result.reflection_calls_checked,
-        },
-        "findings": map(finding_fields, result.findings),
-        "descriptors": result.descriptors,
-        "unseen_assemblies": result.unseen_assemblies,
-        "only_from_unseen": [_excused_fields(each) for each in result.excused if each.excuse is Excuse.TESTS],
-        "not_needed": [_excused_fields(each) for each in result.excused if each.excuse is not Excuse.TESTS],
-        "switches": result.switches,
-        "unmatched": map(method_fields, result.unmatched),
-        "undecided": map(method_fields, result.undecided),
-        "gaps": result.gaps,
-        "uncovered": result.uncovered,
-        "cannot_show": CANNOT_SHOW,
-    }
-
-
 def _csv(result: CheckResult) -> Table:
-    titles = ("kind", "subject", *method_fields(None), "caller", "by_reflection", "attribute")
+    titles = "kind subject assembly token type name signature caller by_reflection attribute"
     rows = (
         [
             finding.kind.value,
-            finding.name,
-            *(None if value is None else str(value) for value in method_fields(call.method).values()),
-            str(finding.caller) if finding.caller else None,
+            finding.subject,
+            *(None if value is None else str(value) for value in plain(call.identity).values()),
+            finding.caller.method if finding.caller else None,
             str(finding.by_reflection).lower(),
             finding.advice.attribute if finding.advice else None,
         ]
         for finding in result.findings
-        for call in finding.calls
+        for call in finding.methods
     )
-    return Table([Column(title) for title in titles], rows)
+    return Table([*map(Column, titles.split())], rows)

@@ -1,36 +1,29 @@
-"""Compilations: a line for each, the summary, and the same as data."""
+"""Compilations: a line for each, and the summary."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from ilfate.base.budgets import BudgetResult
 from ilfate.base.text import plural, printable
 from ilfate.formats.signatures import type_text
-from ilfate.jit.compilations import Compilation, Completeness
-from ilfate.jit.methods import TracedMethod
+from ilfate.jit.compilations import Compilation
 from ilfate.jit.summary import JitSummary, Share
+from ilfate.queries.jit import JitReport, ListedCompilation
 from ilfate.render.document import (
     Block,
     Cell,
     Column,
-    Document,
     Heading,
-    JsonObject,
     Kind,
     Paragraph,
     Styled,
     Table,
+    View,
     cell_text,
     is_numeric,
-    method_fields,
     rows_left_out,
 )
-
-if TYPE_CHECKING:
-    from ilfate.queries.jit_causes import JitCause
+from ilfate.render.shapes import plain
+from ilfate.render.terminal import Screen, styled_line, text_lines
 
 _ASSEMBLIES = 10
 _XML_ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", '"': "&quot;"})
@@ -46,20 +39,8 @@ _COLUMNS = (
 )
 _CSV_TITLES = """assembly token type name signature type_arguments tier first start_ms duration_ms process
     thread il_size native_size background replaces_code caused_by_tracing"""
+_VERDICTS = {True: Styled("passed", "green"), False: Styled("FAILED", "bold red")}
 _LIVE_WIDTHS = (8, 18, 6, 5, 6, 6, 0)
-
-
-@dataclass(frozen=True)
-class JitResult:
-    """`listed` are the rows to show; the summary also counts the recompilations that they leave out."""
-
-    listed: Sequence[Compilation]
-    summary: JitSummary
-    completeness: Completeness
-    budgets: Sequence[BudgetResult] = ()
-    callers: bool = False
-    baseline: str | None = None
-    causes: Mapping[Compilation, "JitCause"] | None = None
 
 
 def _marks(compilation: Compilation) -> str:
@@ -84,15 +65,33 @@ def _cells(compilation: Compilation) -> list[Cell]:
     ]
 
 
-def live_line(compilation: Compilation | None) -> list[str | Styled]:
-    """Return a row whose columns do not depend on those to come; for None, the titles."""
-    cells = _cells(compilation) if compilation else [Styled(column.title, "bold") for column in _COLUMNS]
-    pieces: list[str | Styled] = []
-    for cell, column, width in zip(cells, _COLUMNS, _LIVE_WIDTHS, strict=True):
-        text = cell_text(cell, column.kind)
-        text = text.rjust(width) if is_numeric(column.kind) else text.ljust(width)
-        pieces += [Styled(text, cell.style if isinstance(cell, Styled) else ""), "  "]
-    return pieces[:-1]
+class LiveLines:
+    """The lines of a run that is still going on. Their columns do not depend on the rows to come."""
+
+    def __init__(self, screen: Screen, limit: int | None, *, as_mda: bool) -> None:
+        self._screen, self._limit, self._as_mda = screen, limit, as_mda
+        self._count = 0
+
+    def of(self, compilation: Compilation) -> Iterator[str]:
+        if self._count != self._limit:
+            if not (self._count or self._as_mda):
+                yield self._row([Styled(column.title, "bold") for column in _COLUMNS])
+            yield mda_line(compilation) if self._as_mda else self._row(_cells(compilation))
+            self._count += 1
+
+    def end(self) -> list[str]:
+        return [""] if self._count and not self._as_mda else []
+
+    def summary(self, report: JitReport) -> Iterable[str]:
+        return () if self._as_mda else text_lines(_blocks(report, self._limit), self._screen)
+
+    def _row(self, cells: Sequence[Cell]) -> str:
+        pieces: list[str | Styled] = []
+        for cell, column, width in zip(cells, _COLUMNS, _LIVE_WIDTHS, strict=True):
+            text = cell_text(cell, column.kind)
+            text = text.rjust(width) if is_numeric(column.kind) else text.ljust(width)
+            pieces += [Styled(text, cell.style if isinstance(cell, Styled) else ""), "  "]
+        return styled_line(pieces[:-1], self._screen)
 
 
 def mda_line(compilation: Compilation) -> str:
@@ -102,59 +101,52 @@ def mda_line(compilation: Compilation) -> str:
     return printable(f'method name="{name.translate(_XML_ESCAPES)}"')
 
 
-def jit_document(result: JitResult) -> Document:
-    return Document("jit", lambda rows: _blocks(result, rows), lambda: _fields(result), lambda: _csv(result))
+def jit_view(report: JitReport) -> View:
+    return View(report, lambda rows: _blocks(report, rows), lambda: _csv(report))
 
 
-def _blocks(result: JitResult, rows: int | None) -> Iterator[Block]:
-    if shown := result.listed[:rows]:
-        yield Table(_COLUMNS, (row for compilation in shown for row in _rows(compilation, result)))
-    yield from rows_left_out(len(result.listed), rows, "--match chooses")
-    yield from _summary(result)
+def _blocks(report: JitReport, rows: int | None) -> Iterator[Block]:
+    if shown := report.compilations[:rows]:
+        yield Table(_COLUMNS, (row for compilation in shown for row in _rows(compilation)))
+    yield from rows_left_out(len(report.compilations), rows, "--match chooses")
+    yield from _summary(report)
 
 
-def _rows(compilation: Compilation, result: JitResult) -> Iterator[list[Cell]]:
+def _rows(compilation: ListedCompilation) -> Iterator[list[Cell]]:
     yield _cells(compilation)
     blank: list[Cell] = [None] * (len(_COLUMNS) - 1)
-    if result.causes and (cause := result.causes.get(compilation)):
+    if cause := compilation.jit_cause:
         yield [*blank, Styled(f"  {cause.code or 'unknown'}: {cause.meaning}", "yellow")]
-    for frame, run in groupby(compilation.callers if result.callers else ()):
+    for frame, run in groupby(compilation.callers or ()):
         count = len(list(run))
-        text = f"[{plural(count, 'frame')} without a name]" if frame is None else frame.label
+        text = frame.label if frame else f"[{plural(count, 'frame')} without a name]"
         yield [*blank, Styled(f"  from {text}{f' ({count} times)' if frame and count > 1 else ''}", "dim")]
 
 
-def _summary(result: JitResult) -> Iterator[Block]:
-    summary = result.summary
+def _summary(report: JitReport) -> Iterator[Block]:
+    summary = report.summary
     if summary.compilations:
-        yield from _totals(result)
+        yield from _totals(report)
         yield from _breakdown(summary)
-        if result.causes:
-            counts = Counter(result.causes.values()).most_common()
+        if report.causes:
+            counts = report.causes.items()
             columns = [Column("methods", Kind.COUNT), Column("precompiled"), Column("why", Kind.PROSE)]
             yield Table(columns, [(count, cause.code or "unknown", cause.meaning) for cause, count in counts])
-    elif result.baseline:
-        yield Paragraph(f"Nothing was compiled that {result.baseline} did not compile.")
-    elif result.completeness.truncated:
+    elif report.baseline:
+        yield Paragraph(f"Nothing was compiled that {report.baseline} did not compile.")
+    elif report.truncated:
         yield Paragraph("No compilation to report in the part of the trace that is there.")
     else:
         yield Paragraph("No compilation to report.")
-    if result.budgets:
-        rows = [
-            (
-                Styled("passed", "green") if item.passed else Styled("FAILED", "bold red"),
-                item.budget,
-                item.detail,
-            )
-            for item in result.budgets
-        ]
+    if report.budgets:
+        rows = [(_VERDICTS[item.passed], item.budget, item.detail) for item in report.budgets]
         yield Heading("Budgets")
         yield Table([Column("result"), Column("budget"), Column("measured", Kind.PROSE)], rows, header=False)
 
 
-def _totals(result: JitResult) -> Iterator[Block]:
-    summary, tracing = result.summary, result.summary.caused_by_tracing
-    yield Heading(f"Newly compiled since {result.baseline}" if result.baseline else "Summary")
+def _totals(report: JitReport) -> Iterator[Block]:
+    summary, tracing = report.summary, report.summary.caused_by_tracing
+    yield Heading(f"Newly compiled since {report.baseline}" if report.baseline else "Summary")
     text = (
         f"{plural(summary.methods, 'method')}, {plural(summary.compilations, 'compilation')},"
         f" {summary.time_ms:,.2f} ms in the JIT."
@@ -167,145 +159,40 @@ def _totals(result: JitResult) -> Iterator[Block]:
 
 
 def _breakdown(summary: JitSummary) -> Iterator[Block]:
-    assemblies = [(name or _UNKNOWN, share) for name, share in summary.by_assembly.items()]
-    if len(assemblies) > _ASSEMBLIES + 1:
-        rest = assemblies[_ASSEMBLIES:]
-        assemblies[_ASSEMBLIES:] = [(f"[{len(rest)} others]", sum((share for _, share in rest), Share()))]
-    groups = {
+    assemblies: list[tuple[str, Share]] = [(each.assembly or _UNKNOWN, each) for each in summary.assemblies]
+    if len(rest := summary.assemblies[_ASSEMBLIES:]) > 1:
+        assemblies[_ASSEMBLIES:] = [(f"[{len(rest)} others]", Share.total(rest))]
+    groups: dict[str, list[tuple[str, Share]]] = {
         "assembly": assemblies,
-        "tier": [(tier or _UNKNOWN, share) for tier, share in summary.by_tier.items()],
+        "tier": [(each.tier or _UNKNOWN, each) for each in summary.tiers],
         "thread": [("foreground", summary.foreground), ("background", summary.background)],
     }
     for title, shares in groups.items():
         columns = [Column("JIT ms", Kind.MILLISECONDS), Column("share", Kind.SHARE), Column("", Kind.BAR)]
         columns += [Column("compilations", Kind.COUNT), Column(title, Kind.NAME)]
-        parts = [share.time_ms / (summary.time_ms or 1) for _, share in shares]
+        parts = [(name, share, share.time_ms / (summary.time_ms or 1)) for name, share in shares]
         yield Table(
-            columns,
-            [
-                (share.time_ms, part, part, share.compilations, name)
-                for (name, share), part in zip(shares, parts, strict=True)
-            ],
+            columns, [(each.time_ms, part, part, each.compilations, name) for name, each, part in parts]
         )
     if summary.slowest:
         columns = [_COLUMNS[2], _COLUMNS[1], Column("slowest", Kind.NAME)]
         yield Table(columns, [(cells[2], cells[1], cells[-1]) for cells in map(_cells, summary.slowest)])
 
 
-def traced_fields(method: TracedMethod | None) -> JsonObject:
-    """Return the fields of a method, with its generic arguments."""
-    if method is None:
-        return {**method_fields(None), "type_arguments": None, "method_arguments": None}
-    own = method.method_arguments
-    return {
-        **method_fields(method.identity),
-        "type_arguments": [*map(type_text, method.type_arguments)],
-        "method_arguments": None if own is None else [*map(type_text, own)],
-    }
+def _csv(report: JitReport) -> Table:
+    titles = _CSV_TITLES.split() + ["callers"] * report.has_callers
+    titles += ["precompiled", "cause"] * (report.causes is not None)
 
-
-def _rounded(milliseconds: float | None) -> float | None:
-    return None if milliseconds is None else round(milliseconds, 6)
-
-
-def _measures(compilation: Compilation) -> dict[str, str | float | None]:
-    return {
-        "tier": compilation.tier,
-        "first": compilation.first,
-        "start_ms": _rounded(compilation.start_ms),
-        "duration_ms": _rounded(compilation.duration_ms),
-        "process": compilation.process_id,
-        "thread": compilation.thread,
-        "il_size": compilation.il_size,
-        "native_size": compilation.native_size,
-        "background": compilation.background,
-        "replaces_code": compilation.replaces_code,
-        "caused_by_tracing": compilation.caused_by_tracing,
-    }
-
-
-def _compilation_fields(compilation: Compilation, result: JitResult) -> JsonObject:
-    fields = {**traced_fields(compilation.traced), **_measures(compilation)}
-    if result.callers:
-        fields["callers"] = [*map(traced_fields, compilation.callers)]
-    if result.causes is not None:
-        cause = result.causes.get(compilation)
-        fields["precompiled"] = None if cause is None else cause.code
-        fields["cause"] = None if cause is None or cause.code is None else cause.name.lower()
-    return fields
-
-
-def _share_fields(share: Share) -> JsonObject:
-    return {"compilations": share.compilations, "time_ms": _rounded(share.time_ms)}
-
-
-def _fields(result: JitResult) -> JsonObject:
-    summary = result.summary
-    return {
-        "summary": {
-            "methods": summary.methods,
-            "compilations": summary.compilations,
-            "time_ms": _rounded(summary.time_ms),
-            "unfinished": summary.unfinished,
-            "foreground": _share_fields(summary.foreground),
-            "background": _share_fields(summary.background),
-            "caused_by_tracing": _share_fields(summary.caused_by_tracing),
-            "assemblies": [
-                {"assembly": key, **_share_fields(part)} for key, part in summary.by_assembly.items()
-            ],
-            "tiers": [{"tier": key, **_share_fields(part)} for key, part in summary.by_tier.items()],
-            "slowest": [
-                {**traced_fields(item.traced), "tier": item.tier, "duration_ms": _rounded(item.duration_ms)}
-                for item in summary.slowest
-            ],
-        },
-        "compilations": (_compilation_fields(compilation, result) for compilation in result.listed),
-        "budgets": list(result.budgets),
-        **completeness_fields(result.completeness),
-    }
-
-
-def completeness_fields(completeness: Completeness) -> JsonObject:
-    return {
-        "lost_events": completeness.lost_events,
-        "unreadable_events": completeness.unreadable_events,
-        "truncated": completeness.truncated,
-    }
-
-
-def _csv(result: JitResult) -> Table:
-    titles = _CSV_TITLES.split() + ["callers"] * result.callers
-    titles += ["precompiled", "cause"] * (result.causes is not None)
-
-    def row(compilation: Compilation) -> list[Cell]:
-        fields = _compilation_fields(compilation, result)
-        fields["type_arguments"] = ",".join(map(type_text, compilation.type_arguments))
-        if result.callers:
-            fields["callers"] = " <- ".join(str(frame or _UNKNOWN) for frame in compilation.callers)
+    def row(compilation: ListedCompilation) -> list[Cell]:
+        fields = plain(compilation)
+        fields["type_arguments"] = ",".join(map(type_text, compilation.traced.type_arguments))
+        fields["callers"] = " <- ".join(str(frame or _UNKNOWN) for frame in compilation.callers or ())
         return [_csv_cell(fields[title]) for title in titles]
 
-    return Table([*map(Column, titles)], map(row, result.listed))
+    return Table([*map(Column, titles)], map(row, report.compilations))
 
 
 def _csv_cell(value: object) -> Cell:
     if isinstance(value, bool):
         return str(value).lower()
     return value if isinstance(value, str | int | float) else None
-
-
-def timeline_fields(result: JitResult) -> JsonObject:
-    """Return the Trace Event Format that Perfetto and chrome://tracing open. Its times are microseconds."""
-
-    def event(compilation: Compilation) -> JsonObject:
-        elapsed = compilation.elapsed_ms
-        return {
-            "name": compilation.traced.display(),
-            "cat": compilation.tier or "unknown",
-            "ts": round(compilation.start_ms * 1000, 3),
-            **({"ph": "i", "s": "t"} if elapsed is None else {"ph": "X", "dur": round(elapsed * 1000, 3)}),
-            "pid": compilation.process_id or 0,
-            "tid": compilation.thread,
-            "args": _compilation_fields(compilation, result),
-        }
-
-    return {"displayTimeUnit": "ms", "traceEvents": map(event, result.listed)}

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from html import escape
+
+from msgspec.structs import replace
 
 from ilfate.formats.signatures import CANON, GenericInstance, NamedType, TypeSig, type_text
 from ilfate.managed.display import KEYWORDS, type_name
@@ -34,14 +35,14 @@ def keep_instantiation(call: Call, place: MethodIdentity | None, home: Callable[
     So the attribute keeps a method that names the instantiation, and the file is one of runtime directives.
     `home` gives the assembly of a type.
     """
-    owner, name = escape(_reflection_name(call.owner, home)), call.method.name
-    if call.method_arguments:
+    owner, name = escape(_reflection_name(call.owner, home)), call.identity.name
+    if call.known_arguments:
         arguments = "".join(
             f'<GenericArgument Name="{escape(_qualified(argument, home))}" />'
-            for argument in call.method_arguments
+            for argument in call.known_arguments
         )
         element = f'<Type Name="{owner}"><Method Name="{escape(name)}">{arguments}</Method></Type>'
-        types = ", ".join(f"typeof({_csharp(argument)})" for argument in call.method_arguments)
+        types = ", ".join(f"typeof({_csharp(argument)})" for argument in call.known_arguments)
         use, subject = (
             f'GetMethod("{name}", {_ALL_MEMBERS})!.MakeGenericMethod({types})',
             str(call).partition("(")[0],
@@ -49,8 +50,8 @@ def keep_instantiation(call: Call, place: MethodIdentity | None, home: Callable[
     else:
         element = f'<Type Name="{owner}" Dynamic="Required All" />'
         use, subject = f"GetMembers({_ALL_MEMBERS})", type_name(call.owner)
-    advice = Advice(None, place, RUNTIME_DIRECTIVES, call.method.assembly or "", element)
-    names = (name for sig in (call.owner, *call.method_arguments) for name in _names(sig))
+    advice = Advice(None, place, RUNTIME_DIRECTIVES, call.identity.assembly or "", element)
+    names = (name for sig in (call.owner, *call.known_arguments) for name in _names(sig))
     if not all(map(_WRITABLE.fullmatch, (name, *names))):
         return advice
     helper = "_".join(["Keep", *re.findall(r"[^\W_]+", subject)])

@@ -8,7 +8,6 @@ import numpy as np
 
 from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.ecma335.decoder import CORELIB
-from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.mstat import MstatDefinition
 from ilfate.formats.signatures import CANON, NamedType, TypeSig, definition_of
 from ilfate.index.labels import type_symbol
@@ -16,25 +15,26 @@ from ilfate.index.mangling import assembly_prefix, definition_keys, sanitise, ty
 from ilfate.index.model import Fate
 from ilfate.managed.display import type_name
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.matching import stable_type_name
+from ilfate.managed.matching import MethodKey, stable_type_name, traced_key
 from ilfate.managed.resolution import Definition
 from ilfate.queries.check.results import Call
-from ilfate.queries.mentions import Mentions, is_dispatch_target, simple_name
-from ilfate.queries.runs import Counterparts, Key
+from ilfate.queries.mentions import methods_mentioning, simple_name
+from ilfate.queries.runs import TraceMatcher
 
 _HASH = re.compile(r"(?<=_F)[0-9A-F]{64}(?=__)")
 _UNSAFE_ACCESSOR = "System.Runtime.CompilerServices.UnsafeAccessorAttribute"
+_ROOT_TYPES = {"System.Object", "System.ValueType"}
 _ANY_ARGUMENTS = r"[\w<>,]+"
 
 
-class Image:
+class ImageContents:
     """Methods are given by their numbers in the application's index."""
 
-    def __init__(self, counterparts: Counterparts, mentions: Mentions) -> None:
-        self._counterparts, self._mentions = counterparts, mentions
-        self._build, self._columns = counterparts.build, counterparts.columns
-        self._native = native = counterparts.build.native
-        codes = self._columns.fates(np.arange(len(self._columns.catalog)))
+    def __init__(self, matcher: TraceMatcher) -> None:
+        self._matcher, self._catalog = matcher, matcher.catalog
+        self._build, self._columns = matcher.build, matcher.columns
+        self._native = native = matcher.build.native
+        codes = self._columns.fates(np.arange(len(self._catalog)))
         self.fates: list[Fate] = np.array(list(Fate), object)[codes].tolist()
         unoptimised = native.response is not None and not native.response.is_optimised
         self.log = native.scan_log or (native.codegen_log if unoptimised else None)
@@ -43,18 +43,17 @@ class Image:
 
     def was_reached(self, methods: Sequence[int]) -> bool:
         """Return whether a log names any of these methods, even if it cannot say what became of it."""
-        pools = self._columns.ownership.pool_of[list(methods)].tolist()
-        return any(pool in self._symbols for pool in pools) if self.log else False
+        return self.log is not None and bool(self._symbols_of(methods))
 
     def is_reflectable(self, identity: MethodIdentity, method: Definition | None) -> bool | None:
         """Return whether reflection can call a method, or a virtual one that it overrides."""
         if self._native.maps is None:
             return None
-        key = Key.of(identity)
+        key = traced_key(identity)
         keys, _ = self._reflectable(key.assembly)
         if key in keys or (key.signature is None and key[:3] in {other[:3] for other in keys}):
             return True
-        if key.name == ".ctor" or (method is not None and not is_dispatch_target(method)):
+        if key.name == ".ctor" or (method is not None and not method.is_dispatch_target):
             return False
         _, owners = self._reflectable(None)
         others = owners.get(simple_name(key.name), set()) - {key.type}
@@ -63,32 +62,20 @@ class Image:
             return None if others else False
         return bool(others & ancestors)
 
-    def _read_reflectable(self, assembly: str | None) -> tuple[set[Key], dict[str, set[str]]]:
+    def _read_reflectable(self, assembly: str | None) -> tuple[set[MethodKey], dict[str, set[str]]]:
         """Return one assembly's reflectable methods; for all assemblies, the types that have each name."""
         assert self._native.maps is not None
         methods = self._native.maps.reflectable([assembly] if assembly else None)
         owners: dict[str, set[str]] = {}
         for method in methods:
             owners.setdefault(method.name, set()).add(stable_type_name(method.type))
-        return set(map(Key.of, methods if assembly else ())), owners
+        return set(map(traced_key, methods if assembly else ())), owners
 
     def _ancestors(self, method: Definition) -> set[str] | None:
         """Return the base types and interfaces of a method's type; None if some are not at hand."""
-        types, names = [Definition(method.assembly, method.assembly.method_owners[method.rid])], set[str]()
-        for assembly, rid in types:
-            metadata = assembly.metadata
-            own = metadata.column(Table.InterfaceImpl, "Class") == rid
-            interfaces = metadata.column(Table.InterfaceImpl, "Interface")[own].tolist()
-            for token in filter(None, (metadata.cells(Table.TypeDef, "Extends")[rid], *interfaces)):
-                named = assembly.decoder.definition(token)
-                if named is None or (name := stable_type_name(named.name)) in names:
-                    continue
-                names.add(name)
-                if found := self._build.inputs.resolver.type(named):
-                    types.append(found)
-                elif name not in ("System.Object", "System.ValueType") and token not in interfaces:
-                    return None
-        return names
+        supertypes = list(self._build.inputs.resolver.supertypes(method.owner))
+        missing = {each.name for each in supertypes if each.definition is None and not each.is_interface}
+        return None if missing - _ROOT_TYPES else {stable_type_name(each.name) for each in supertypes}
 
     def has_instantiation(self, call: Call, methods: Sequence[int], *, invoked: bool) -> bool | None:
         """Return whether the image has code for a call's generic arguments.
@@ -97,26 +84,23 @@ class Image:
         """
         if self.log is None and not (invoked and self._native.symbols):
             return None
-        pools = self._columns.ownership.pool_of[list(methods)].tolist()
-        symbols = [symbol for pool in pools for symbol in self._symbols.get(pool, ())]
-        own = self._arguments(call.method_arguments) or (
-            f"<{_ANY_ARGUMENTS}>" if call.method.generic_arity else ""
+        own = self._arguments(call.known_arguments) or (
+            f"<{_ANY_ARGUMENTS}>" if call.identity.generic_arity else ""
         )
         wanted = re.compile(rf"\w+{self._arguments(call.type_arguments)}\w*{own}")
-        return any(map(wanted.fullmatch, symbols))
+        return any(map(wanted.fullmatch, self._symbols_of(methods)))
 
     def has_unshared_code(self, methods: Sequence[int]) -> bool:
         """Return whether a generic method has any instantiation whose own arguments are not all shared."""
-        pools = self._columns.ownership.pool_of[list(methods)].tolist()
         shared = re.compile(r".*<System___Canon(?:__System___Canon)*>")
-        return any(not shared.fullmatch(each) for pool in pools for each in self._symbols.get(pool, ()))
+        return not all(map(shared.fullmatch, self._symbols_of(methods)))
 
     def has_type(self, call: Call) -> bool | None:
         """Return whether the image knows a call's type with these arguments."""
         if self._types is None:
             return None
         wanted = re.compile(self._mangled(call.owner))
-        stem = re.compile(self._mangled(NamedType(call.method.type)))
+        stem = re.compile(self._mangled(NamedType(call.identity.type)))
         return any(
             any(map(wanted.fullmatch, each)) for key, each in self._types.items() if stem.fullmatch(key)
         )
@@ -137,6 +121,10 @@ class Image:
         for key, symbol in zip(definition_keys(symbols), symbols, strict=True):
             types.setdefault(key, []).append(symbol)
         return types or None
+
+    def _symbols_of(self, methods: Sequence[int]) -> list[str]:
+        pools = self._columns.ownership.pool_of[list(methods)].tolist()
+        return [symbol for pool in pools for symbol in self._symbols.get(pool, ())]
 
     @cached_property
     def _symbols(self) -> dict[int, list[str]]:
@@ -171,7 +159,7 @@ class Image:
             return stem
         homes = [
             assembly_prefix(source.assembly_name, dotnet)
-            for source in self._columns.catalog.sources
+            for source in self._catalog.sources
             if name in self._type_names[source.assembly_name]
         ]
         # A name without a namespace may be that of a nested type, whose enclosing ones went unreported.
@@ -180,7 +168,7 @@ class Image:
 
     @cached_property
     def _type_names(self) -> dict[str, set[str]]:
-        sources = self._columns.catalog.sources
+        sources = self._catalog.sources
         return {source.assembly_name: set(map(stable_type_name, source.type_names)) for source in sources}
 
     def available(self, call: Call, *, of_type: bool) -> tuple[str, ...] | None:
@@ -188,9 +176,9 @@ class Image:
         mstat = self._native.mstat
         if mstat is None:
             return None
-        wanted, found = Key.of(call.method), set()
+        wanted, found = traced_key(call.identity), set()
         for token, definition in self._compiled.get(wanted.type, ()):
-            if of_type or Key.of(definition) == wanted:
+            if of_type or traced_key(definition) == wanted:
                 method = mstat.decoder.method(token)
                 found.add(definition_of(method.owner)[1] + (() if of_type else method.arguments))
         shared = {arguments for arguments in found if set(arguments) == {CANON}}
@@ -212,13 +200,13 @@ class Image:
 
         That is so if no chain of calls leads to them from anything that could be in the image.
         """
-        sources = self._columns.catalog.sources
+        sources = self._catalog.sources
         assemblies = list(filter(None, (self._build.inputs.assembly(each.assembly_name) for each in sources)))
         if len(assemblies) < len(sources) or any(len(a.attribute_rows(_UNSAFE_ACCESSOR)) for a in assemblies):
             return False
         waiting, seen = list(methods), set(methods)
         for number in waiting:
-            key = Key.of(self._columns.catalog.identity(number))
+            key = traced_key(self._catalog.identity(number))
             # `new T()` names no constructor.
             implicit = key.name == ".ctor" and not (key.signature and key.signature.parameters)
             if self._may_be_root(number, key) or (implicit and not (invoked and number in methods)):
@@ -228,14 +216,14 @@ class Image:
             waiting += new
         return True
 
-    def _may_be_root(self, number: int, key: Key) -> bool:
-        method = self._counterparts.definition(number)
+    def _may_be_root(self, number: int, key: MethodKey) -> bool:
+        method = self._matcher.definition(number)
         if method is None or self.fates[number] is not Fate.ABSENT or key.name == ".cctor":
             return True
         reflectable = self._native.maps is None or key in self._reflectable(key.assembly)[0]
-        return reflectable or is_dispatch_target(method) or method.rid == method.assembly.entry_point
+        return reflectable or method.is_dispatch_target or method.rid == method.assembly.entry_point
 
-    def _callers(self, key: Key) -> Iterator[int]:
-        for source, start in self._columns.catalog.placed():
+    def _callers(self, key: MethodKey) -> Iterator[int]:
+        for source, start in self._catalog.placed():
             if assembly := self._build.inputs.assembly(source.assembly_name):
-                yield from (start + rid - 1 for rid in self._mentions.callers(assembly, key))
+                yield from (start + rid - 1 for rid in methods_mentioning(assembly, key))

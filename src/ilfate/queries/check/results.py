@@ -1,13 +1,16 @@
 """The values that a check returns."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from html import escape
 
+from msgspec import Struct
+
+from ilfate.base.answers import Answer, LibraryOnly, published
+from ilfate.build import BuildInfo
 from ilfate.formats.signatures import GenericInstance, NamedType, TypeSig
 from ilfate.managed.display import full_type_name, method_name
-from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.identity import MethodIdentity, NamesMethod
 
 ROOT_DESCRIPTOR, RUNTIME_DIRECTIVES = "TrimmerRootDescriptor", "RdXmlFile"
 _LAYOUTS = {
@@ -49,20 +52,28 @@ class Excuse(StrEnum):
     """The compiler saw its callers, and found that they do not call it in the image."""
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, NamesMethod, frozen=True):
     """A method as it ran. `System.__Canon` stands for any reference type."""
 
-    method: MethodIdentity
-    type_arguments: tuple[TypeSig, ...] = ()
-    method_arguments: tuple[TypeSig, ...] = ()
+    identity: LibraryOnly[MethodIdentity]
+    type_arguments: tuple[TypeSig, ...]
+    known_arguments: LibraryOnly[tuple[TypeSig, ...]]
+    """The method's own type arguments, if the trace has them."""
+
+    @published
+    def method(self) -> str:
+        return method_name(self.identity, self.type_arguments, self.known_arguments)
+
+    @published
+    def method_arguments(self) -> tuple[TypeSig, ...] | None:
+        return self.known_arguments or (None if self.identity.generic_arity else ())
 
     def __str__(self) -> str:
-        return method_name(self.method, self.type_arguments, self.method_arguments)
+        return self.method
 
     @property
     def owner(self) -> TypeSig:
-        named = NamedType(self.method.type, self.method.assembly)
+        named = NamedType(self.identity.type, self.identity.assembly)
         return GenericInstance(named, self.type_arguments) if self.type_arguments else named
 
     @property
@@ -70,8 +81,7 @@ class Call:
         return full_type_name(self.owner)
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Struct, frozen=True):
     """Two ways to keep something. Either is enough."""
 
     attribute: str | None
@@ -80,52 +90,50 @@ class Advice:
     """A method of the image to put the attribute on."""
     item: str
     """The project item for the file of `descriptor`: `TrimmerRootDescriptor` or `RdXmlFile`."""
-    assembly: str
-    element: str
+    assembly: LibraryOnly[str]
+    element: LibraryOnly[str]
     """The XML that goes inside the assembly's element."""
     helper: str | None = None
     """A method that `attribute` names, to be added beside `place`."""
 
-    @property
+    @published
     def descriptor(self) -> str:
         """A whole file that keeps just this."""
         return _descriptors([self])[self.item]
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Call, frozen=True):
     """One method, or one instantiation of a type, that ran and cannot run in the image."""
 
     kind: FindingKind
-    name: str
-    calls: tuple[Call, ...]
-    """The method, or each method of the instantiation that ran."""
+    subject: str
+    methods: tuple[Call, ...]
+    """The method, or each method of the instantiation that ran. The finding names the first."""
     caller: Call | None
-    """The nearest frame outside the framework, when the first of `calls` was first called."""
-    stack: tuple[Call | None, ...]
-    """All frames, nearest first. None is one that the trace does not name."""
+    """The nearest frame outside the framework, when that was first called."""
     by_reflection: bool
+    stack: tuple[str | None, ...]
+    """All frames, nearest first. None is one that the trace does not name."""
     follows: Call | None
     """A method of another finding that leads to this one."""
     available: tuple[str, ...] | None
     """The instantiations that the image does have, where its mstat lists them."""
     advice: Advice | None
+    shares_advice: LibraryOnly[bool]
+    """Whether it is a lambda or the like, which is kept with the method that it follows."""
     trace: str
 
 
-@dataclass(frozen=True)
-class Excused:
+class Excused(Call, frozen=True):
     """A method that ran and that the image lacks, but would not need."""
 
-    call: Call
     kind: FindingKind
-    excuse: Excuse
-    caller: Call | None
+    reason: Excuse
     switch: str | None
+    caller: Call | None
 
 
-@dataclass(frozen=True)
-class SwitchDifference:
+class SwitchDifference(Struct, frozen=True):
     """`jit` is None where the JIT build does not set it, and its default is not known."""
 
     name: str
@@ -133,39 +141,51 @@ class SwitchDifference:
     image: str | None
 
 
-@dataclass(frozen=True)
-class CheckResult:
+class Checked(Struct, frozen=True):
     """Methods are counted by definition, and only the application's."""
 
+    traces: tuple[str, ...]
+    methods: int
+    instantiations: int
+    reflection_calls: int
+
+
+class CheckResult(Answer, frozen=True):
+    command = "check"
+    build: BuildInfo
+    checked: Checked
     findings: tuple[Finding, ...]
-    excused: tuple[Excused, ...]
+    unseen_assemblies: tuple[str, ...]
+    only_from_unseen: tuple[Excused, ...]
+    not_needed: tuple[Excused, ...]
+    switches: tuple[SwitchDifference, ...] | None
+    """None if the switches of either side are not at hand."""
     unmatched: tuple[MethodIdentity, ...]
     """They ran, and the compiler's input has no such method."""
     undecided: tuple[MethodIdentity, ...]
     """They ran and have no body, and the build's files cannot say whether they were inlined or trimmed."""
-    switches: tuple[SwitchDifference, ...] | None
-    """None if the switches of either side are not at hand."""
-    unseen_assemblies: tuple[str, ...]
-    traces: tuple[str, ...]
-    methods_checked: int
-    instantiations_checked: int
-    reflection_calls_checked: int
     gaps: tuple[str, ...]
-    """What these traces and this build's files kept from being checked, beyond what no trace can show."""
+    """What these traces and this build's files kept from being checked."""
     uncovered: tuple[str, ...]
     """Those of the gaps that keep the check from passing."""
+    cannot_show: tuple[str, ...] = (
+        "code that this run did not reach",
+        "reflection on fields, and types or members that are only looked up or listed",
+        "reflection that calls a method which had run before, or makes a delegate of one that has code",
+        "what the framework needs for itself",
+    )
 
-    @property
+    @published
     def verdict(self) -> CheckVerdict:
         if self.findings:
             return CheckVerdict.BROKEN
         return CheckVerdict.UNPROVEN if self.uncovered else CheckVerdict.PASSED
 
-    @property
+    @published
     def passed(self) -> bool:
         return self.verdict is CheckVerdict.PASSED
 
-    @property
+    @published
     def descriptors(self) -> Mapping[str, str]:
         """For each kind of project item, the text of one file that keeps all that was found."""
         return _descriptors(finding.advice for finding in self.findings if finding.advice)

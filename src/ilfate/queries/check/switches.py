@@ -10,10 +10,10 @@ from ilfate.formats.ecma335.opcodes import Operand
 from ilfate.formats.host_config import RUNTIME_CONFIG, RuntimeConfig, read_host_file
 from ilfate.formats.rsp import ResponseFile
 from ilfate.jit.trace import Trace
+from ilfate.managed.matching import MethodKey
 from ilfate.managed.resolution import Definition
 from ilfate.queries.check.results import SwitchDifference
-from ilfate.queries.mentions import read_mention
-from ilfate.queries.runs import Key
+from ilfate.queries.mentions import mention_of
 
 _GIVEN_CONFIGURATION = re.compile(r'--runtimeconfig "?(.+?\.json)')
 # It is always off for the compiler, and the JIT's runtime has no such setting.
@@ -66,17 +66,17 @@ def differences(jit: Mapping[str, str], response: ResponseFile) -> list[SwitchDi
     return sorted(found, key=lambda switch: switch.jit is None)
 
 
-def guarded_calls(method: Definition, switches: Iterable[SwitchDifference]) -> dict[Key, str]:
+def guarded_calls(method: Definition, switches: Iterable[SwitchDifference]) -> dict[MethodKey, str]:
     """Return each callee that a method reaches only while one of these switches is not as in the image."""
-    body, decoder = method.assembly.body(method.rid), method.assembly.decoder
-    if body is None:
+    assembly = method.assembly
+    if (body := assembly.body(method.rid)) is None:
         return {}
     code = body.instructions()
     calls = (each for each in code if each.opcode.operand is Operand.METHOD)
     callees = {
-        each.operand: m.key for each in calls if (m := read_mention(decoder, each.opcode, each.operand))
+        each.operand: m.key for each in calls if (m := mention_of(assembly, each.opcode, each.operand))
     }
-    guarded: dict[Key, str] = {}
+    guarded: dict[MethodKey, str] = {}
     for switch in switches:
         getters = {token for token, callee in callees.items() if _reads(callee, switch.name)}
         if getters and switch.image in ("true", "false"):
@@ -87,7 +87,7 @@ def guarded_calls(method: Definition, switches: Iterable[SwitchDifference]) -> d
     return guarded
 
 
-def _reads(callee: Key, switch: str) -> bool:
+def _reads(callee: MethodKey, switch: str) -> bool:
     """A switch is named after its property."""
     owner = re.split(r"[.+]", callee.type)[-1]
     name = callee.name.removeprefix("get_").replace("IsDynamicCodeCompiled", "IsDynamicCodeSupported")

@@ -1,11 +1,14 @@
 """`CallGraph`: the live code of a program, and what each of its call sites can reach."""
 
-from collections import defaultdict
+import gc
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import pairwise
-from operator import attrgetter
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from ilfate.base.answers import Rows
 from ilfate.base.errors import InputError, UsageError
@@ -13,15 +16,22 @@ from ilfate.base.files import StrPath
 from ilfate.base.progress import progress
 from ilfate.base.text import plural
 from ilfate.calls import roots as rooting
-from ilfate.calls.code import CALL_INDIRECT, CALL_VIRTUAL, JUMP
-from ilfate.calls.collector import collector_paused
 from ilfate.calls.expansion import DEFAULT_DEPTH, DEFAULT_SIZE, Expansion
 from ilfate.calls.listing import Binding, MethodRow, list_calls
-from ilfate.calls.liveness import Call, Liveness, Site
-from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode
-from ilfate.calls.program import Module, Program
+from ilfate.calls.liveness import Call, Liveness, Reason, Site
+from ilfate.calls.module_il import CALL_INDIRECT, CALL_VIRTUAL, JUMP
+from ilfate.calls.program import (
+    ABSTRACT,
+    ABSTRACT_TYPE,
+    FINAL,
+    SEALED,
+    STATIC,
+    VIRTUAL,
+    MethodNode,
+    Module,
+    Program,
+)
 from ilfate.calls.results import CallKind, CallPath, CallSite, CallStep, SealableClass
-from ilfate.calls.sealing import sealable
 from ilfate.calls.stats import InlineStats
 from ilfate.calls.uses import Use
 from ilfate.formats.ecma335.schema import RID_MASK, Table
@@ -34,7 +44,6 @@ from ilfate.managed.resolution import Definition
 from ilfate.managed.source_lines import SourceLines, SourcePosition
 
 _NAMED_IN_A_WARNING = 10
-_ROW_AND_NAME = attrgetter("rid", "name")
 _DELEGATE = "System.MulticastDelegate"
 _TO_DELEGATE = Binding("delegate", open=True)
 
@@ -63,16 +72,15 @@ class CallGraph:
         def analyses(assembly: Assembly) -> bool:
             wanted = framework or assembly in assemblies
             if wanted and assembly.is_reference_assembly:
-                program.warn(
-                    f"{assembly.file.label} is a reference assembly; what it might call counts as live"
-                )
+                label = assembly.file.label
+                program.warn(f"{label} is a reference assembly; what it might call counts as live")
                 return False
             return wanted
 
         self._program = program = Program(load, analyses)
         self._pdbs: dict[SourceLines, None] = {}
         """Those that were asked for a position."""
-        self._identities: dict[MethodNode, MethodIdentity] = {}
+        self._identity = cache(MethodNode.identity)
         self._targets: dict[Call, tuple[MethodIdentity, ...]] = {}
         self._host_warnings: Sequence[str] = ()
         main = program.module(assemblies[0])
@@ -84,14 +92,14 @@ class CallGraph:
         liveness.on_module = partial(rooting.add_implicit, liveness)
         self._own = [module for module in map(program.module, assemblies) if module.analysed]
         total = None if framework else sum(assembly.method_count for assembly in assemblies)
-        with collector_paused(), progress("Finding live code", total) as advance:
+        with _working("Finding live code", total) as advance:
             for module in self._own:
                 for name in module.assembly.references:
                     program.load(name)
             if entry_point is None:
                 rooting.add_public_surface(liveness, main)
             else:
-                rooting.add_entry_point(liveness, main, entry_point)
+                liveness.reach(main.methods[entry_point], Reason("entry point"))
             liveness.solve(advance)
             # By now the framework's assemblies are loaded, so a pattern can name them too.
             for pattern in patterns:
@@ -119,7 +127,7 @@ class CallGraph:
 
     @property
     def _analysed(self) -> list[Module]:
-        others = (module for module in self._liveness.uses if module not in self._own)
+        others = (module for module in self._liveness.scanned if module not in self._own)
         return [*self._own, *sorted(others, key=lambda module: module.assembly.name)]
 
     @property
@@ -140,24 +148,15 @@ class CallGraph:
                 f"cannot find {', '.join(missing)}; what a missing assembly might call counts as live; "
                 "give its folder with --reference"
             )
-        invalid = {module.method(rid) for module in self._own for rid in module.code.invalid}
-        skipped = self._in_order(invalid | self._liveness.skipped)
+        invalid = {module.methods[rid] for module in self._own for rid in module.il.invalid}
+        skipped = _in_order(invalid | self._liveness.skipped)
         lines += [
-            f"{method.owner.home}!{method.owner.name}::{method.name} has invalid IL; its calls were skipped"
+            f"{method.owner.assembly}!{method.owner.name}::{method.name} has invalid IL; its calls were skipped"
             for method in skipped[:_NAMED_IN_A_WARNING]
         ]
         if more := len(skipped[_NAMED_IN_A_WARNING:]):
             lines.append(f"invalid IL in {plural(more, 'more method')}")
         return (*lines, *(line for source in self._pdbs for line in source.warnings))
-
-    def _in_order(self, methods: Iterable[MethodNode]) -> list[MethodNode]:
-        by_home: dict[str, list[MethodNode]] = defaultdict(list)
-        for method in methods:
-            by_home[method.owner.home or ""].append(method)
-        return [method for home in sorted(by_home) for method in sorted(by_home[home], key=_ROW_AND_NAME)]
-
-    def _identity(self, method: MethodNode) -> MethodIdentity:
-        return self._identities.get(method) or self._identities.setdefault(method, method.identity())
 
     def _node(self, method: MethodIdentity) -> MethodNode | None:
         """Return the method that an identity means. Its token is only a hint: it may be another build's."""
@@ -166,7 +165,7 @@ class CallGraph:
             if assembly.name == method.assembly and (owner := assembly.type_rids.get(method.type)):
                 overloads, hint = assembly.methods_named(owner, method.name), (method.token or 0) & RID_MASK
                 rid = find_overload(method, overloads, assembly.identity, hint)
-                return None if rid is None else module.method(rid)
+                return None if rid is None else module.methods[rid]
         return None
 
     def is_live(self, method: MethodIdentity) -> bool | None:
@@ -176,7 +175,7 @@ class CallGraph:
 
     @cached_property
     def live_methods(self) -> tuple[MethodIdentity, ...]:
-        return tuple(map(self._identity, self._in_order(self._liveness.live)))
+        return tuple(map(self._identity, _in_order(self._liveness.live)))
 
     @cached_property
     def dead_methods(self) -> tuple[MethodIdentity, ...]:
@@ -184,49 +183,46 @@ class CallGraph:
         return tuple(
             self._identity(method)
             for module in self._own
-            for rid, rva in enumerate(module.cells(Table.MethodDef, "RVA"))
-            if rva and (method := module.method(rid)) not in self._liveness.live
+            for method, rva in zip(module.methods, module.cells(Table.MethodDef, "RVA"), strict=True)
+            if rva and method not in self._liveness.live
         )
 
     @property
     def method_count(self) -> int:
         """How many methods the analysed assemblies have that could be live: all but the abstract ones."""
-        return sum(not flags & ABSTRACT for module in self._analysed for flags in module.method_flags[1:])
+        return sum(not method.flags & ABSTRACT for module in self._analysed for method in module.methods[1:])
 
     @cached_property
-    def _counted(self) -> list[tuple[MethodNode, Site]]:
+    def _counted(self) -> list[Site]:
         """The dispatches that name or reach analysed code. The others are BLOAT's ignored callees."""
         sites = self._liveness.sites
-        calls = {site.call for listed in sites.values() for site in listed}
-        counted = {call for call in calls if any(method.analysed for method in (call.callee, *call.targets))}
         return [
-            (method, site)
-            for method in self._in_order(sites)
+            site
+            for method in _in_order(sites)
             for site in sites[method]
-            if site.call in counted
+            if site.call.callee.analysed or any(target.analysed for target in site.call.targets)
         ]
 
-    def _site(self, method: MethodNode, site: Site) -> CallSite:
+    def _site(self, site: Site) -> CallSite:
         call = site.call
         if call not in self._targets:
-            self._targets[call] = tuple(map(self._identity, self._in_order(call.targets)))
-        caller, callee = self._identity(method), self._identity(call.callee)
+            self._targets[call] = tuple(map(self._identity, _in_order(call.targets)))
+        caller, callee = self._identity(site.caller), self._identity(call.callee)
         facts = site.receiver.preexists, self._targets[call], _kind(site), call.is_open
-        return CallSite(caller, site.offset, callee, *facts, self._position(method, site.offset))
+        return CallSite(caller, site.offset, callee, *facts, self._position(site.caller, site.offset))
 
     @cached_property
     def sites(self) -> tuple[CallSite, ...]:
         """Every dispatch in live code, whatever its receiver, bar those that stay within the framework."""
-        return tuple([self._site(method, site) for method, site in self._counted])
+        return tuple(map(self._site, self._counted))
 
     def sites_in(self, method: MethodIdentity) -> tuple[CallSite, ...] | None:
         """Return all the calls in one method, direct ones too; None unless it is live and has valid IL."""
         node = self._node(method)
         if node is None or node not in self._liveness.live or node in self._liveness.skipped:
             return None
-        return list_calls(
-            Definition(node.module.assembly, node.rid), self._program.resolver, self._bind(node)
-        )
+        definition = Definition(node.module.assembly, node.rid)
+        return list_calls(definition, self._program.resolver, self._bind(node))
 
     def bindings(self) -> Iterator[tuple[MethodRow, dict[int, Binding]]]:
         """Yield each live method with what `list_calls` needs, in a form that can be stored."""
@@ -236,15 +232,13 @@ class CallGraph:
     def _bind(self, method: MethodNode) -> dict[int, Binding]:
         """Return where each call of a virtual method goes, by IL offset."""
         found = {}
-        for row, use, site in self._liveness.uses_in(method):
+        for offset, use, site in self._liveness.uses_in(method):
             if site is not None:
-                targets = tuple(_row(target) for target in self._in_order(site.call.targets) if target.rid)
-                found[site.offset] = Binding(_kind(site), site.receiver.preexists, site.call.is_open, targets)
+                targets = tuple(_row(target) for target in _in_order(site.call.targets) if target.rid)
+                found[offset] = Binding(_kind(site), site.receiver.preexists, site.call.is_open, targets)
             elif use.action <= JUMP and (target := use.target) and (target.flags & VIRTUAL or use.constraint):
                 direct = Binding(None, targets=(_row(target),) if target.rid else ())
-                found[method.module.code.offsets[row]] = (
-                    _TO_DELEGATE if self._invokes_delegate(use) else direct
-                )
+                found[offset] = _TO_DELEGATE if self._invokes_delegate(use) else direct
         return found
 
     def _invokes_delegate(self, use: Use) -> bool:
@@ -256,17 +250,12 @@ class CallGraph:
     def indirect_calls(self) -> int:
         """How many sites in live code call a delegate or a function pointer."""
         count = 0
-        for module, uses in self._liveness.uses.items():
-            calls = [
-                use is not None and (use.action == CALL_INDIRECT or self._invokes_delegate(use))
-                for use in uses
+        for module, scanned in self._liveness.scanned.items():
+            is_indirect = [
+                use and (use.action == CALL_INDIRECT or self._invokes_delegate(use)) for use in scanned.uses
             ]
-            spans = enumerate(pairwise(module.code.instances(calls)[2]))
-            count += sum(
-                end - start
-                for rid, (start, end) in spans
-                if end > start and module.method(rid) in self._liveness.live
-            )
+            callers = module.il.use_methods[np.array(is_indirect, bool)[module.il.use_numbers]]
+            count += sum(module.methods[rid] in self._liveness.live for rid in callers.tolist())
         return count
 
     def most_polymorphic(self, limit: int) -> Iterator[tuple[CallSite, ...]]:
@@ -275,21 +264,39 @@ class CallGraph:
     @property
     def polymorphic_calls(self) -> Sequence[PolymorphicCall]:
         """The calls with several targets, most first."""
-        by_call: dict[Call, list[tuple[MethodNode, Site]]] = {}
-        for method, site in self._counted:
+        by_call: dict[Call, list[Site]] = {}
+        for site in self._counted:
             if len(site.call.targets) > 1:
-                by_call.setdefault(site.call, []).append((method, site))
-        groups: dict[tuple[MethodNode, frozenset[MethodNode]], list[tuple[MethodNode, Site]]] = {}
+                by_call.setdefault(site.call, []).append(site)
+        groups: dict[tuple[MethodNode, frozenset[MethodNode]], list[Site]] = {}
         for call, sites in by_call.items():
             groups.setdefault((call.callee, frozenset(call.targets)), []).extend(sites)
-        ranked = sorted(groups.values(), key=lambda sites: (-len(sites[0][1].call.targets), -len(sites)))
-        return Rows(lambda n: PolymorphicCall(self._site(*ranked[n][0]), len(ranked[n])), range(len(ranked)))
+        ranked = sorted(groups.values(), key=lambda sites: (-len(sites[0].call.targets), -len(sites)))
+        return Rows(lambda n: PolymorphicCall(self._site(ranked[n][0]), len(ranked[n])), range(len(ranked)))
 
     @cached_property
     def sealable_classes(self) -> tuple[SealableClass, ...]:
         """The live classes that could be sealed, those with the most sites to gain first."""
-        gains = sealable(self._liveness, self._own)
-        found = [SealableClass(node.home or "", node.name, len(sites)) for node, sites in gains.items()]
+        extended = {
+            module.shape(token).head
+            for module in self._own
+            for table, column in ((Table.TypeDef, "Extends"), (Table.GenericParamConstraint, "Constraint"))
+            for token in set(module.cells(table, column)) - {0}
+        }
+        gains = {
+            node: 0
+            for node in self._liveness.created
+            if node.module in self._own
+            and not (
+                node.flags & (SEALED | ABSTRACT_TYPE) or node in extended or self._liveness.is_exposed(node)
+            )
+            and not node.name.rpartition("+")[2].startswith("<")
+        }
+        for site in chain.from_iterable(self._liveness.sites.values()):
+            if (declared := site.receiver.declared) and declared.definition in gains:
+                # The JIT already calls a final override directly, once it knows the class.
+                gains[declared.definition] += not all(target.flags & FINAL for target in site.call.targets)
+        found = (SealableClass(node.assembly or "", node.name, sites) for node, sites in gains.items())
         return tuple(sorted(found, key=lambda one: (-one.sites, one.assembly, one.type)))
 
     def why(self, pattern: str | Pattern) -> tuple[CallPath, ...]:
@@ -340,8 +347,7 @@ class CallGraph:
 
     def open_site_count(self, *, preexistence: bool = True) -> int:
         """Return how many of the histogram's sites can also reach code that was not analysed."""
-        sites = (site for _, site in self._counted if site.receiver.preexists or not preexistence)
-        return sum(site.call.is_open and bool(site.call.targets) for site in sites)
+        return sum(site.call.is_open and bool(site.call.targets) for site in self._histogram(preexistence))
 
     def inline_stats(
         self, *, max_depth: int = DEFAULT_DEPTH, max_size: int = DEFAULT_SIZE, preexistence: bool = True
@@ -352,23 +358,36 @@ class CallGraph:
         """
         if max_depth < 0 or max_size < 0:
             raise UsageError("the limits on depth and size cannot be negative")
-        stats, live = InlineStats(), self._liveness.live
-        suffix = "" if preexistence else ", no preexistence"
+        stats, suffix = InlineStats(), "" if preexistence else ", no preexistence"
         stats.set_config_name(f"{self.assemblies[0]}, max depth {max_depth}, max size {max_size}{suffix}")
-        stats.note_live_classes(len(self._liveness.created))
-        stats.note_live_methods(len(live))
-        for _, site in self._counted:
-            if preexistence and not site.receiver.preexists:
-                stats.note_no_preexist()
-            elif site.call.targets:
-                stats.note_morphicity(len(site.call.targets))
-        with collector_paused(), progress("Estimating inlining", len(live)) as advance:
-            expansion = Expansion(self._liveness, max_depth, max_size, preexistence)
-            for method in live:
-                for _ in range(expansion.count(method)):
-                    stats.note_inlined()
-                advance(1)
+        stats.live_classes, stats.live_methods = len(self._liveness.created), len(self._liveness.live)
+        counts = Counter(len(site.call.targets) for site in self._histogram(preexistence))
+        stats.morphicity = {targets: counts[targets] for targets in sorted(counts) if targets}
+        stats.no_preexist = len(self._counted) - counts.total()
+        if max_depth:
+            with _working("Estimating inlining", stats.live_methods) as advance:
+                stats.inlined = Expansion(self._liveness, preexistence).total(max_depth, max_size, advance)
         return stats
+
+    def _histogram(self, preexistence: bool) -> list[Site]:
+        return [site for site in self._counted if site.receiver.preexists or not preexistence]
+
+
+@contextmanager
+def _working(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """The analysis makes a million objects and no garbage, which the cycle collector would only rescan."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with progress(title, total) as advance:
+            yield advance
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _in_order(methods: Iterable[MethodNode]) -> list[MethodNode]:
+    return sorted(methods, key=lambda method: (method.owner.assembly or "", method.rid, method.name))
 
 
 def _row(method: MethodNode) -> MethodRow:

@@ -1,12 +1,11 @@
 """What each type derives from and implements, and whether one instantiation can stand for another."""
 
-from msgspec import field
+from functools import cache
 
-from ilfate.calls.nodes import OBJECT, Node, Shape, Shapes, TypeNode
-from ilfate.calls.program import Program
+from ilfate.calls.program import OBJECT, UNKNOWN, Node, Program, Shape, Shapes, TypeNode
 from ilfate.formats.ecma335.decoder import CORELIB, PRIMITIVES
 from ilfate.formats.ecma335.schema import Table
-from ilfate.formats.signatures import NamedType
+from ilfate.formats.signatures import NamedType, TypeVariable
 
 ARRAY_HELPER = "System.SZArrayHelper"
 """The class whose methods the runtime lends to arrays for their generic interfaces."""
@@ -16,7 +15,7 @@ _VALUE_BASES = ("System.ValueType", "System.Enum")
 _PLAIN_BASES = (OBJECT, *_VALUE_BASES, "System.MulticastDelegate")
 _PRIMITIVE_VALUES = {primitive.name for primitive in PRIMITIVES.values()} - {OBJECT, "System.String"}
 _UNKNOWN_BASE = NamedType("<unknown base>")
-_COVARIANT, _CONTRAVARIANT = 1, 2
+_COVARIANT, _CONTRAVARIANT, _ANY_VARIANCE = 1, 2, 3
 _MAX_BASES = 1000
 _MAX_INSTANTIATIONS = 1000
 _MAX_VARIANCE_DEPTH = 6
@@ -26,18 +25,15 @@ class Ancestry(Node):
     """A type's supertypes, written with its own variables."""
 
     base: Shape | None = None
-    listed: list[Shape] = field(default_factory=list)
+    listed: list[Shape] = []
     """The interfaces that the type itself names."""
-    supertypes: dict[TypeNode, Shapes] = field(default_factory=dict)
+    supertypes: dict[TypeNode, Shapes] = {}
     """Every instantiation of every class and interface above it, and itself."""
     classes: tuple[TypeNode, ...] = ()
     """Itself, then its bases in order."""
     is_value_type: bool = False
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether it is known which classes the type derives from."""
-        return self.classes[-1].module is not None or self.classes[-1].name in _PLAIN_BASES
+    is_complete: bool = True
+    """Whether it is known which classes the type derives from."""
 
 
 class Hierarchy(dict[TypeNode, Ancestry]):
@@ -45,8 +41,8 @@ class Hierarchy(dict[TypeNode, Ancestry]):
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._shapes = program.shapes
         self._fits: dict[tuple[Shape, Shape], bool] = {}
+        self._variances = cache(_variances)
 
     def __missing__(self, wanted: TypeNode) -> Ancestry:
         # Supertypes come first. The path is a stack of our own, since a chain of them may be long.
@@ -62,35 +58,41 @@ class Hierarchy(dict[TypeNode, Ancestry]):
         return self[wanted]
 
     def _read(self, node: TypeNode) -> Ancestry:
-        if node.module is None:
+        if (module := node.module) is None:
             return Ancestry()
-        ancestry = Ancestry(node.module.base_of(node), node.module.interfaces_of(node))
+        base, interfaces = module.assembly.base_type(node.rid), module.assembly.interfaces(node.rid)
+        ancestry = Ancestry(module.shape(base) if base else None, list(map(module.shape, interfaces)))
         if node.name == ARRAY_HELPER:
             names = (NamedType(f"System.Collections.Generic.{name}`1", CORELIB) for name in _ARRAY_INTERFACES)
-            ancestry.listed += [self._shapes.vague(self._program.named(name), 1) for name in names]
+            ancestry.listed += [self._program.make(self._program.named(name), (UNKNOWN,)) for name in names]
         return ancestry
 
     def _link(self, node: TypeNode, ancestry: Ancestry) -> Ancestry:
         arity = 0 if node.module is None else len(node.module.parameter_rows(node))
-        own = self._shapes.make(node, tuple(self._shapes.variable(False, index) for index in range(arity)))
+        own = self._program.make(
+            node, tuple([self._program.shape(TypeVariable(n, False)) for n in range(arity)])
+        )
         ancestry.classes, ancestry.supertypes = (node,), {node: (own,)}
         ancestry.is_value_type = node.name in _PRIMITIVE_VALUES
         if ancestry.base is not None:
             if not self._is_usable(node, ancestry.base):
-                ancestry.base = self._shapes.make(self._program.presumed_type(_UNKNOWN_BASE))
+                ancestry.base = self._program.named(_UNKNOWN_BASE)
             above = self._inherit(ancestry, ancestry.base)
             ancestry.classes += above.classes
             ancestry.is_value_type = above.classes[0].name in _VALUE_BASES and node.name not in _VALUE_BASES
         ancestry.listed = [shape for shape in ancestry.listed if self._is_usable(node, shape)]
         for interface in ancestry.listed:
             self._inherit(ancestry, interface)
+        ancestry.is_complete = (
+            ancestry.classes[-1].module is not None or ancestry.classes[-1].name in _PLAIN_BASES
+        )
         return ancestry
 
     def _is_usable(self, node: TypeNode, supertype: Shape) -> bool:
         above = None if supertype.definition is None else self.get(supertype.definition)
         if above is None or len(above.classes) > _MAX_BASES:
             self._program.warn(
-                f"{node.home}: the supertypes of {node.name} are cyclic or invalid; treated as unknown"
+                f"{node.assembly}: the supertypes of {node.name} are cyclic or invalid; treated as unknown"
             )
             return False
         return True
@@ -102,11 +104,12 @@ class Hierarchy(dict[TypeNode, Ancestry]):
             if node is supertype.head:
                 shapes = (supertype,)
             elif supertype.arguments:
-                shapes = tuple([self._shapes.substitute(shape, supertype.arguments) for shape in shapes])
+                shapes = tuple([self._program.substitute(shape, supertype.arguments) for shape in shapes])
             if node in known and known[node] != shapes:
                 shapes = tuple(dict.fromkeys(known[node] + shapes))
-            too_many = len(shapes) > _MAX_INSTANTIATIONS
-            known[node] = (self._shapes.vague(node, len(shapes[0].arguments)),) if too_many else shapes
+            if len(shapes) > _MAX_INSTANTIATIONS:
+                shapes = (self._program.make(node, (UNKNOWN,) * len(shapes[0].arguments)),)
+            known[node] = shapes
         return above
 
     def derives(self, node: TypeNode, ancestor: TypeNode) -> bool:
@@ -122,28 +125,20 @@ class Hierarchy(dict[TypeNode, Ancestry]):
         found = self._fits.get((actual, wanted))
         if found is None:
             self._fits[actual, wanted] = found = True
+            variances = self._variances(wanted.definition)
             for index, (one, other) in enumerate(zip(actual.arguments, wanted.arguments, strict=False)):
-                if not self._argument_fits(one, other, self._variance(wanted, index), depth + 1):
+                variance = _ANY_VARIANCE if variances is None else variances.get(index, 0)
+                if not (
+                    self._may_equal(one, other, depth + 1)
+                    or (variance & _COVARIANT and self._converts(one, other, depth + 1))
+                    or (variance & _CONTRAVARIANT and self._converts(other, one, depth + 1))
+                ):
                     self._fits[actual, wanted] = found = False
                     break
         return found
 
-    def _variance(self, shape: Shape, index: int) -> int:
-        node = shape.definition
-        if node is None or node.module is None:
-            return _COVARIANT | _CONTRAVARIANT
-        rows = node.module.parameter_rows(node)
-        return node.module.cells(Table.GenericParam, "Flags")[rows[index]] if index < len(rows) else 0
-
-    def _argument_fits(self, one: Shape, other: Shape, variance: int, depth: int) -> bool:
-        return bool(
-            self._may_equal(one, other, depth)
-            or (variance & _COVARIANT and self._converts(one, other, depth))
-            or (variance & _CONTRAVARIANT and self._converts(other, one, depth))
-        )
-
     def _may_equal(self, one: Shape, other: Shape, depth: int) -> bool:
-        if one is other or one is self._shapes.unknown or other is self._shapes.unknown:
+        if one is other or one is UNKNOWN or other is UNKNOWN:
             return True
         if not (one.is_vague or other.is_vague) or one.head != other.head:
             return False
@@ -163,6 +158,14 @@ class Hierarchy(dict[TypeNode, Ancestry]):
         if wanted.name == OBJECT:
             return True
         if shapes := ancestry.supertypes.get(wanted):
-            substitute = self._shapes.substitute
+            substitute = self._program.substitute
             return any(self.fits(substitute(shape, source.arguments), target, depth) for shape in shapes)
         return wanted.module is None and not self[wanted].is_value_type and not ancestry.is_complete
+
+
+def _variances(node: TypeNode | None) -> dict[int, int] | None:
+    """Return the flags of each generic parameter, if the type is at hand."""
+    if node is None or node.module is None:
+        return None
+    flags = node.module.cells(Table.GenericParam, "Flags")
+    return {index: flags[row] for index, row in enumerate(node.module.parameter_rows(node))}

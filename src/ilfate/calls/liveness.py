@@ -1,35 +1,37 @@
 """Rapid type analysis: a method is live once live code calls it, or dispatches to a class that it creates."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
-from msgspec import field
-
 from ilfate.base.errors import InputError
-from ilfate.calls.code import (
-    JUMP,
-    LOAD_STATIC,
-    NEW,
-    POINTER,
-    TOKEN,
-    TOUCH_STATIC,
-    VIRTUAL_POINTER,
-)
-from ilfate.calls.dispatch import Dispatch
+from ilfate.calls import module_il as il
+from ilfate.calls.dispatch import Dispatch, VTable
 from ilfate.calls.hierarchy import Hierarchy
-from ilfate.calls.nodes import ABSTRACT, STATIC, VIRTUAL, MethodNode, Node, Shape, TypeNode
-from ilfate.calls.program import Callee, Module, Program
+from ilfate.calls.program import (
+    ABSTRACT,
+    ABSTRACT_TYPE,
+    CONSTRUCTOR,
+    SEALED,
+    STATIC,
+    UNKNOWN,
+    VIRTUAL,
+    MethodNode,
+    Module,
+    Node,
+    Program,
+    Shape,
+    TypeNode,
+)
 from ilfate.calls.receivers import Declarations, Flow, Receiver
 from ilfate.calls.type_arguments import Demand, Parameter, TypeArguments
 from ilfate.calls.uses import Use, read_use
 from ilfate.managed.display import NULLABLE
 
-CONSTRUCTOR = ".ctor"
 _HOW = {
-    NEW: "constructed",
-    POINTER: "made into a delegate or pointer",
-    VIRTUAL_POINTER: "made into a delegate or pointer",
-    TOKEN: "named in an expression tree",
+    il.NEW: "constructed",
+    il.POINTER: "made into a delegate or pointer",
+    il.VIRTUAL_POINTER: "made into a delegate or pointer",
+    il.TOKEN: "named in an expression tree",
 }
 
 
@@ -48,8 +50,8 @@ class Call(Node):
     callee: MethodNode
     through: Shape
     reason: Reason
-    targets: dict[MethodNode, None] = field(default_factory=dict)
-    bounds: set[TypeNode] = field(default_factory=set)
+    targets: dict[MethodNode, None] = {}
+    bounds: set[TypeNode] = set()
     is_open: bool = False
     """Whether the receiver may be of a class that was not analysed."""
     is_supplied: bool = False
@@ -58,11 +60,21 @@ class Call(Node):
 
 
 class Site(Node):
+    caller: MethodNode
     row: int
     offset: int
     use: Use
     call: Call
     receiver: Receiver
+
+
+class _Scanned(Node):
+    """A module with live code. The lists go by the numbers of its uses."""
+
+    uses: list[Use | None]
+    is_spent: bytearray
+    """Set for each use that can add nothing more, in whatever method."""
+    declarations: Declarations
 
 
 class Liveness:
@@ -76,24 +88,21 @@ class Liveness:
         self.created: dict[TypeNode, Reason] = {}
         self.sites: dict[MethodNode, list[Site]] = {}
         self.skipped: set[MethodNode] = set()
-        self.uses: dict[Module, list[Use | None]] = {}
-        """By the numbers of the module's code; None for one that no live method has."""
+        self.scanned: dict[Module, _Scanned] = {}
         self.on_module: Callable[[Module], None] = lambda _: None
         """Called when a module first has live code."""
 
         self._is_library = is_library
-        self._shapes = program.shapes
+        self._erase = program.erase
         self._arguments = TypeArguments[Call](program, self.hierarchy)
         self._queue: deque[MethodNode] = deque()
-        self._declarations: dict[Module, Declarations] = {}
-        self._spent: dict[Module, bytearray] = {}
-        """Set for each use that can add nothing more, in whatever method."""
         self._initialized: set[TypeNode] = set()
         self._exposed: dict[TypeNode, list[MethodNode]] = {}
+        self._opened: set[MethodNode] = set()
         self._allocated: set[Shape] = set()
         self._met: set[tuple[Demand | Call, Shape]] = set()
-        self._instances: dict[TypeNode, list[Shape]] = {}
-        self._with_unknown_bases: list[Shape] = []
+        self._instances: dict[TypeNode, list[tuple[Shape, VTable]]] = defaultdict(list)
+        self._with_unknown_bases: list[tuple[Shape, VTable]] = []
         self._listeners: dict[TypeNode, list[Call]] = {}
         self._to_missing: list[Call] = []
         self._calls: dict[tuple[MethodNode, Shape, object], Call] = {}
@@ -127,7 +136,7 @@ class Liveness:
             self._listen(Call(method, own, reason), method.owner)
 
     def any_instance(self, node: TypeNode) -> Shape:
-        return self._shapes.erase(self.hierarchy[node].supertypes[node][0])
+        return self._erase(self.hierarchy[node].supertypes[node][0])
 
     def create(self, shape: Shape, reason: Reason) -> None:
         """Note that an object of this type exists, so that calls can dispatch to it."""
@@ -140,20 +149,21 @@ class Liveness:
             self.created[node] = reason
             self._arguments.mention(shape, node, reason.caller)
             self._expose(node, reason)
+        table = self.dispatch.vtable(node)
         for above in ancestry.supertypes:
-            self._instances.setdefault(above, []).append(shape)
+            self._instances[above].append((shape, table))
             for call in self._listeners.get(above, ()):
-                self._deliver(call, shape)
+                # Most classes inherit a target that the call has already.
+                if table.get(call.callee.slot) not in call.targets:
+                    self._deliver(call, shape)
         if not ancestry.is_complete:
-            self._with_unknown_bases.append(shape)
+            self._with_unknown_bases.append((shape, table))
             for call in self._to_missing:
                 self._deliver(call, shape)
 
     def is_exposed(self, node: TypeNode) -> bool:
         """Return whether code that is not analysed can name a type."""
-        return not node.analysed or (
-            self._is_library and node.module is not None and node.module.is_visible(node)
-        )
+        return not node.analysed or bool(self._is_library and node.module and node.module.is_visible(node))
 
     def _expose(self, node: TypeNode, creation: Reason) -> None:
         """Make live whatever code outside can call on an instance."""
@@ -162,14 +172,15 @@ class Liveness:
             for method in self._callable_from_outside(above):
                 targets += self.dispatch.targets_of_any(node, method)
         for target in targets:
-            if target.analysed:
+            if target.analysed and target not in self._opened:
+                self._opened.add(target)
                 how = "finalizer" if target.name == "Finalize" else "callable from code that was not analysed"
                 self._arguments.open_up(target, with_type=False)
                 self.reach(target, Reason(how, creation.caller, creation.offset, node))
 
     def _callable_from_outside(self, node: TypeNode) -> list[MethodNode]:
         if node not in self._exposed:
-            virtuals = node.module.methods(node, VIRTUAL) if node.module and self.is_exposed(node) else []
+            virtuals = node.methods(VIRTUAL) if self.is_exposed(node) else []
             self._exposed[node] = [
                 m for m in virtuals if not m.flags & STATIC and (m.is_visible or not node.analysed)
             ]
@@ -187,27 +198,22 @@ class Liveness:
     def _initialize(self, node: TypeNode, user: MethodNode) -> None:
         if node.module is not None and node.analysed and node not in self._initialized:
             self._initialized.add(node)
-            if rid := node.module.initializers.get(node.rid):
-                self.reach(node.module.method(rid), Reason("static constructor", user))
+            if initializer := node.module.initializers.get(node):
+                self.reach(initializer, Reason("static constructor", user))
 
     def _meet(self, demand: Demand | Call, shape: Shape, user: MethodNode | None) -> None:
         """Apply what is done to a generic parameter to one type that it stands for."""
         node = shape.definition
         if isinstance(demand, Call):
             self._constrain(demand, shape)
-        elif (
-            node is not None
-            and node.module is not None
-            and node.analysed
-            and (demand, shape) not in self._met
-        ):
+        elif node is not None and node.analysed and (demand, shape) not in self._met:
             self._met.add((demand, shape))
             if self.hierarchy[node].is_value_type:
                 self.create(shape, Reason("type argument", user))
             if demand is Demand.ESCAPE:
                 self.expose_statics(node, user)
-            elif demand is not Demand.BOX and not node.is_abstract:
-                for method in node.module.methods_named(node, CONSTRUCTOR):
+            elif demand is not Demand.BOX and not node.flags & ABSTRACT_TYPE:
+                for method in node.methods_named(CONSTRUCTOR):
                     if demand is Demand.ANY_CONSTRUCTOR or not method.signature.parameters:
                         reason = Reason("constructed as a type argument", user)
                         self.reach(method, reason)
@@ -217,7 +223,7 @@ class Liveness:
         call.is_supplied = True
         node = shape.definition
         if node is None:
-            call.is_open |= shape is self._shapes.unknown
+            call.is_open |= shape is UNKNOWN
             self._listen(call, call.callee.owner)
         elif call.callee.flags & STATIC:
             self._deliver(call, shape)
@@ -239,14 +245,15 @@ class Liveness:
         if bound in call.bounds:
             return
         call.bounds.add(bound)
-        call.is_open |= not bound.analysed or (self.is_exposed(bound) and not bound.is_sealed)
+        call.is_open |= not bound.analysed or (self.is_exposed(bound) and not bound.flags & SEALED)
         self._listeners.setdefault(bound, []).append(call)
         instances = self._instances.get(bound, [])
         if bound.module is None:
             self._to_missing.append(call)
             instances = instances + self._with_unknown_bases
-        for shape in instances:
-            self._deliver(call, shape)
+        for shape, table in instances:
+            if table.get(call.callee.slot) not in call.targets:
+                self._deliver(call, shape)
 
     def _deliver(self, call: Call, shape: Shape) -> None:
         callee, node = call.callee, shape.head
@@ -275,111 +282,101 @@ class Liveness:
 
     def _visit(self, method: MethodNode) -> None:
         module = method.module
-        if module not in self.uses:
-            self.uses[module] = [None] * len(module.code.uses)
-            self._spent[module] = bytearray(len(module.code.uses))
-            self._declarations[module] = Declarations(module)
-            self._initialize(module.type(1), method)
+        if (scanned := self.scanned.get(module)) is None:
+            count = len(module.il.uses)
+            scanned = self.scanned[module] = _Scanned([None] * count, bytearray(count), Declarations(module))
+            self._initialize(module.types[1], method)
             self.on_module(module)
         if method.owner not in self._initialized:
             self._initialize(method.owner, method)
-        if method.rid in module.code.invalid:
+        if method.rid in module.il.invalid:
             self.skipped.add(method)
             return
         try:
-            self._scan(method, module)
+            self._scan(method, module, scanned)
         except InputError as error:
             if error.file != module.assembly.file.label:
                 raise
             self.skipped.add(method)
 
-    def _scan(self, method: MethodNode, module: Module) -> None:
-        code, uses, spent = module.code, self.uses[module], self._spent[module]
-        rows, dispatching = code.use_rows, []
+    def _scan(self, method: MethodNode, module: Module, scanned: _Scanned) -> None:
+        code, uses, is_spent, dispatching = module.il, scanned.uses, scanned.is_spent, []
         start, end = code.use_starts[method.rid], code.use_starts[method.rid + 1]
         for index, number in enumerate(code.use_numbers[start:end], start):
-            if spent[number]:
+            if is_spent[number]:
                 continue
-            use = uses[number]
+            use, row = uses[number], code.use_rows[index]
             if use is None:
                 use = uses[number] = read_use(module, code.uses[number], self.dispatch)
-                spent[number] = not (use.has_variables or use.dispatches)
-                self._apply(use, method, code.offsets[rows[index]])
+                is_spent[number] = not (use.has_variables or use.dispatches)
+                self._apply(use, method, code.offsets[row])
             elif use.has_variables:
-                self._apply(use, method, code.offsets[rows[index]])
+                self._apply(use, method, code.offsets[row])
             if use.dispatches:
-                dispatching.append((rows[index], use))
+                dispatching.append((row, use))
         if dispatching:
-            flow = self.flow(method)
-            self.sites[method] = [self._site(method, row, use, flow) for row, use in dispatching]
+            flow = Flow(method, module, scanned.declarations)
+            self.sites[method] = [self._site(method, n, code.offsets[n], use, flow) for n, use in dispatching]
 
     def uses_in(self, method: MethodNode) -> Iterator[tuple[int, Use, Site | None]]:
-        """Yield each use in a live method with its row in the code, and its site if it dispatches."""
-        code, uses = method.module.code, self.uses[method.module]
+        """Yield each use in a live method with its IL offset, and its site if it dispatches."""
+        code, uses = method.module.il, self.scanned[method.module].uses
         sites = iter(self.sites.get(method, ()))
         for index in range(code.use_starts[method.rid], code.use_starts[method.rid + 1]):
             if (use := uses[code.use_numbers[index]]) is not None:
-                yield code.use_rows[index], use, next(sites) if use.dispatches else None
-
-    def flow(self, method: MethodNode) -> Flow:
-        return Flow(method, self._declarations[method.module])
+                yield code.offsets[code.use_rows[index]], use, next(sites) if use.dispatches else None
 
     def _apply(self, use: Use, method: MethodNode, offset: int) -> None:
         """Do all that a use does, apart from dispatching."""
         subject, action = use.subject, use.action
         if subject is None:
             return
-        if subject.arguments or action == NEW or action > JUMP:
+        if subject.arguments or action == il.NEW or action > il.JUMP:
             self._arguments.mention(subject, method, method)
-        if use.callee is not None:
-            self._apply_call(use, use.callee, Reason(_HOW.get(action, "called"), method, offset))
-        elif action in (LOAD_STATIC, TOUCH_STATIC):
+        if (named := use.named) is not None:
+            reason = Reason(_HOW.get(action, "called"), method, offset)
+            if use.arguments:
+                self._arguments.instantiate(named, use.arguments, method)
+            if use.target is not None:
+                self.reach(use.target, reason)
+            if use.constraint is not None and (node := use.constraint.definition) is not None:
+                self._arguments.mention(use.constraint, method, method)
+                if use.target is not None:
+                    self._pass_arguments(named, use.target)
+                if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
+                    self._box_if_inherited(self._erase(use.constraint), named, reason)
+            elif action == il.NEW:
+                if named.analysed and not self.hierarchy[named.owner].is_value_type:
+                    self.create(self._erase(subject), reason)
+            elif action == il.TOKEN:
+                if named.name == CONSTRUCTOR:
+                    self.create(self._erase(subject), reason)
+                elif named.flags & VIRTUAL:
+                    self._listen(Call(named, self._erase(subject), reason), named.owner)
+        elif action in (il.LOAD_STATIC, il.TOUCH_STATIC):
             if subject.definition is not None:
                 self._initialize(subject.definition, method)
-        elif subject.variable is not None:
+        elif action in (il.BOX, il.NEW_ARRAY):
             # An array can box its elements.
-            self._arguments.demand(self._arguments.named_by(subject.variable, method), Demand.BOX)
-        elif subject.definition is not None and self.hierarchy[subject.definition].is_value_type:
-            self.create(self._shapes.erase(subject), Reason("boxed", method, offset))
+            if subject.variable is not None:
+                self._arguments.demand(self._arguments.named_by(subject.variable, method), Demand.BOX)
+            elif subject.definition is not None and self.hierarchy[subject.definition].is_value_type:
+                self.create(self._erase(subject), Reason("boxed", method, offset))
 
-    def _apply_call(self, use: Use, callee: Callee, reason: Reason) -> None:
-        named, caller, erase = callee.method, reason.caller, self._shapes.erase
-        if named is None or caller is None:
-            return
-        if callee.arguments:
-            self._arguments.instantiate(named, callee.arguments, caller)
-        if use.target is not None:
-            self.reach(use.target, reason)
-        if use.constraint is not None and (node := use.constraint.definition) is not None:
-            self._arguments.mention(use.constraint, caller, caller)
-            if use.target is not None:
-                self._pass_arguments(named, use.target)
-            if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
-                self._box_if_inherited(erase(use.constraint), named, reason)
-        elif use.action == NEW:
-            if named.analysed and not self.hierarchy[named.owner].is_value_type:
-                self.create(erase(callee.owner), reason)
-        elif use.action == TOKEN:
-            if named.name == CONSTRUCTOR:
-                self.create(erase(callee.owner), reason)
-            elif named.flags & VIRTUAL:
-                self._listen(Call(named, erase(callee.owner), reason), named.owner)
-
-    def _site(self, method: MethodNode, row: int, use: Use, flow: Flow) -> Site:
-        assert use.callee is not None and use.callee.method is not None
-        callee, through = use.callee.method, self._shapes.erase(use.callee.owner)
+    def _site(self, method: MethodNode, row: int, offset: int, use: Use, flow: Flow) -> Site:
+        assert use.named is not None and use.subject is not None
+        callee, through = use.named, self._erase(use.subject)
         if use.constraint is not None:
             # A static call has no receiver; any other takes the address of its own.
             receiver = Receiver(bool(callee.flags & STATIC), declared=use.constraint)
         else:
             receiver = flow.receiver(row)
-        offset = method.module.code.offsets[row]
         source = self._source(method, use, callee, receiver)
         call = self._calls.get((callee, through, source))
         if call is None:
             reason = Reason(_HOW.get(use.action, "dispatched"), method, offset)
             call = self._calls[callee, through, source] = Call(callee, through, reason)
-            call.is_generic = bool(use.callee.arguments)
+            call.is_generic = bool(use.arguments)
             if isinstance(source, TypeNode):
                 self._listen(call, source)
             elif isinstance(source, Parameter):
@@ -388,7 +385,7 @@ class Liveness:
             else:
                 for shape in sorted(source, key=lambda shape: getattr(shape.head, "name", "")):
                     self._deliver(call, shape)
-        return Site(row, offset, use, call, receiver)
+        return Site(method, row, offset, use, call, receiver)
 
     def _source(
         self, method: MethodNode, use: Use, callee: MethodNode, receiver: Receiver
@@ -399,16 +396,13 @@ class Liveness:
                 return self._arguments.named_by(constraint.variable, method)
             node = constraint.definition
             if node is not None and (callee.flags & STATIC or self.hierarchy[node].is_value_type):
-                return frozenset((self._shapes.erase(constraint),))
+                return frozenset((self._erase(constraint),))
         if receiver.fresh and all(_is_exact(shape) for shape in receiver.fresh):
             return receiver.fresh
         declared = None if receiver.declared is None else receiver.declared.definition
-        narrows = declared is not None and declared.module is not None
-        return (
-            declared
-            if narrows and declared and self.hierarchy.derives(declared, callee.owner)
-            else callee.owner
-        )
+        if declared is None or declared is callee.owner or declared.module is None:
+            return callee.owner
+        return declared if self.hierarchy.derives(declared, callee.owner) else callee.owner
 
 
 def _is_exact(shape: Shape) -> bool:

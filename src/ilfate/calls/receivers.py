@@ -5,34 +5,14 @@ no new place turns up. That is the fixed point of the forward analysis, at a cos
 """
 
 from bisect import bisect_left, bisect_right
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import TypeAlias
 
-from ilfate.calls.code import (
-    ACTION_MASK,
-    ACTION_SHIFT,
-    BOX,
-    CALL_INDIRECT,
-    CAST,
-    DUPLICATE,
-    ELEMENT,
-    FIRST_LOCAL,
-    LEAVE,
-    LOAD,
-    LOAD_FIELD,
-    LOAD_STATIC,
-    NEW,
-    STORE,
-    TOKEN_MASK,
-)
-from ilfate.calls.nodes import STATIC, MethodNode, Node, Shape
-from ilfate.calls.program import Module
-from ilfate.calls.shapes import VECTOR
-from ilfate.formats.ecma335.call_shape import call_shape
+from ilfate.calls import module_il as il
+from ilfate.calls.program import STATIC, VECTOR, MethodNode, Module, Node, Shape
 from ilfate.formats.ecma335.il import ExceptionClause
-from ilfate.formats.ecma335.opcodes import BY_CODE
-from ilfate.formats.ecma335.schema import RID_MASK, Table
+from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.signatures import TypeSig
 
 _Origins: TypeAlias = frozenset[int] | None
@@ -42,10 +22,7 @@ _ARGUMENT, _ELSEWHERE = -1, -2
 _MAX_STORES = 256
 """A variable that more assignments reach is unknown, which keeps the work linear."""
 _CATCH, _FILTER = 0, 1
-_SIGNED = {int(table): table for table in (Table.MemberRef, Table.StandAloneSig)}
-_TRACEABLE = (LOAD, NEW, BOX)
-_UNSTRAIGHT = (DUPLICATE, LEAVE)
-_EFFECTS = {code: (opcode.pops or 0, opcode.pushes or 0) for code, opcode in BY_CODE.items()}
+_UNSTRAIGHT = (il.DUPLICATE, il.LEAVE)
 
 
 class Receiver(Node):
@@ -57,134 +34,114 @@ class Receiver(Node):
 
 
 class Declarations:
-    """What one module's signatures say about the values that its instructions take and leave."""
+    """What one module's signatures say about the values that its instructions leave."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._effects: dict[int, tuple[int, int]] = {}
-        self._results: dict[int, Shape | None] = {}
-        self._locals: dict[int, tuple[TypeSig, ...]] = {}
+        self.result, self.locals = cache(self._result), cache(self._locals)
 
-    def effect(self, use: int) -> tuple[int, int]:
-        """Return how many values a call pops, and how many it pushes."""
-        if use not in self._effects:
-            module, token, action = self._module, use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK
-            if token >> 24 == Table.MethodSpec:
-                token = module.cells(Table.MethodSpec, "Method")[token & RID_MASK]
-            offset = module.cells(_SIGNED.get(token >> 24, Table.MethodDef), "Signature")[token & RID_MASK]
-            parameters, has_this, returns = call_shape(module.assembly.metadata, offset)
-            hidden = (action == CALL_INDIRECT) + (has_this and action != NEW)
-            self._effects[use] = parameters + hidden, returns or action == NEW
-        return self._effects[use]
+    def _locals(self, token: int) -> tuple[TypeSig, ...]:
+        module = self._module
+        row = module.assembly.metadata.rid(token, Table.StandAloneSig)
+        return module.assembly.decoder.types(module.cells(Table.StandAloneSig, "Signature")[row])
 
-    def result(self, use: int) -> Shape | None:
+    def _result(self, action: int, token: int) -> Shape | None:
         """Return the type of what a call, a cast, a box or a load of a field leaves."""
-        if use not in self._results:
-            self._results[use] = self._read_result(use & TOKEN_MASK, use >> ACTION_SHIFT & ACTION_MASK)
-        return self._results[use]
-
-    def locals(self, rid: int) -> tuple[TypeSig, ...]:
-        module, token = self._module, self._module.code.locals_tokens[rid]
-        if token not in self._locals:
-            row = module.assembly.metadata.rid(token, Table.StandAloneSig)
-            self._locals[token] = module.assembly.decoder.types(
-                module.cells(Table.StandAloneSig, "Signature")[row]
-            )
-        return self._locals[token]
-
-    def _read_result(self, token: int, action: int) -> Shape | None:
         module, program = self._module, self._module.program
-        if action in (CAST, BOX):
+        if action in (il.CAST, il.BOX):
             return module.shape(token)
-        if action in (LOAD_FIELD, LOAD_STATIC):
+        if action in (il.LOAD_FIELD, il.LOAD_STATIC):
             declared = program.shape(module.assembly.decoder.field(token).type)
-            return program.shapes.substitute(declared, module.member_owner(token).arguments)
-        if action > NEW:
+            return program.substitute(declared, module.member_owner(token).arguments)
+        if action > il.NEW:
             return None
         callee = module.callee(token)
         method, owner, arguments = callee.method, callee.owner, callee.arguments
-        if action == NEW:
+        if action == il.NEW:
             return owner
         if method is None or owner.head is not method.owner:
             return None
         declared = program.shape(method.signature.return_type)
         if declared.variable is not None and declared.variable[0]:
             return next(iter(arguments[declared.variable[1] :]), None)
-        return program.shapes.substitute(declared, owner.arguments)
+        return program.substitute(declared, owner.arguments)
 
 
 class Flow:
     """Questions about one method. Instructions go by their row in the module's code."""
 
-    def __init__(self, method: MethodNode, declarations: Declarations) -> None:
-        self._method, self._declarations = method, declarations
-        self._module = method.module
-        self._code = code = self._module.code
+    def __init__(self, method: MethodNode, module: Module, declarations: Declarations) -> None:
+        self._method, self._module, self._declarations = method, module, declarations
+        self._code = code = module.il
         self._first = code.starts[method.rid]
         self._reached: dict[tuple[int, int], set[int]] = {}
         self._duplicated: dict[int, list[int]] = {}
         self._handlers: dict[int, list[ExceptionClause]] = {}
         self._stores: dict[int, list[int] | None] = {}
-        self._variable_types: dict[int, Shape] = {}
+        self._steady: dict[int, Receiver] = {}
+        """What each variable holds, of those that hold the same wherever they are read."""
         self.clauses = code.clauses(method.rid)
         for clause in self.clauses:
-            starts = (clause.handler_offset, clause.class_token_or_filter_offset)[
-                : 1 + (clause.kind == _FILTER)
-            ]
-            for offset in starts:
-                self._handlers.setdefault(self._row(offset), []).append(clause)
+            self._handlers.setdefault(self._row(clause.handler_offset), []).append(clause)
+            if clause.kind == _FILTER:
+                self._handlers.setdefault(self._row(clause.class_token_or_filter_offset), []).append(clause)
 
     def _row(self, offset: int) -> int:
         return bisect_left(self._code.offsets, offset, self._first, self._code.starts[self._method.rid + 1])
 
     def receiver(self, row: int) -> Receiver:
         """Return what is known of the first operand of a call, or of an `ldvirtftn`."""
-        producers = self._producers(row, self._effect(row)[0] - 1)
-        first = producers[0]
-        if len(producers) == 1 and first >= 0 and self._code.actions[first] not in _TRACEABLE:
+        code = self._code
+        producers = self._producers(row, code.pops[row] - 1)
+        if len(producers) > 1 or (first := producers[0]) < 0 or code.actions[first] in (il.NEW, il.BOX):
+            return self._trace(producers)
+        if code.actions[first] != il.LOAD:
             return Receiver(False, declared=self._type_of(first))
-        origins = self._origins(producers)
+        number = code.operands[first]
+        if (found := self._steady.get(number)) is None:
+            stores = self._stores_to(number)
+            if stores is None or not (stores or number >= il.FIRST_LOCAL):
+                found = Receiver(stores is not None, declared=self._variable_type(number))
+            else:
+                found = self._trace(producers)
+            if not stores or (len(stores) == 1 and number >= il.FIRST_LOCAL):
+                self._steady[number] = found
+        return found
+
+    def _trace(self, producers: list[int]) -> Receiver:
+        code, origins = self._code, self._origins(producers)
         if origins and _ARGUMENT not in origins:
-            made = (self._declarations.result(self._code.operands[origin]) for origin in origins)
-            return Receiver(True, frozenset(map(self._module.program.shapes.erase, filter(None, made))))
-        return Receiver(bool(origins), declared=self._declared(producers))
+            made = (self._declarations.result(code.actions[row], code.operands[row]) for row in origins)
+            return Receiver(True, frozenset(map(self._module.program.erase, filter(None, made))))
+        types = set(map(self._type_of, producers))
+        return Receiver(bool(origins), declared=types.pop() if len(types) == 1 else None)
 
     def has_more_on_stack(self, row: int) -> bool:
         """Return whether anything lies under the arguments of a call."""
-        code, depth = self._code, self._effect(row)[0]
+        code, depth = self._code, self._code.pops[row]
         # The stack is as deep on every path, so take the one that goes back fastest.
         while row != self._first and row not in self._handlers:
-            previous = min(code.predecessors(row)) if code.is_target[row] else row - 1
+            previous = min(code.predecessors[row]) if code.is_target[row] else row - 1
             # ECMA-335 III.1.7.5: where only a backward jump leads, the stack is empty.
-            if previous >= row or code.actions[previous] == LEAVE:
+            if previous >= row or code.actions[previous] == il.LEAVE:
                 break
-            pops, pushes = self._effect(previous)
+            pops, pushes = code.pops[previous], code.pushes[previous]
             if depth < pushes:
                 return True
             row, depth = previous, depth - pushes + pops
         return False
 
-    def _effect(self, row: int) -> tuple[int, int]:
-        action = self._code.actions[row]
-        if action <= NEW or action == CALL_INDIRECT:
-            return self._declarations.effect(self._code.operands[row])
-        return _EFFECTS[self._code.codes[row]]
-
     def _producers(self, row: int, depth: int) -> list[int]:
         """Return the rows that can have pushed the value at a depth of the stack, looking through `dup`."""
-        actions, is_target, first, handlers = (
-            self._code.actions,
-            self._code.is_target,
-            self._first,
-            self._handlers,
-        )
+        code, first, handlers = self._code, self._first, self._handlers
+        actions, is_target = code.actions, code.is_target
         # Most values come from the straight run of code just before.
         while not (row == first or is_target[row] or row in handlers or actions[row - 1] in _UNSTRAIGHT):
             row -= 1
-            pops, pushes = self._effect(row)
-            if depth < pushes:
+            depth -= code.pushes[row]
+            if depth < 0:
                 return [row]
-            depth += pops - pushes
+            depth += code.pops[row]
         return self._search(row, depth)
 
     def _search(self, row: int, depth: int) -> list[int]:
@@ -198,16 +155,16 @@ class Flow:
                 return [_ELSEWHERE]
             before = [row - 1]
             if code.is_target[row]:
-                before = [] if row in seen else code.predecessors(row)
+                before = [] if row in seen else code.predecessors[row]
                 seen.add(row)
             for previous in before:
                 action = code.actions[previous]
-                pops, pushes = self._effect(previous)
-                if action == LEAVE:
+                pops, pushes = code.pops[previous], code.pushes[previous]
+                if action == il.LEAVE:
                     return [_ELSEWHERE]
-                if action == DUPLICATE and depth <= 1 and previous in self._duplicated:
+                if action == il.DUPLICATE and depth <= 1 and previous in self._duplicated:
                     found = list(dict.fromkeys(found + self._duplicated[previous]))
-                elif action == DUPLICATE:
+                elif action == il.DUPLICATE:
                     if depth <= 1 and not seen:
                         # An initializer copies one value per member; later walks stop here.
                         copies.append(previous)
@@ -227,13 +184,13 @@ class Flow:
         seen: set[int] = set()
         for row in work:
             action = code.actions[row] if row >= 0 else None
-            if row == _ARGUMENT or action == NEW:
+            if row == _ARGUMENT or action == il.NEW:
                 origins.add(row)
-            elif action == LOAD:
+            elif action == il.LOAD:
                 work += self._assignments(row, code.operands[row], seen)
-            elif action != BOX:
+            elif action != il.BOX:
                 return None
-            elif self._module.shape(code.operands[row] & TOKEN_MASK).variable is None:
+            elif self._module.shape(code.operands[row]).variable is None:
                 origins.add(row)
             elif row not in seen:
                 # Boxing a type parameter does nothing to a reference.
@@ -241,22 +198,22 @@ class Flow:
                 work += self._producers(row, 0)
         return frozenset(origins)
 
-    def _assignments(self, row: int, number: int, seen: set[int]) -> list[int]:
-        """Return the producers of every value that a variable can hold just before a row."""
-        initial = _ARGUMENT if number < FIRST_LOCAL else _ELSEWHERE
+    def _stores_to(self, number: int) -> list[int] | None:
         if number not in self._stores:
             self._stores[number] = self._code.stores(self._method.rid, number)
-        stores = self._stores[number]
+        return self._stores[number]
+
+    def _assignments(self, row: int, number: int, seen: set[int]) -> list[int]:
+        """Return the producers of every value that a variable can hold just before a row."""
+        initial = _ARGUMENT if number < il.FIRST_LOCAL else _ELSEWHERE
+        stores = self._stores_to(number)
         if stores is None:
             return [_ELSEWHERE]
         if not stores:
             return [initial]
         # A local holds null before its one assignment, and no call goes through null.
-        reaching = (
-            stores if len(stores) == 1 and number >= FIRST_LOCAL else self._reaching(row, number, stores)
-        )
-        found = []
-        for store in reaching:
+        is_sole, found = len(stores) == 1 and number >= il.FIRST_LOCAL, []
+        for store in stores if is_sole else self._reaching(row, number, stores):
             if store < 0:
                 found.append(min(store, initial))
             elif store not in seen:
@@ -280,15 +237,14 @@ class Flow:
                 if leader == self._first:
                     found.add(_ARGUMENT)
                 for clause in self._handlers.get(leader, ()):
-                    if self._is_unsteady(stores) or self._stores_within(
-                        stores, clause.try_offset, clause.try_size
-                    ):
+                    is_guarded = self._stores_within(stores, clause.try_offset, clause.try_size)
+                    if is_guarded or self._is_unsteady(stores):
                         found.add(_ELSEWHERE)
                     work.append(self._row(clause.try_offset))
-                for previous in code.predecessors(leader):
-                    if code.actions[previous] == LEAVE and self._is_unsteady(stores):
+                for previous in code.predecessors[leader]:
+                    if code.actions[previous] == il.LEAVE and self._is_unsteady(stores):
                         found.add(_ELSEWHERE)
-                    elif code.actions[previous] == STORE and code.operands[previous] == number:
+                    elif code.actions[previous] == il.STORE and code.operands[previous] == number:
                         found.add(previous)
                     else:
                         work.append(previous)
@@ -317,32 +273,26 @@ class Flow:
                 return True
         return False
 
-    def _declared(self, producers: list[int]) -> Shape | None:
-        """Return the type that all the producers of a value give it."""
-        types = set(map(self._type_of, producers))
-        return types.pop() if len(types) == 1 else None
-
     def _type_of(self, row: int, *, indexed: bool = False) -> Shape | None:
         if row < 0:
             return None
         action, operand = self._code.actions[row], self._code.operands[row]
-        if action == LOAD:
-            if operand not in self._variable_types:
-                self._variable_types[operand] = self._variable_type(operand)
-            return self._variable_types[operand]
-        if action == ELEMENT and not indexed:
+        if action == il.LOAD:
+            return self._variable_type(operand)
+        if action == il.ELEMENT and not indexed:
             first, *others = self._producers(row, 1)
             array = None if others else self._type_of(first, indexed=True)
             return array.arguments[0] if array is not None and array.head == VECTOR else None
-        return self._declarations.result(operand) if action <= CAST else None
+        return self._declarations.result(action, operand) if action <= il.CAST else None
 
     def _variable_type(self, number: int) -> Shape:
         program, method = self._module.program, self._method
         has_this = not method.flags & STATIC
         if number == 0 and has_this:
-            return program.shapes.make(method.owner)
-        if number >= FIRST_LOCAL:
-            types, index = self._declarations.locals(method.rid), number - FIRST_LOCAL
+            return method.owner
+        if number >= il.FIRST_LOCAL:
+            types = self._declarations.locals(self._code.locals_tokens[method.rid])
+            index = number - il.FIRST_LOCAL
         else:
             types, index = method.signature.parameters, number - has_this
         if index >= len(types):

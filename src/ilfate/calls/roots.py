@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from ilfate.base.arrays import distinct
 from ilfate.calls.hierarchy import ARRAY_HELPER
-from ilfate.calls.liveness import CONSTRUCTOR, Liveness, Reason
-from ilfate.calls.nodes import STATIC, MethodNode
-from ilfate.calls.program import Module
+from ilfate.calls.liveness import Liveness, Reason
+from ilfate.calls.program import ABSTRACT_TYPE, CONSTRUCTOR, STATIC, MethodNode, Module
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.managed.patterns import Pattern
@@ -46,15 +46,11 @@ _RUNTIME_CALLS = """
 """
 
 
-def add_entry_point(liveness: Liveness, module: Module, rid: int) -> None:
-    liveness.reach(module.method(rid), Reason("entry point"))
-
-
 def add_public_surface(liveness: Liveness, module: Module) -> None:
     """Root what another assembly can call or derive from."""
     reason = Reason("public surface")
-    for node in filter(module.is_visible, module.types()):
-        visible = [method for method in module.methods(node) if method.is_visible]
+    for node in filter(module.is_visible, module.types[1:]):
+        visible = [method for method in node.methods() if method.is_visible]
         for method in visible:
             liveness.reach_from_outside(method, reason)
         liveness.expose_statics(node, None)
@@ -65,14 +61,10 @@ def add_public_surface(liveness: Liveness, module: Module) -> None:
 def select(modules: Sequence[Module], pattern: Pattern) -> list[MethodNode]:
     """Return the methods that a pattern selects, or raise NoMatchError."""
     found = pattern.resolve(
-        lambda reading: [module.method(rid) for module in modules for rid in module.assembly.select(reading)]
+        lambda reading: [module.methods[rid] for module in modules for rid in module.assembly.select(reading)]
     )
     if not found:
-        known = (
-            (assembly.type_names[owner], name)
-            for assembly in (module.assembly for module in modules)
-            for owner, name in zip(assembly.method_owners[1:], assembly.method_names[1:], strict=True)
-        )
+        known = ((method.owner.name, method.name) for module in modules for method in module.methods[1:])
         raise no_match(pattern, known, "the analysed assemblies")
     return found[1]
 
@@ -81,40 +73,34 @@ def add_pattern(liveness: Liveness, modules: Sequence[Module], pattern: Pattern)
     reason = Reason(f"root '{pattern.text}'")
     for method in select(modules, pattern):
         liveness.reach_from_outside(method, reason)
-        if not method.flags & STATIC and not method.owner.is_abstract:
+        if not method.flags & STATIC and not method.owner.flags & ABSTRACT_TYPE:
             liveness.create(liveness.any_instance(method.owner), reason)
 
 
 def add_implicit(liveness: Liveness, module: Module) -> None:
     """Root what comes with loading a module: its attributes, its exports, and the runtime's own needs."""
     _add_attributes(liveness, module)
-    parents, values = (module.cells(Table.CustomAttribute, name) for name in ("Parent", "Value"))
-    for row in module.assembly.attribute_rows(_EXPORT).tolist():
-        if parents[row] >> 24 == Table.MethodDef and b"EntryPoint" in module.assembly.metadata.blob(
-            values[row]
-        ):
-            liveness.reach(module.method(parents[row] & RID_MASK), Reason("native export"))
+    for parent, value in module.assembly.attribute_values(_EXPORT):
+        if parent >> 24 == Table.MethodDef and b"EntryPoint" in value:
+            liveness.reach(module.methods[parent & RID_MASK], Reason("native export"))
     if module.assembly.name == CORELIB:
         _add_runtime(liveness, module)
 
 
 def _add_attributes(liveness: Liveness, module: Module) -> None:
     """Reading an attribute runs its constructor, and the setters of its named arguments."""
-    reason = Reason("attribute")
-    tokens, values = (module.cells(Table.CustomAttribute, name)[1:] for name in ("Type", "Value"))
-    blobs: dict[int, set[int]] = {}
-    for token, value in zip(tokens, values, strict=True):
-        blobs.setdefault(token, set()).add(value)
-    for token, offsets in blobs.items():
+    reason, metadata = Reason("attribute"), module.assembly.metadata
+    tokens, values = (metadata.column(Table.CustomAttribute, name)[1:] for name in ("Type", "Value"))
+    for token in dict.fromkeys(tokens.tolist()):
         callee = module.callee(token)
         constructor, owner = callee.method, callee.owner
         if constructor is None or not constructor.analysed:
             continue
         liveness.reach(constructor, reason)
-        liveness.create(liveness.program.shapes.erase(owner), reason)
-        arguments = b"\0".join(map(module.assembly.metadata.blob, offsets))
+        liveness.create(liveness.program.erase(owner), reason)
+        arguments = b"\0".join(map(metadata.blob, distinct(values[tokens == token]).tolist()))
         for node in liveness.hierarchy[constructor.owner].classes:
-            for method in node.module.methods(node) if node.module is not None and node.analysed else ():
+            for method in node.methods() if node.analysed else ():
                 name = method.name.removeprefix("set_").encode()
                 if method.name.startswith("set_") and bytes([len(name) & 0xFF]) + name in arguments:
                     liveness.reach_from_outside(method, reason)
@@ -123,12 +109,12 @@ def _add_attributes(liveness: Liveness, module: Module) -> None:
 def _add_runtime(liveness: Liveness, core: Module) -> None:
     reason, rids = Reason("used by the runtime"), core.assembly.type_rids
     names = [f"{space}.{name}" for space, listed in _RUNTIME_CLASSES.items() for name in listed.split()]
-    for node in (core.type(rids[name]) for name in (ARRAY_HELPER, *names) if name in rids):
+    for node in (core.types[rids[name]] for name in (ARRAY_HELPER, *names) if name in rids):
         liveness.create(liveness.any_instance(node), reason)
-        for method in core.methods_named(node, CONSTRUCTOR):
+        for method in node.methods_named(CONSTRUCTOR):
             if not method.signature.parameters:
                 liveness.reach_from_outside(method, reason)
     for owner, _, glob in (call.partition("::") for call in _RUNTIME_CALLS.split()):
-        for method in core.methods(core.type(rids[owner])) if owner in rids else ():
+        for method in core.types[rids[owner]].methods() if owner in rids else ():
             if fnmatchcase(method.name, glob):
                 liveness.reach_from_outside(method, reason)

@@ -5,17 +5,16 @@ travels back to the places that supply a type, so no instantiation is ever expan
 """
 
 from collections import deque
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Generic, TypeVar
+from enum import IntEnum, auto
+from typing import Generic, TypeAlias, TypeVar
 
 from ilfate.calls.hierarchy import Hierarchy
-from ilfate.calls.nodes import MethodNode, Shape, Shapes, TypeNode
-from ilfate.calls.program import Module, Program
+from ilfate.calls.program import UNKNOWN, MethodNode, Module, Node, Program, Shape, Shapes, TypeNode
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 
 CallT = TypeVar("CallT")
+Owner: TypeAlias = TypeNode | MethodNode
 
 _NEW_CONSTRAINT = 0x10
 _ACCESSED_MEMBERS = "System.Diagnostics.CodeAnalysis.DynamicallyAccessedMembersAttribute"
@@ -24,7 +23,7 @@ _DEFAULT_CONSTRUCTOR, _OTHER_CONSTRUCTORS = 0x1, 0x6
 _CONSTRUCTING = ("System.Activator", "System.Lazy`1", "System.Threading.LazyInitializer")
 
 
-class Demand(Enum):
+class Demand(IntEnum):
     BOX = auto()
     ESCAPE = auto()
     """Handed to code that is not followed, which may box it or call its static virtual methods."""
@@ -32,13 +31,12 @@ class Demand(Enum):
     ANY_CONSTRUCTOR = auto()
 
 
-@dataclass(eq=False, slots=True)
-class Parameter(Generic[CallT]):
+class Parameter(Node, Generic[CallT]):
     """`types` maps each type that is supplied to the method that supplied it."""
 
-    types: dict[Shape, MethodNode | None] = field(default_factory=dict)
-    sources: dict["Parameter[CallT]", None] = field(default_factory=dict)
-    demands: dict[Demand | CallT, None] = field(default_factory=dict)
+    types: dict[Shape, MethodNode | None] = {}
+    sources: dict["Parameter[CallT]", None] = {}
+    demands: dict[Demand | CallT, None] = {}
 
 
 class TypeArguments(Generic[CallT]):
@@ -46,31 +44,29 @@ class TypeArguments(Generic[CallT]):
 
     def __init__(self, program: Program, hierarchy: Hierarchy) -> None:
         self.met: deque[tuple[Demand | CallT, Shape, MethodNode | None]] = deque()
-        self._shapes = program.shapes
-        self._hierarchy = hierarchy
-        self._parameters: dict[tuple[TypeNode | MethodNode, int], Parameter[CallT]] = {}
-        self._mentioned: set[Shape | tuple[Shape, TypeNode | MethodNode]] = set()
+        self._program, self._hierarchy = program, hierarchy
+        self._parameters: dict[tuple[Owner, int], Parameter[CallT]] = {}
+        self._mentioned: set[Shape | tuple[Shape, Owner]] = set()
         self._inherited: set[TypeNode] = set()
         self._annotations: dict[Module, dict[int, int]] = {}
 
-    def parameter(self, owner: TypeNode | MethodNode, index: int) -> Parameter[CallT]:
+    def parameter(self, owner: Owner, index: int) -> Parameter[CallT]:
         found = self._parameters.get((owner, index))
         if found is None:
             found = self._parameters[owner, index] = Parameter()
             found.demands.update(dict.fromkeys(self._hidden_demands(owner, index)))
         return found
 
-    def named_by(self, variable: tuple[bool, int], context: TypeNode | MethodNode) -> Parameter[CallT]:
+    def named_by(self, variable: tuple[bool, int], context: Owner) -> Parameter[CallT]:
         """Return the parameter that `!n` or `!!n` means within a method or a type."""
         of_method, index = variable
-        return self.parameter(
-            context.owner if isinstance(context, MethodNode) and not of_method else context, index
-        )
+        owner = context.owner if isinstance(context, MethodNode) and not of_method else context
+        return self.parameter(owner, index)
 
-    def _hidden_demands(self, owner: TypeNode | MethodNode, index: int) -> list[Demand]:
+    def _hidden_demands(self, owner: Owner, index: int) -> list[Demand]:
         """Return what may happen to an argument where no IL shows it: outside, or in the runtime."""
         node = owner.owner if isinstance(owner, MethodNode) else owner
-        if owner.analysed and node.home != CORELIB:
+        if owner.analysed and node.assembly != CORELIB:
             return []
         demands = [Demand.BOX if owner.analysed else Demand.ESCAPE]
         if node.module is None or not owner.rid:
@@ -78,10 +74,8 @@ class TypeArguments(Generic[CallT]):
             return demands + [Demand.NEW] * constructs
         for row in node.module.parameter_rows(owner)[index : index + 1]:
             members = self._accessed_members(node.module).get(row, 0)
-            if (
-                members & _DEFAULT_CONSTRUCTOR
-                or node.module.cells(Table.GenericParam, "Flags")[row] & _NEW_CONSTRAINT
-            ):
+            flags = node.module.cells(Table.GenericParam, "Flags")[row]
+            if members & _DEFAULT_CONSTRUCTOR or flags & _NEW_CONSTRAINT:
                 demands.append(Demand.NEW)
             if members & _OTHER_CONSTRUCTORS:
                 demands.append(Demand.ANY_CONSTRUCTOR)
@@ -90,16 +84,17 @@ class TypeArguments(Generic[CallT]):
     def _accessed_members(self, module: Module) -> dict[int, int]:
         """Return the low byte of what each generic parameter is annotated to be reflected on."""
         if module not in self._annotations:
-            parents, values = (module.cells(Table.CustomAttribute, name) for name in ("Parent", "Value"))
             self._annotations[module] = {
-                parents[row] & RID_MASK: sum(module.assembly.metadata.blob(values[row])[2:3])
-                for row in module.assembly.attribute_rows(_ACCESSED_MEMBERS).tolist()
-                if parents[row] >> 24 == Table.GenericParam
+                parent & RID_MASK: sum(value[2:3])
+                for parent, value in module.assembly.attribute_values(_ACCESSED_MEMBERS)
+                if parent >> 24 == Table.GenericParam
             }
         return self._annotations[module]
 
-    def mention(self, shape: Shape, context: TypeNode | MethodNode, user: MethodNode | None) -> None:
+    def mention(self, shape: Shape, context: Owner, user: MethodNode | None) -> None:
         """Note that live code names a type, which supplies arguments to it and to its supertypes."""
+        if shape in self._mentioned:
+            return
         work = [(shape, context)]
         while work:
             shape, context = work.pop()
@@ -107,8 +102,10 @@ class TypeArguments(Generic[CallT]):
             if key in self._mentioned:
                 continue
             self._mentioned.add(key)
-            work += [(argument, context) for argument in shape.arguments if argument.variable is None]
-            if isinstance(node := shape.head, str):
+            for argument in shape.arguments:
+                if argument.variable is None:
+                    work.append((argument, context))
+            if (node := shape.definition) is None:
                 continue
             self._pass(node, shape.arguments, context, user)
             if node.analysed and node not in self._inherited:
@@ -122,24 +119,19 @@ class TypeArguments(Generic[CallT]):
             if argument.variable is None:
                 self.mention(argument, user, user)
 
-    def _pass(
-        self,
-        owner: TypeNode | MethodNode,
-        arguments: Shapes,
-        context: TypeNode | MethodNode,
-        user: MethodNode | None,
-    ) -> None:
+    def _pass(self, owner: Owner, arguments: Shapes, context: Owner, user: MethodNode | None) -> None:
         for index, argument in enumerate(arguments):
             parameter = self.parameter(owner, index)
             if argument.variable is not None:
                 self.connect(self.named_by(argument.variable, context), parameter)
             else:
-                self.supply(parameter, self._shapes.erase(argument), user)
+                self.supply(parameter, self._program.erase(argument), user)
 
     def supply(self, parameter: Parameter[CallT], shape: Shape, user: MethodNode | None) -> None:
         if shape not in parameter.types:
             parameter.types[shape] = user
-            self.met.extend([(demand, shape, user) for demand in parameter.demands])
+            for demand in parameter.demands:
+                self.met.append((demand, shape, user))
 
     def connect(self, source: Parameter[CallT], parameter: Parameter[CallT]) -> None:
         """Note that whatever `source` stands for, `parameter` can too."""
@@ -161,4 +153,4 @@ class TypeArguments(Generic[CallT]):
         """Note that a caller that we cannot see chooses a method's arguments, and maybe its type's."""
         for owner in (method, method.owner) if with_type else (method,):
             for index in range(len(method.module.parameter_rows(owner))):
-                self.supply(self.parameter(owner, index), self._shapes.unknown, None)
+                self.supply(self.parameter(owner, index), UNKNOWN, None)

@@ -1,77 +1,76 @@
 """What a token means to the instruction that has it: above all, whether a call is direct."""
 
-from ilfate.calls.code import (
-    ACTION_MASK,
-    ACTION_SHIFT,
-    BOX,
-    CALL_VIRTUAL,
-    CONSTRAINT_SHIFT,
-    JUMP,
-    LOAD_STATIC,
-    NEW_ARRAY,
-    TOKEN,
-    TOKEN_MASK,
-    TOUCH_STATIC,
-    VIRTUAL_POINTER,
-)
+from ilfate.calls import module_il as il
 from ilfate.calls.dispatch import Dispatch
-from ilfate.calls.nodes import FINAL, STATIC, VIRTUAL, MethodNode, Node, Shape
-from ilfate.calls.program import Callee, Module
-from ilfate.formats.ecma335.schema import Table
+from ilfate.calls.program import (
+    FINAL,
+    METHOD_DEF,
+    SEALED,
+    STATIC,
+    VIRTUAL,
+    MethodNode,
+    Module,
+    Node,
+    Shape,
+    Shapes,
+)
+from ilfate.formats.ecma335.schema import RID_MASK, Table
 
 _METHOD_TABLES = (Table.MethodDef, Table.MethodSpec, Table.MemberRef)
 
 
 class Use(Node):
-    """What a token means to an instruction. `target` is the method that it names or runs directly."""
+    """`subject` is the type that the token names, or through which it names its member."""
 
     action: int
     subject: Shape | None = None
-    has_variables: bool = False
-    callee: Callee | None = None
+    named: MethodNode | None = None
     target: MethodNode | None = None
+    """The method that runs, or whose address is taken, if no dispatch decides that."""
+    arguments: Shapes = ()
+    """Those of a generic method."""
+    has_variables: bool = False
     constraint: Shape | None = None
     dispatches: bool = False
 
 
 def read_use(module: Module, key: int, dispatch: Dispatch) -> Use:
-    token, action = key & TOKEN_MASK, key >> ACTION_SHIFT & ACTION_MASK
-    if action <= JUMP or (
-        action == TOKEN and token >> 24 in _METHOD_TABLES and not module.assembly.decoder.is_field(token)
+    token, action = key & il.TOKEN_MASK, key >> il.ACTION_SHIFT & il.ACTION_MASK
+    if token >> 24 == METHOD_DEF:
+        method = module.methods[token & RID_MASK]
+        use = Use(action, method.owner, method, method)
+    elif action <= il.JUMP or (
+        action == il.TOKEN and token >> 24 in _METHOD_TABLES and not module.assembly.decoder.is_field(token)
     ):
-        return _read_call(module, key, dispatch)
-    if action in (LOAD_STATIC, TOUCH_STATIC):
-        subject = module.member_owner(token)
-    elif action in (BOX, NEW_ARRAY):
-        subject = module.shape(token)
-    else:
+        callee = module.callee(token)
+        use = Use(
+            action, callee.owner, callee.method, callee.method, callee.arguments, callee.owner.has_variables
+        )
+        for argument in callee.arguments:
+            use.has_variables |= argument.has_variables
+    elif action in (il.CALL_INDIRECT, il.TOKEN):
         return Use(action)
-    return Use(action, subject, subject.has_variables)
-
-
-def _read_call(module: Module, key: int, dispatch: Dispatch) -> Use:
-    callee = module.callee(key & TOKEN_MASK)
-    method, owner = callee.method, callee.owner
-    use = Use(key >> ACTION_SHIFT & ACTION_MASK, owner, owner.has_variables, callee, method)
-    if constraint := key >> CONSTRAINT_SHIFT:
+    else:
+        subject = module.shape(token) if action in (il.BOX, il.NEW_ARRAY) else module.member_owner(token)
+        return Use(action, subject, has_variables=subject.has_variables)
+    if constraint := key >> il.CONSTRAINT_SHIFT:
         use.constraint = module.shape(constraint)
         use.has_variables |= use.constraint.has_variables
-    for argument in callee.arguments:
-        use.has_variables |= argument.has_variables
-    if method is not None and method.flags & (VIRTUAL | FINAL) == VIRTUAL and not method.owner.is_sealed:
-        _bind(use, method, owner, dispatch)
+    if (named := use.named) and named.flags & (VIRTUAL | FINAL) == VIRTUAL and not named.owner.flags & SEALED:
+        _bind(use, named, module, dispatch)
     return use
 
 
-def _bind(use: Use, method: MethodNode, owner: Shape, dispatch: Dispatch) -> None:
+def _bind(use: Use, method: MethodNode, module: Module, dispatch: Dispatch) -> None:
     """Decide whether a call of an overridable method is direct or a dispatch."""
+    assert use.subject is not None
     if use.constraint is None:
-        use.dispatches = use.action in (CALL_VIRTUAL, VIRTUAL_POINTER)
-    elif (node := use.constraint.definition) is None:
-        use.dispatches = True
-    elif method.flags & STATIC or dispatch.hierarchy[node].is_value_type or node.module is None:
-        erase = dispatch.shapes.erase
-        found = dispatch.targets(erase(use.constraint), method, erase(owner)) if node.analysed else []
+        use.dispatches = use.action in (il.CALL_VIRTUAL, il.VIRTUAL_POINTER)
+    elif (node := use.constraint.definition) and (
+        method.flags & STATIC or dispatch.hierarchy[node].is_value_type or node.module is None
+    ):
+        erase = module.program.erase
+        found = dispatch.targets(erase(use.constraint), method, erase(use.subject)) if node.analysed else []
         use.dispatches = len(found) > 1
         use.target = found[0] if found else method
     else:

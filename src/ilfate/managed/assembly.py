@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Groups, Ints, distinct
+from ilfate.base.arrays import NONE, Ints, distinct
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
@@ -70,7 +70,7 @@ class Assembly:
         self.name = self.metadata.string(self.metadata.cells(Table.Assembly, "Name")[1])
         self.decoder = Decoder(self.metadata, self.name)
         self.method_count = self.metadata.count(Table.MethodDef)
-        self._rows_by_type: dict[Table, Groups] = {}
+        self._by_type: dict[str, dict[int, list[int]]] = {}
         self._methods_by_name: dict[int, dict[str, list[int]]] = {}
         self._overloads: dict[tuple[int, str], dict[Signature, int]] = {}
 
@@ -138,15 +138,17 @@ class Assembly:
 
     def method_impls(self, type_rid: int) -> list[tuple[int, int]]:
         """Return a type's explicit overrides: the token of each declaration, and that of its body."""
-        columns = (self._of_type(type_rid, Table.MethodImpl, c) for c in ("MethodDeclaration", "MethodBody"))
-        return list(zip(*columns, strict=True))
+        declarations = self._of_type(type_rid, Table.MethodImpl, "MethodDeclaration")
+        return list(zip(declarations, self._of_type(type_rid, Table.MethodImpl, "MethodBody"), strict=True))
 
     def _of_type(self, type_rid: int, table: Table, column: str) -> list[int]:
-        if table not in self._rows_by_type:
-            types = self.metadata.count(Table.TypeDef) + 1
-            self._rows_by_type[table] = Groups(self.metadata.column(table, "Class"), types)
-        cells: list[int] = self.metadata.column(table, column)[self._rows_by_type[table][type_rid]].tolist()
-        return cells
+        groups = self._by_type.get(column)
+        if groups is None:
+            groups = self._by_type[column] = {}
+            cells = self.metadata.cells
+            for owner, cell in zip(cells(table, "Class"), cells(table, column), strict=True):
+                groups.setdefault(owner, []).append(cell)
+        return groups.get(type_rid, [])
 
     def methods_of(self, type_rid: int) -> range:
         starts = self.metadata.cells(Table.TypeDef, "MethodList")
@@ -165,26 +167,33 @@ class Assembly:
 
     def method_with(self, type_rid: int, name: str, signature: Signature) -> int | None:
         """Return the row of a type's method of this name and signature."""
+        rids = self.methods_named(type_rid, name)
+        if len(rids) == 1:
+            return rids[0] if self.signature(rids[0]) == signature else None
         if (type_rid, name) not in self._overloads:
-            rids = reversed(self.methods_named(type_rid, name))
-            self._overloads[type_rid, name] = {self.signature(rid): rid for rid in rids}
+            self._overloads[type_rid, name] = {self.signature(rid): rid for rid in reversed(rids)}
         return self._overloads[type_rid, name].get(signature)
 
     def signature(self, rid: int) -> Signature:
-        return self.decoder.signature(self._signature_offsets[rid])
+        return self.decoder.signature(self.signature_offsets[rid])
 
     @cached_property
-    def _signature_offsets(self) -> list[int]:
+    def signature_offsets(self) -> list[int]:
         return self.metadata.cells(Table.MethodDef, "Signature")
 
     @cached_property
+    def generic_parameter_rows(self) -> dict[int, list[int]]:
+        """The GenericParam rows of each TypeDef or MethodDef token that has any."""
+        rows: dict[int, list[int]] = {}
+        for row, owner in enumerate(self.metadata.cells(Table.GenericParam, "Owner")[1:], 1):
+            rows.setdefault(owner, []).append(row)
+        return rows
+
+    @cached_property
     def generic_parameters(self) -> dict[int, tuple[str, ...]]:
-        """The names of the generic parameters of each TypeDef or MethodDef token that has any."""
-        names: dict[int, list[str]] = {}
-        owners = self.metadata.cells(Table.GenericParam, "Owner")
-        for owner, name in zip(owners[1:], self.metadata.names(Table.GenericParam)[1:], strict=True):
-            names.setdefault(owner, []).append(name)
-        return {owner: tuple(listed) for owner, listed in names.items()}
+        """Their names."""
+        name = self.metadata.names(Table.GenericParam).__getitem__
+        return {owner: tuple(map(name, rows)) for owner, rows in self.generic_parameter_rows.items()}
 
     @cached_property
     def lines(self) -> SourceLines:
@@ -256,6 +265,12 @@ class Assembly:
             metadata.string(metadata.column(Table.TypeRef, part).item(parent & RID_MASK)) == wanted
             for part, wanted in zip(("Name", "Namespace"), attribute.rsplit(".", 1)[::-1], strict=True)
         )
+
+    def attribute_values(self, attribute: str) -> list[tuple[int, bytes]]:
+        """Return the token of everything that bears this attribute, with its encoded arguments."""
+        rows = self.attribute_rows(attribute)
+        parents, values = (self.metadata.column(Table.CustomAttribute, c)[rows] for c in ("Parent", "Value"))
+        return list(zip(parents.tolist(), map(self.metadata.blob, values.tolist()), strict=True))
 
     def attributed(self, attribute: str) -> Ints:
         """Return the tokens of everything that bears this attribute."""

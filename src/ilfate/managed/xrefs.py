@@ -9,14 +9,13 @@ from msgspec.structs import astuple
 
 from ilfate.base.arrays import Ints, Records
 from ilfate.base.stages import stage, stored
-from ilfate.formats.ecma335.il import scan_instructions
-from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, TOKEN_TABLES, Opcode
+from ilfate.formats.ecma335.il import TAKES_TOKEN, scan_instructions
+from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, Opcode
 from ilfate.formats.ecma335.schema import Table, make_token
 from ilfate.formats.signatures import definition_of
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.resolution import Definition, Resolver
 
-_WITH_TOKENS = [opcode for opcode in BY_CODE.values() if opcode.operand in TOKEN_TABLES]
 _CALLS = [BY_NAME[name] for name in ("call", "callvirt", "newobj")]
 
 
@@ -59,13 +58,13 @@ class Xrefs(Struct, frozen=True):
 @stored
 def xrefs(assembly: Assembly) -> Xrefs:
     """Return the one table of an assembly. A body with invalid IL has the rows that precede the fault."""
-    found = scan_instructions(assembly.file.buffer, assembly.body_offsets, _WITH_TOKENS)
+    found = scan_instructions(assembly.file.buffer, assembly.body_offsets, TAKES_TOKEN)
     return Xrefs(
         found.methods.astype(np.int32),
         found.offsets.astype(np.int32),
-        found.opcodes.astype(np.int16),
+        found.opcodes,
         found.operands.astype(np.uint32),
-        found.constraints().astype(np.uint32),
+        found.constraints(np.arange(len(found.opcodes))).astype(np.uint32),
     )
 
 

@@ -6,9 +6,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import Ints, flags, picked
+from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.base.limits import MAX_NESTING
-from ilfate.formats.ecma335.metadata import Metadata, Octets, compressed_uint, compressed_uints
+from ilfate.formats.ecma335.metadata import (
+    Metadata,
+    Octets,
+    compressed_uint,
+    compressed_uints_at,
+    counted_ranges,
+)
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.signatures import (
     ArrayType,
@@ -39,10 +45,11 @@ PRIMITIVES = {
 # II.23.1.16
 _PTR, _BYREF, _VALUETYPE, _CLASS, _VAR, _ARRAY, _GENERICINST = range(0x0F, 0x16)
 _FNPTR, _SZARRAY, _MVAR, _CMOD_REQD, _CMOD_OPT, _SENTINEL, _PINNED = 0x1B, 0x1D, 0x1E, 0x1F, 0x20, 0x41, 0x45
-_FIELD, _GENERIC, _HAS_THIS = 0x06, 0x10, 0x20
+_VOID, _FIELD, _GENERIC, _HAS_THIS, _EXPLICIT_THIS = 0x01, 0x06, 0x10, 0x20, 0x40
 _MANAGED_CONVENTIONS = (0, 5)
 _MAX_RANK = 32
-_TYPE_TABLES = (Table.TypeDef, Table.TypeRef, Table.TypeSpec)
+# Plain integers, which are several times quicker to compare.
+_TYPE_TABLES = _TYPE_DEF, _TYPE_REF, _TYPE_SPEC = int(Table.TypeDef), int(Table.TypeRef), int(Table.TypeSpec)
 
 
 class MethodReference(NamedTuple):
@@ -152,8 +159,9 @@ class Decoder:
         metadata, plain = self.metadata, tokens.copy()
         rids = tokens & RID_MASK
         specs = np.flatnonzero((tokens >> 24 == Table.TypeSpec) & (rids <= metadata.count(Table.TypeSpec)))
-        heads = metadata.blob_heads(metadata.column(Table.TypeSpec, "Signature")[rids[specs]], 6)
-        kinds, coded = heads[:, 0], compressed_uints(heads[:, 2:])[0]
+        heap = np.frombuffer(metadata.blob_heap, np.uint8)
+        starts = counted_ranges(heap, metadata.column(Table.TypeSpec, "Signature")[rids[specs]])[0]
+        kinds, coded = heap.take(starts, mode="clip"), compressed_uints_at(heap, starts + 2)[0]
         usual = (kinds == _GENERICINST) & (coded & 3 == _TYPE_TABLES.index(Table.TypeRef))
         usual &= coded >> 2 <= RID_MASK
         plain[specs[usual]] = Table.TypeRef << 24 | coded[usual] >> 2
@@ -167,9 +175,9 @@ class Decoder:
 
     def _decode_type_token(self, token: int) -> TypeSig:
         metadata = self.metadata
-        if token >> 24 == Table.TypeDef:
+        if token >> 24 == _TYPE_DEF:
             return NamedType(self.type_names[metadata.rid(token, Table.TypeDef)], self._assembly_name)
-        if token >> 24 == Table.TypeRef:
+        if token >> 24 == _TYPE_REF:
             return self.type_references[metadata.rid(token, Table.TypeRef)]
         offset = metadata.cells(Table.TypeSpec, "Signature")[metadata.rid(token, Table.TypeSpec)]
         self._in_type_spec = True
@@ -184,6 +192,25 @@ class Decoder:
         if found is None:
             found = self._signatures[offset] = self._decode(offset, self._read_signature, 0)
         return found
+
+    def call_shapes(self, offsets: Ints) -> tuple[Ints, Bools, Bools]:
+        """Return how many parameters each signature has, whether `this` precedes them, and whether it returns.
+
+        No type is decoded. The number is NONE for a signature that ends early.
+        """
+        heap = np.frombuffer(self.metadata.blob_heap, np.uint8)
+        starts, ends = counted_ranges(heap, offsets)
+        conventions = heap.take(starts, mode="clip")
+        after_arity = np.where(conventions & _GENERIC, compressed_uints_at(heap, starts + 1)[1], starts + 1)
+        counts, returned = compressed_uints_at(heap, after_arity)
+        for _ in range(MAX_NESTING):
+            modified = np.flatnonzero(np.isin(heap.take(returned, mode="clip"), (_CMOD_REQD, _CMOD_OPT)))
+            if not len(modified):
+                break
+            returned[modified] = compressed_uints_at(heap, returned[modified] + 1)[1]
+        counts[(returned >= ends) | (ends > len(heap))] = NONE
+        has_this = conventions & (_HAS_THIS | _EXPLICIT_THIS) == _HAS_THIS
+        return counts, has_this, heap.take(returned, mode="clip") != _VOID
 
     def types(self, offset: int) -> tuple[TypeSig, ...]:
         """Return the types of a local variable signature, or the arguments of a MethodSpec."""
@@ -248,13 +275,8 @@ class Decoder:
             if arity > 0xFFFF:
                 raise self.metadata.buffer.damaged("an impossible generic arity")
         count, position = compressed_uint(data, position)
-        return (
-            count,
-            arity,
-            convention & _HAS_THIS > 0,
-            convention & 0x0F not in _MANAGED_CONVENTIONS,
-            position,
-        )
+        unmanaged = convention & 0x0F not in _MANAGED_CONVENTIONS
+        return count, arity, convention & _HAS_THIS > 0, unmanaged, position
 
     def read_types(self, data: Octets, position: int, depth: int) -> tuple[tuple[TypeSig, ...], int]:
         """Return a counted list of types, and the position after it."""
@@ -324,6 +346,6 @@ class Decoder:
         coded, position = compressed_uint(data, position)
         table = _TYPE_TABLES[coded & 3]
         # The runtime forbids this too; it could describe a type of endless or exponential size.
-        if table == Table.TypeSpec and self._in_type_spec:
+        if table == _TYPE_SPEC and self._in_type_spec:
             raise self.metadata.buffer.damaged("a TypeSpec refers to a TypeSpec")
         return self.type(table << 24 | coded >> 2), position

@@ -1,16 +1,16 @@
 """Method bodies (ECMA-335 II.25.4): one decoded in full, or many scanned at once for their tokens."""
 
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Bytes, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Bytes, Ints, flags
 from ilfate.base.buffer import Buffer
 from ilfate.formats.columns import uint32_at
-from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, TWO_BYTE_PREFIX, Opcode, Operand
+from ilfate.formats.ecma335.opcodes import BY_CODE, BY_NAME, TOKEN_TABLES, TWO_BYTE_PREFIX, Opcode, Operand
 
 _TINY, _FAT, _MORE_SECTIONS = 2, 3, 8
 _EH_TABLE, _FAT_SECTION, _ANOTHER_SECTION = 0x01, 0x40, 0x80
@@ -26,7 +26,7 @@ _LAYOUTS = {
     Operand.INDEX: "H",
 }
 _FLOATS = {Operand.FLOAT32: "<f", Operand.FLOAT64: "<d"}
-_BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
+BRANCHES = (Operand.BRANCH, Operand.SHORT_BRANCH)
 
 # By code: the opcode, its operand's size and reader, and whether the operand is a branch.
 _DECODING = {
@@ -36,7 +36,7 @@ _DECODING = {
         struct.Struct(
             "<" + _LAYOUTS.get(opcode.operand, "Q" if opcode.operand.size == 8 else "I")
         ).unpack_from,
-        opcode.operand in _BRANCHES,
+        opcode.operand in BRANCHES,
     )
     for code, opcode in BY_CODE.items()
 }
@@ -45,6 +45,7 @@ _LENGTHS[list(BY_CODE)] = [1 + (code >> 8) + opcode.operand.size for code, opcod
 # By first byte; 0 where that byte alone does not tell.
 _PLAIN_LENGTHS = np.where(np.arange(0x100) == _SWITCH, 0, _LENGTHS[:0x100])
 _LOWER_HALF = (1 << 32) - 1
+TAKES_TOKEN = flags([code for code, opcode in BY_CODE.items() if opcode.operand in TOKEN_TABLES], 0x200)
 
 
 class Instruction(NamedTuple):
@@ -140,15 +141,12 @@ class Instructions(Struct, frozen=True):
     invalid: Ints
     """The methods whose IL could not be decoded to its end."""
 
-    def constraints(self) -> Ints:
-        """Return for each row the token of the `constrained.` prefix just before it, or 0."""
+    def constraints(self, rows: Ints) -> Ints:
+        """Return for each of some rows the token of the `constrained.` prefix just before it, or 0."""
         prefix = BY_NAME["constrained."].code
-        rows = np.flatnonzero(self.opcodes[:-1] == prefix)
-        is_next = self.offsets[rows + 1] == self.offsets[rows] + _LENGTHS[prefix]
-        rows = rows[is_next & (self.methods[rows + 1] == self.methods[rows])]
-        tokens = np.zeros_like(self.operands)
-        tokens[rows + 1] = self.operands[rows]
-        return tokens
+        is_prefixed = (self.opcodes[rows - 1] == prefix) & (self.methods[rows - 1] == self.methods[rows])
+        is_prefixed &= self.offsets[rows - 1] + _LENGTHS[prefix] == self.offsets[rows]
+        return np.where(is_prefixed, self.operands[rows - 1], 0)
 
 
 def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
@@ -161,8 +159,8 @@ def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
     return starts, np.where((first & 2 > 0) & (starts + sizes <= len(data)), sizes, -1)
 
 
-def scan_instructions(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -> Instructions:
-    """Return every use of the `wanted` opcodes. `headers` has the offset of each method's body, or NONE.
+def scan_instructions(file: Buffer, headers: Ints, wanted: Bools | None = None) -> Instructions:
+    """Return the instructions of the bodies at `headers` (NONE for none): all, or those `wanted` by code.
 
     One cursor per body advances in lock step, so the loop runs once per instruction of the longest.
     """
@@ -187,19 +185,20 @@ def scan_instructions(file: Buffer, headers: Ints, wanted: Collection[Opcode]) -
         found.append(cursors)
         cursors = following
     cursors = np.concatenate(found)
-    cursors = np.sort(
-        cursors[flags([each.code for each in wanted], len(_LENGTHS))[_codes(data, cursors & _LOWER_HALF)]]
-    )
+    if wanted is not None:
+        cursors = cursors[wanted[_codes(data, cursors & _LOWER_HALF)]]
+    cursors.sort()
     owners, positions = cursors >> 32, cursors & _LOWER_HALF
     codes = _codes(data, positions)
-    operands = uint32_at(data, positions + 1 + (codes >> 8))
-    return Instructions(owners, positions - starts[owners], codes, operands, np.sort(np.concatenate(invalid)))
+    operands = uint32_at(data, positions + (1 + (codes >> 8)))
+    positions -= starts[owners]
+    return Instructions(owners, positions, codes, operands, np.sort(np.concatenate(invalid)))
 
 
 def _codes(data: Bytes, positions: Ints) -> Ints:
-    codes = data.take(positions).astype(np.int64)
+    codes = data.take(positions).astype(np.int16)
     wide = np.flatnonzero(codes == TWO_BYTE_PREFIX)
-    codes[wide] = 0x100 + data.take(positions[wide] + 1, mode="clip").astype(np.int64)
+    codes[wide] = 0x100 + data.take(positions[wide] + 1, mode="clip").astype(np.int16)
     return codes
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ilfate.base.arrays import Bytes, Ints
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
+from ilfate.formats.columns import uint32_at
 from ilfate.formats.ecma335.schema import CODED_INDEXES, COLUMNS, RID_MASK, Table, tag_bits
 from ilfate.formats.pe import Directory, PeFile
 
@@ -42,17 +43,18 @@ def compressed_int(data: Octets, position: int) -> tuple[int, int]:
     return (value >> 1) - ((value & 1) << bits), end
 
 
-def compressed_uints(heads: Bytes) -> tuple[Ints, Ints]:
-    """Return the compressed number with which each row of four bytes begins, and how many it takes up."""
-    word = np.ascontiguousarray(heads).view(">u4")[:, 0].astype(np.int64)
+def compressed_uints_at(data: Bytes, offsets: Ints) -> tuple[Ints, Ints]:
+    """Return the compressed number at each offset, and the offset after it. Nothing is checked."""
+    word = uint32_at(data, offsets).astype(np.uint32).byteswap().astype(np.int64)
     forms = [word >> 31 == 0, word >> 30 == 2]
-    return np.select(forms, [word >> 24, word >> 16 & 0x3FFF], word & 0x1FFFFFFF), np.select(forms, [1, 2], 4)
+    values = np.select(forms, [word >> 24, word >> 16 & 0x3FFF], word & 0x1FFFFFFF)
+    return values, offsets + np.select(forms, [1, 2], 4)
 
 
 def counted_ranges(data: Bytes, offsets: Ints) -> tuple[Ints, Ints]:
-    """Return the start and end of what follows the compressed length at each offset. Nothing is checked."""
-    lengths, widths = compressed_uints(data.take(offsets[:, None] + np.arange(4), mode="clip"))
-    return offsets + widths, offsets + widths + lengths
+    """Return the start and end of what follows the compressed length at each offset."""
+    lengths, starts = compressed_uints_at(data, offsets)
+    return starts, starts + lengths
 
 
 def cli_header(pe: PeFile) -> Buffer:
@@ -154,7 +156,7 @@ class Metadata:
     def rid(self, token: int, table: Table) -> int:
         """Return the row that a token from the file names, which must exist and be in `table`."""
         rid = token & RID_MASK
-        if token >> 24 != table or not 0 < rid <= self.count(table):
+        if token >> 24 != table or not 0 < rid <= self._counts.get(table, 0):
             raise self.buffer.damaged(f"token {token:#010x} is no row of {table.name}")
         return rid
 
@@ -205,39 +207,29 @@ class Metadata:
             raise self.buffer.damaged(f"{table.name}.{name} leaves a row without an owner")
         return owners
 
-    def _heap(self, name: str) -> bytes:
-        return bytes(self.streams[name].view) if name in self.streams else _EMPTY
+    def _heap(self, name: str) -> Buffer:
+        return self.streams.get(name) or Buffer(_EMPTY, self.buffer.name)
 
     @cached_property
-    def _string_heap(self) -> Buffer:
-        return self.streams.get("#Strings") or Buffer(_EMPTY, self.buffer.name)
-
-    @cached_property
-    def _blob_heap(self) -> bytes:
-        return self._heap("#Blob")
+    def blob_heap(self) -> bytes:
+        return bytes(self._heap("#Blob").view)
 
     def string(self, offset: int) -> str:
-        return self._string_heap.cstring(offset, "a name")
+        return self._heap("#Strings").cstring(offset, "a name")
 
     def strings(self, offsets: Ints) -> list[str]:
         """Return the string at each offset. Equal offsets share one object."""
-        return self._string_heap.cstrings(offsets, "a name")
+        return self._heap("#Strings").cstrings(offsets, "a name")
 
     def names(self, table: Table, column: str = "Name") -> list[str]:
         return self.strings(self.column(table, column))
 
     def blob(self, offset: int) -> bytes:
-        return self._counted(self._blob_heap, offset)
-
-    def blob_heads(self, offsets: Ints, count: int) -> Bytes:
-        """Return a row with the first bytes of each blob. Past a blob's end they mean nothing."""
-        heap = np.frombuffer(self._blob_heap or _EMPTY, np.uint8)
-        starts = counted_ranges(heap, offsets)[0]
-        return heap.take(starts[:, None] + np.arange(count), mode="clip")
+        return self._counted(self.blob_heap, offset)
 
     def user_string(self, token: int) -> str:
         """Return the operand of an `ldstr`."""
-        data = self._counted(self.streams["#US"].view if "#US" in self.streams else _EMPTY, token & RID_MASK)
+        data = self._counted(self._heap("#US").view, token & RID_MASK)
         return data[: len(data) & ~1].decode("utf-16-le", "replace")
 
     def _counted(self, heap: Octets, offset: int) -> bytes:
@@ -252,8 +244,7 @@ class Metadata:
     def guid(self, index: int) -> uuid.UUID | None:
         if index == 0:
             return None
-        heap = Buffer(self._heap("#GUID"), self.buffer.name)
-        return uuid.UUID(bytes_le=heap.read(16 * (index - 1), 16, "a GUID"))
+        return uuid.UUID(bytes_le=self._heap("#GUID").read(16 * (index - 1), 16, "a GUID"))
 
     def version(self, table: Table, rid: int) -> Sequence[int]:
         """Return the four-part version of an Assembly or AssemblyRef row."""

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import ilfate.demo
-from tests.conftest import ROOT, SAMPLES
+from tests.conftest import ROOT, SAMPLES, settle
 
 _JIT = "plugins/bin/Debug/net10.0"
 _LINES = {
@@ -46,4 +46,5 @@ def workspace(bundled, folder):
         shutil.copytree(bundled(name), folder / name)
     for name in SAMPLES:
         shutil.copytree(bundled("samples") / name, folder / name)
+    settle()
     return folder

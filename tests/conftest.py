@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -52,6 +53,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("ILFATE_FAIL_ON_SKIP"):
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
     return report
+
+
+def settle():
+    """The cache knows a file that was written a moment ago by its digest, and later by its times."""
+    time.sleep(0.1)
 
 
 @dataclass
@@ -116,6 +122,7 @@ def bundled(tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         archive = ROOT / f"tests/fixtures/{name}.tar.xz"
         subprocess.run([sys.executable, "-m", "tarfile", "-e", archive, folder], check=True)
+        settle()
         return folder
 
     return unpack

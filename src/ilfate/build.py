@@ -83,7 +83,7 @@ class Build:
         self.stages.results.clear()
         self.native = NativeFiles(self.manifest, self.stages.within())
         self.inputs = Inputs(self.native, strict=self._strict)
-        self.logs = self.native.logs = Logs(self.native, self.inputs)
+        self.logs = Logs(self.native, self.inputs)
         self.folds = Folds(self.native)
         self.precompiled: Precompiled | None = None
         if self.manifest.ready_to_run:
@@ -132,7 +132,7 @@ class Build:
 
     def accepted(self, roles: Iterable[Role]) -> list[Role]:
         """Return those of the roles whose files pass every check."""
-        from ilfate.backends.nativeaot.findings import find_folded, generated_methods
+        from ilfate.backends.nativeaot.observations import find_folded, generated_methods
 
         logged = (Role.SCAN_LOG, Role.CODEGEN_LOG, Role.NO_INLINING_MSTAT)
         found = [role for role in roles if (self.logs if role in logged else self.native).has(role)]

@@ -16,8 +16,8 @@ from ilfate.base.files import DiskFile
 from ilfate.build import open_build
 from ilfate.builds.publishing import publish_targets
 from ilfate.formats.dgml import Dgml
+from ilfate.queries.why.causes import retained_sizes
 from ilfate.queries.why.explain import explain
-from ilfate.queries.why.savings import retained_sizes
 from tests.aot.test_why import GROWTH, MAIN, grown_items
 
 SIDECARS = {

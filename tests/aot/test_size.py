@@ -10,7 +10,7 @@ from ilfate.base.files import DiskFile
 from ilfate.build import Build, open_build
 from ilfate.builds.manifest import Manifest, Role
 from ilfate.index.items import Basis, DeclaringType, Item, ItemKind, tabulate
-from ilfate.queries.size.advice import advise
+from ilfate.queries.size.advice import build_advice
 from ilfate.queries.size.diff import diff_builds
 from ilfate.queries.size.report import measure_size
 from ilfate.render.size import flattened
@@ -243,9 +243,10 @@ def test_a_damaged_mstat_gives_an_answer_or_our_error(fates, tmp_path):
     fuzz(original.read_bytes(), read, rounds=20)
 
 
-def test_satellite_assemblies_are_pointed_out(corpus):
+def test_satellite_assemblies_are_pointed_out(corpus, monkeypatch):
     sizes = {"Lib.resources": 700, "Lib": 50}
     rows = [Item(size, ItemKind.RESOURCES, DeclaringType(name)) for name, size in sizes.items()]
-    items = tabulate(Basis.MSTAT, rows)
-    advice = {each.property: each.size for each in advise(open_build(corpus("fates-net10")), items)}
+    monkeypatch.setenv("ILFATE_CACHE", "off")
+    monkeypatch.setattr("ilfate.queries.size.advice.sized_items", lambda _: tabulate(Basis.MSTAT, rows))
+    advice = {each.property: each.size for each in build_advice(open_build(corpus("fates-net10")))}
     assert advice["SatelliteResourceLanguages=en"] == 700

@@ -16,7 +16,7 @@ import pytest
 from ilfate.base.errors import InputError
 from ilfate.build import open_build
 from ilfate.jit.trace import Completeness, read_trace
-from ilfate.queries.check.analysis import Check, check_command, check_traces
+from ilfate.queries.check.analysis import check_command, check_traces
 from ilfate.queries.unused import unused_methods
 from tests.combined.check_runs import BROKEN, OUTPUT, TRIALS, Workshop
 from tests.fuzzing import fuzz
@@ -136,7 +136,7 @@ def test_a_switch_that_differs_hides_no_finding(corpus, shared, workshop, sdk):
     workshop.dotnet("build", root, "-p:PublishAot=false")
     command = ["dotnet", "run", "--no-build", "--project", root, "-p:PublishAot=false", "--", "Csv"]
     result = check_command(open_build(corpus("plugins-net10")), command)
-    assert {finding.name: finding.kind for finding in result.findings} == PLUGINS["Csv"]
+    assert {finding.subject: finding.kind for finding in result.findings} == PLUGINS["Csv"]
     assert [(each.call.method.name, each.switch) for each in result.excused] == [
         ("OnlyUnderTheJit", DYNAMIC_CODE)
     ]
@@ -238,21 +238,21 @@ def test_a_clean_result_says_what_it_is_worth(trials, run):
     ],
 )
 def test_a_poorer_trace_finds_less_and_says_so(trials, workshop, variables, gap):
-    check = Check(open_build(trials.build))
-    healthy = check.of([read_trace(workshop.record("poor", trials.release, **variables))])
+    build = open_build(trials.build)
+    healthy = check_traces(build, [read_trace(workshop.record("poor", trials.release, **variables))])
     assert (healthy.findings, healthy.passed) == ((), gap == "inlined")
     assert any(gap in text for text in healthy.gaps)
-    broken = check.of([read_trace(workshop.record("poor", trials.release, *BROKEN, **variables))])
-    found = {finding.name for finding in broken.findings}
+    broken = check_traces(build, [read_trace(workshop.record("poor", trials.release, *BROKEN, **variables))])
+    found = {finding.subject for finding in broken.findings}
     assert {name for name, kind in ROOTS.items() if kind == "trimmed"} <= found
     assert found <= kinds(trials.broken.report["findings"]).keys()
 
 
 def test_a_lone_binary_still_shows_what_reflection_cannot_call(trials, tmp_path):
-    check = Check(open_build(shutil.copy(trials.image, tmp_path)))
-    assert check.of([read_trace(trials.healthy.trace)]).undecided
-    result = check.of([read_trace(trials.broken.trace)])
-    assert "Trials.Greeter::Greet()" in {finding.name for finding in result.findings} <= ROOTS.keys()
+    build = open_build(shutil.copy(trials.image, tmp_path))
+    assert check_traces(build, [read_trace(trials.healthy.trace)]).undecided
+    result = check_traces(build, [read_trace(trials.broken.trace)])
+    assert "Trials.Greeter::Greet()" in {finding.subject for finding in result.findings} <= ROOTS.keys()
     assert result.switches is None
 
 
@@ -321,12 +321,12 @@ def test_what_cannot_be_checked_is_refused(corpus, fates_trace, run, sdk, tmp_pa
 
 def test_damaged_traces(plugins, corpus, tmp_path):
     build, path = open_build(corpus("plugins-net10")), tmp_path / "damaged.nettrace"
-    check, data = Check(build), plugins["Generic"][0].read_bytes()
+    data = plugins["Generic"][0].read_bytes()
 
     def read(damaged):
         path.write_bytes(damaged)
         trace = read_trace(path)
-        check.of([trace])
+        check_traces(build, [trace])
         unused_methods(build, trace)
 
     names_at = [found.span() for found in re.finditer(re.escape("Plugins.".encode("utf-16-le")), data)]
@@ -344,11 +344,11 @@ def test_unused_methods_come_largest_first(trials, run):
     both = unused_methods(
         open_build(trials.build), [trials.healthy.trace, trials.broken.trace], "Trials.Broken::Run"
     )
-    assert (list(both.listing.methods), both.ran) == ([], 1)
+    assert (list(both.methods), both.ran) == ([], 1)
 
 
 def test_the_unused_fates_are_those_that_the_source_does_not_reach(corpus, fates_trace):
-    listing = unused_methods(open_build(corpus("fates-net10") / "App"), fates_trace).listing
+    listing = unused_methods(open_build(corpus("fates-net10") / "App"), fates_trace)
     unused = {f"{method.identity.type}::{method.identity.name}" for method in listing.methods}
     assert {name for name in unused if "<" not in name} == {
         "Fates.Circle::Area",
@@ -368,7 +368,7 @@ def test_a_method_that_the_jit_inlined_is_not_unused(trials, workshop, variables
     summary = {"DOTNET_JitDisasmSummary": "1", "DOTNET_JitStdOutFile": str(listed), "DOTNET_JitNoInline": "1"}
     workshop.run("dotnet", trials.release, **summary)
     ran = set(re.findall(r"compiled (Trials\.[\w+]+):(\w+)\(", listed.read_text()))
-    unused = [method.identity for method in unused_methods(build, trace).listing.methods]
+    unused = [method.identity for method in unused_methods(build, trace).methods]
     overloaded = {"Equals"}
     assert ("Trials.Hot", "Step") in ran
     assert not ran & {(method.type, method.name) for method in unused if method.name not in overloaded}
@@ -385,4 +385,4 @@ def test_a_trace_that_may_have_missed_a_method_lists_none(trials):
             unused_methods(build, partial)
     for module in trace.modules:
         module.ready_to_run = True
-    assert not unused_methods(build, trace).listing.methods
+    assert not unused_methods(build, trace).methods

@@ -51,7 +51,7 @@ def test_a_name_that_source_cannot_write_gets_only_a_descriptor():
 
 
 def test_each_nested_type_takes_its_own_arguments():
-    call = Call(MethodIdentity("App", "Ns.Outer`1+Inner`1", ".ctor"), (CANON, NamedType("System.Int32")))
+    call = Call(MethodIdentity("App", "Ns.Outer`1+Inner`1", ".ctor"), (CANON, NamedType("System.Int32")), ())
     assert "typeof(Ns.Outer<object>.Inner<int>)" in keep_instantiation(call, None, {}.get).helper
 
 

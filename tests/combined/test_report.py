@@ -45,6 +45,11 @@ def chain(report, row):
     return tuple(steps)
 
 
+def bodies(table, row):
+    methods, rows = table.bodies
+    return [table.index.ownership.bodies.symbol(body) for body in rows[methods == row]]
+
+
 def assert_adds_up(report):
     tree = report.tree
     inner = np.unique(tree.parents[1:])
@@ -55,14 +60,14 @@ def assert_adds_up(report):
 
 def test_each_marked_method_is_where_its_machine_code_is(report, fates):
     table = report.methods
-    assemblies = [name for name, count in table.assemblies for _ in range(count)]
+    assemblies = [source.assembly_name for source in table.index.catalog.sources for _ in range(len(source))]
     rows = {key: row for row, key in enumerate(zip(assemblies, table.tokens, strict=True))}
     assert table.application_rows == len(read_tsv(fates / "oracle/methods.tsv"))
     marked = [truth for truth in read_tsv(fates / "oracle/truth.tsv") if truth["type"] != "Fates.Folded"]
     assert len(marked) > 50
     for truth in marked:
         row, own = rows[truth["assembly"], int(truth["token"], 16)], addresses(truth["own"])
-        assert sorted(body.virtual_address for body in table.bodies.get(row, ())) == own
+        assert sorted(body.address for body in bodies(table, row)) == own
         expected = Fate.COMPILED if own else Fate.INLINED if truth["inlined_in"] else Fate.TRIMMED
         assert list(Fate)[table.fates[row]] is expected
         assert (report.chains.ends[row] != -1) == (expected is not Fate.TRIMMED)
@@ -71,7 +76,7 @@ def test_each_marked_method_is_where_its_machine_code_is(report, fates):
 def test_a_folded_method_refers_to_the_row_of_its_survivor(report):
     table = report.methods
     survivor = table.folded_into[table.names.index("Fates.Folded::Second()")]
-    assert table.names[survivor.row] == survivor.name == "Fates.Folded::First()"
+    assert table.names[report.row(survivor)] == str(survivor) == "Fates.Folded::First()"
 
 
 def test_the_tree_adds_up_and_has_each_body_of_the_mstat(report, fates):
@@ -79,10 +84,10 @@ def test_the_tree_adds_up_and_has_each_body_of_the_mstat(report, fates):
     tree, table = report.tree, report.methods
     lines = [line.split("\t") for line in (fates / "oracle/mstat.tsv").read_text("utf-8").splitlines()]
     sizes = {cells[5]: sum(map(int, cells[2:5])) for cells in lines if cells[0] == "Methods"}
-    own = [row for row in table.bodies if row < table.application_rows]
+    own = [row for row in set(table.bodies[0].tolist()) if row < table.application_rows]
     assert len(own) > 50
     for row in own:
-        expected = sorted(sizes[body.name] for body in table.bodies[row])
+        expected = sorted(sizes[body.name] for body in bodies(table, row))
         assert sorted(tree.sizes[tree.methods == row]) == expected, table.names[row]
         assert all(tree.in_application[node] for node in (tree.methods == row).nonzero()[0])
 
@@ -115,7 +120,7 @@ def test_chains_are_those_that_why_tells(report, build):
         if "<" not in table.names[row].partition("(")[0] and table.names.count(table.names[row]) == 1
     ]
     own = [row for row in single if row < table.application_rows]
-    compiled = [row for row in single if row in table.bodies]
+    compiled = [row for row in single if row in table.bodies[0]]
     chosen = random.Random(8).sample(own, 20) + random.Random(8).sample(compiled, 15)
     for row in [*chosen, table.names.index("Fates.Circle::Area()")]:
         assert chain(report, row) in explain(build, table.names[row]).paths, table.names[row]
@@ -133,7 +138,7 @@ def test_without_an_mstat_only_code_is_measured(fates, tmp_path):
     assert_adds_up(report)
     assert [row.name for row in report.size.rows] == ["code"]
     assert report.methods.names.index("Fates.Crash::Outer(int)") in report.tree.methods
-    assert "Fates.Program::Main(string[])" in [cause.name for cause in report.causes.largest]
+    assert "Fates.Program::Main(string[])" in [cause.name for cause in report.causes[0]]
     assert any("no mstat" in warning for warning in report.warnings)
 
 
@@ -158,9 +163,9 @@ def test_ready_to_run_lists_inliners(corpus):
     assert_adds_up(report)
     assert "ReadyToRun" in report.gaps["chains"]
     table = report.methods
-    inliners = [inliner for inliners in table.inlined_into.values() for inliner in inliners]
-    assert "Fates.Program::Main(string[])" in [inliner.name for inliner in inliners]
-    assert all(table.names[inliner.row] == inliner.name for inliner in inliners)
+    inliners = [inliner for inliners in table.index.inliners.values() for inliner in inliners or ()]
+    assert "Fates.Program::Main(string[])" in map(str, inliners)
+    assert all(table.names[report.row(inliner)] == str(inliner) for inliner in inliners)
 
 
 def test_bad_input_gets_one_line_and_no_file(fates, run, tmp_path):

@@ -121,16 +121,6 @@ def test_a_log_is_full_when_a_node_has_a_second_reason():
     assert load(write(LABELS, [*LINKS, (0, 2, "call", "ORDINARY")])).is_full
 
 
-def test_the_part_above_a_node_has_both_halves_of_a_condition_and_nothing_else():
-    whole = load(write([*LABELS, "below"], [*LINKS, (2, 7, "call", "ORDINARY")]))
-    part, rows = whole.above(whole.graph.mask([3]))
-    assert rows.tolist() == [0, 1, 3, 4]
-    assert contents(part) == (
-        [LABELS[row] for row in (0, 1, 3, 4)],
-        [(3, 0, *LINKS[0][2:]), LINKS[1], (0, 2, *LINKS[2][2:]), (1, 2, *LINKS[3][2:])],
-    )
-
-
 def test_a_label_that_no_file_can_hold_does_not_shift_the_others():
     assert load(TEXT).find(["a\0b", LABELS[1], "\0", ""]).tolist() == [NONE, 1, NONE, 6]
 

@@ -113,7 +113,7 @@ def assert_mstat_equals(mstat, dumped):
         assert (ours(found.sizes, found.names) if found else []) == rows(table, 2, 3)
     resources = [(each.assembly, each.name, str(each.size)) for each in mstat.resources or ()]
     assert resources == rows("ManifestResources", 1, 2, 3)
-    losers = spelled([fold.loser for fold in mstat.folds or ()])
+    losers = spelled(mstat.fold_tokens[:, 0].tolist())
     for (text,), name in zip(rows("DeduplicatedMethods", 1), losers, strict=True):
         assert not is_plain(text) or text.partition("(")[0] == name
 
@@ -218,7 +218,7 @@ def test_a_damaged_mstat(fates):
             mstat.blobs,
             mstat.resources,
             mstat.frozen_objects,
-            mstat.folds,
+            mstat.fold_definitions,
         )
         _ = mstat.dotnet_version, [each.signature for each in mstat.definitions(mstat.methods.tokens[::20])]
 

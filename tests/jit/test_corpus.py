@@ -70,7 +70,8 @@ def test_every_row_equals_trace_events(recorded, name):
         assert decision.compilation.thread == int(thread)
 
     counts = dump(recorded(name), ".counts.tsv")
-    assert InliningReport.of(trace).reasons == {reason: int(count) for count, reason in counts["reason"]}
+    reasons = {each.reason: each.count for each in InliningReport.of(trace).reasons}
+    assert reasons == {reason: int(count) for count, reason in counts["reason"]}
     assert (trace.lost_events, trace.truncated, trace.completeness.unreadable_events) == (0, False, 0)
 
 

@@ -43,7 +43,7 @@ def test_processes_of_one_file_are_kept_apart(trace_file):
         row.thread, row.process = 2, PID + 1
     trace = ilfate.read_trace(trace_file(sorted([*ROWS, *other], key=lambda row: row.at), 6))
     found = [
-        (each.process_id, each.method.assembly, each.method.name, each.first) for each in trace.compilations
+        (each.process, each.method.assembly, each.method.name, each.first) for each in trace.compilations
     ]
     assert found == [(PID, "App", "Run", True), (PID + 1, "Tool", "Go", True), (PID, "App", "Stop", True)]
 

@@ -9,7 +9,7 @@ from ilfate.base.files import DiskFile
 from ilfate.base.text import printable
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.display import method_name
-from ilfate.managed.identity import stable_type_name
+from ilfate.managed.matching import stable_type_name
 
 
 @pytest.fixture(scope="module")

@@ -35,12 +35,12 @@ from ilfate.index.mangling import (
     is_compiler_made_symbol,
     symbol_prefixes,
 )
-from ilfate.index.sources import AssemblySource, CompiledSource, Declared, Source, declared_info
+from ilfate.index.sources import AssemblySource, CompiledSource, Source, declared_info
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.frameworks import is_framework_name
 from ilfate.managed.generated import written
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.matching import stable_signature
+from ilfate.managed.matching import Named, stable_signature
 from ilfate.managed.resolution import Resolver
 from ilfate.managed.source_lines import SourceLines
 
@@ -121,10 +121,6 @@ class Inputs:
         by_label = {entry.file.label: entry for entry in self._listed.values() if entry.file}
         return [by_label[label] for label in self.stages.notes.files if label in by_label]
 
-    @property
-    def used(self) -> list[Assembly]:  # TRANSITION
-        return list(filter(None, (self.assembly(entry.name) for entry in self.used_entries)))
-
     def assembly(self, name: str) -> Assembly | None:
         source = self._il(name)
         return None if source is None else source.assembly
@@ -176,7 +172,7 @@ class Inputs:
                 advance(1)
         return Outline.of(sources, with_names=len(names) > 1)
 
-    def identity(self, declared: Declared) -> MethodIdentity:
+    def identity(self, declared: Named) -> MethodIdentity:
         """Return a method that the mstat or the image names, with its token if its IL is at hand."""
         source = self._il(declared.assembly or "")
         candidates = () if source is None else source.candidates(declared)
@@ -250,11 +246,11 @@ class Inputs:
         declared = dict.fromkeys(method for method, _ in self._compiled(name))
         # The mstat keeps custom modifiers, so it tells more overloads apart than the image does.
         exact = [method for method in declared if not hasattr(method, "has_modifiers")]
-        groups: dict[tuple[str, str], list[Declared]] = {}
+        groups: dict[tuple[str, str], list[Named]] = {}
         for method in exact or declared:
             if not is_made(method):
                 groups.setdefault((method.type, method.name), []).append(method)
-        methods: list[Declared] = []
+        methods: list[Named] = []
         for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
             distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
             methods += distinct.values() or group
@@ -265,9 +261,9 @@ class Inputs:
         return CompiledSource(name, methods, self._native.dotnet_version, keys)
 
     @stage
-    def _mangled(self) -> dict[str, dict[str, Declared]]:
+    def _mangled(self) -> dict[str, dict[str, Named]]:
         """For each assembly, the method behind each definition key of a body that only a symbol names."""
-        native, found = self._native, dict[str, dict[str, Declared]]()
+        native, found = self._native, dict[str, dict[str, Named]]()
         if native.manifest.ready_to_run or native.has(Role.MSTAT) or not native.has_symbols:
             return found
         bodies = native_bodies(native)
@@ -360,5 +356,5 @@ class Inputs:
         return [source for source in opened if source is not None]
 
 
-def _loose(method: Declared) -> object:
+def _loose(method: Named) -> object:
     return method.signature and stable_signature(method.signature)

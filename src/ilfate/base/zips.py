@@ -56,7 +56,7 @@ class ZipMember(InputFile):
 
     @property
     def version(self) -> object:
-        return self._file.version
+        return self._file.version, self._info.header_offset
 
     def check_unchanged(self) -> None:
         self._file.check_unchanged()

@@ -104,7 +104,9 @@ class References:
         folders = [*self._collected, *self._intermediate, *self._output, *self._site.all_folders]
         if not isinstance(file, DiskFile):
             folders.insert(0, "/" / file.path.parent)
-        return tuple(self._tree.files(folders, [f"{name}.pdb"]))
+        return tuple(
+            dict.fromkeys([*self._tree.files(folders, [f"{name}.pdb"]), *_pdb_beside(file, self._disk)])
+        )
 
     def _unlisted(self, name: str, file: InputFile, *, is_main: bool) -> AssemblyEntry:
         """Without a response file, a PDB is what tells a project from a package."""
@@ -153,6 +155,11 @@ class References:
         return sorted(entries, key=lambda entry: entry.name != self._site.name)
 
 
+def _pdb_beside(file: InputFile, disk: DiskTree) -> Iterator[InputFile]:
+    """What gives source lines is one of the build's files, so that the cache and an archive know of it."""
+    return disk.files([file.path.parent] if isinstance(file, DiskFile) else [], [f"{file.path.stem}.pdb"])
+
+
 def _is_file_here(written: str) -> bool:
     # A path on a network share would make Windows contact whichever host the file names.
     local = not written.startswith(("//", "\\\\"))
@@ -175,7 +182,8 @@ def with_overrides(entries: Sequence[AssemblyEntry], references: Sequence[StrPat
         for assembly in _assemblies_at(Path(reference)):
             origin = Origin.FRAMEWORK if is_framework_name(assembly.name) else Origin.PROJECT
             known = merged.get(assembly.name.lower(), AssemblyEntry(assembly.name, origin, None))
-            merged[assembly.name.lower()] = replace(known, file=assembly.file)
+            pdbs = (*known.pdbs, *_pdb_beside(assembly.file, DiskTree()))
+            merged[assembly.name.lower()] = replace(known, file=assembly.file, pdbs=pdbs)
     return list(merged.values())
 
 

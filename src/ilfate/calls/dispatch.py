@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from msgspec import Struct
+
 from ilfate.calls.hierarchy import ARRAY_HELPER, Hierarchy
 from ilfate.calls.program import (
     ABSTRACT,
@@ -10,7 +12,6 @@ from ilfate.calls.program import (
     STATIC,
     VIRTUAL,
     MethodNode,
-    Node,
     Program,
     Shape,
     Shapes,
@@ -27,7 +28,7 @@ VTable: TypeAlias = dict[MethodNode | None, MethodNode]
 """The method in each slot of a class. A slot goes by the method that introduced it."""
 
 
-class _Layout(Node):
+class _Layout(Struct, eq=False):
     virtuals: dict[str, tuple[MethodNode, ...]] = {}
     """Its virtual instance methods, then those of its bases, the nearest first."""
     declared: VTable = {}
@@ -90,8 +91,12 @@ class Dispatch:
         found = self._overrides.get(node)
         if found is None:
             found, module = {}, node.module
-            for tokens in module.assembly.method_impls(node.rid) if module else ():
-                declared, body = map(module.callee, tokens)
+            pairs = (
+                (map(module.callee, each) for each in module.assembly.method_impls(node.rid))
+                if module
+                else ()
+            )
+            for declared, body in pairs:
                 if declared.method is not None and body.method is not None:
                     found.setdefault(declared.method, {})[declared.owner] = body.method
             self._overrides[node] = found

@@ -69,14 +69,15 @@ class Expansion:
     def _calls_in(self, module: Module, numbers: Ints) -> Ints:
         """Return the caller, the row in the code and the callee of each call, in order."""
         code, uses, number = module.il, self._liveness.scanned[module].uses, self._expandable.get
+        places = np.asarray(code.use_numbers)
         targets = [use.target if use and use.action in _CALLS else None for use in uses]
-        callees = np.array([number(target, NONE) for target in targets], np.int64)[code.use_numbers]
+        callees = np.array([number(target, NONE) for target in targets], np.int64)[places]
         # Of calls to constructors, only the first `call` in another constructor may be expanded.
         constructs = np.array([bool(each and each.name == CONSTRUCTOR) for each in targets], bool)
         is_plain = np.array([bool(use and use.action == CALL) for use in uses], bool)
         is_constructor = np.array([method.name == CONSTRUCTOR for method in module.methods])
-        chains = np.flatnonzero((constructs & is_plain)[code.use_numbers] & is_constructor[code.use_methods])
-        kept = ~constructs[code.use_numbers]
+        chains = np.flatnonzero((constructs & is_plain)[places] & is_constructor[code.use_methods])
+        kept = ~constructs[places]
         kept[chains[np.diff(code.use_methods[chains], prepend=0) > 0]] = True
         direct = np.stack((code.use_methods, code.use_rows, callees))[:, kept]
         dispatched = [
@@ -106,7 +107,7 @@ class Expansion:
         """Return the number of expansions in one method, nested ones too."""
         sizes, starts, callees = self._sizes, self._starts, self._callees
         room, count = max_size - sizes[root], 0
-        # The methods being expanded, the call that is open in each but the last, and those that each has left.
+        # The methods being expanded, the open call of each but the last, and the calls that each has left.
         active, opened, remaining = [root], list[int](), [iter(range(starts[root], starts[root + 1]))]
         while remaining:
             levels = max_depth - len(active)

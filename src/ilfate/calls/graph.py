@@ -151,8 +151,8 @@ class CallGraph:
         invalid = {module.methods[rid] for module in self._own for rid in module.il.invalid}
         skipped = _in_order(invalid | self._liveness.skipped)
         lines += [
-            f"{method.owner.assembly}!{method.owner.name}::{method.name} has invalid IL; its calls were skipped"
-            for method in skipped[:_NAMED_IN_A_WARNING]
+            f"{each.owner.assembly}!{each.owner.name}::{each.name} has invalid IL; its calls were skipped"
+            for each in skipped[:_NAMED_IN_A_WARNING]
         ]
         if more := len(skipped[_NAMED_IN_A_WARNING:]):
             lines.append(f"invalid IL in {plural(more, 'more method')}")
@@ -254,12 +254,9 @@ class CallGraph:
             is_indirect = [
                 use and (use.action == CALL_INDIRECT or self._invokes_delegate(use)) for use in scanned.uses
             ]
-            callers = module.il.use_methods[np.array(is_indirect, bool)[module.il.use_numbers]]
+            callers = module.il.use_methods[np.array(is_indirect, bool)[np.asarray(module.il.use_numbers)]]
             count += sum(module.methods[rid] in self._liveness.live for rid in callers.tolist())
         return count
-
-    def most_polymorphic(self, limit: int) -> Iterator[tuple[CallSite, ...]]:
-        return ((first,) * count for first, count in self.polymorphic_calls[:limit])
 
     @property
     def polymorphic_calls(self) -> Sequence[PolymorphicCall]:

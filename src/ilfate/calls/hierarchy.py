@@ -2,7 +2,9 @@
 
 from functools import cache
 
-from ilfate.calls.program import OBJECT, UNKNOWN, Node, Program, Shape, Shapes, TypeNode
+from msgspec import Struct
+
+from ilfate.calls.program import OBJECT, UNKNOWN, Program, Shape, Shapes, TypeNode
 from ilfate.formats.ecma335.decoder import CORELIB, PRIMITIVES
 from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.signatures import NamedType, TypeVariable
@@ -21,7 +23,7 @@ _MAX_INSTANTIATIONS = 1000
 _MAX_VARIANCE_DEPTH = 6
 
 
-class Ancestry(Node):
+class Ancestry(Struct, eq=False):
     """A type's supertypes, written with its own variables."""
 
     base: Shape | None = None

@@ -3,6 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 
+from msgspec import Struct
+
 from ilfate.base.errors import InputError
 from ilfate.calls import module_il as il
 from ilfate.calls.dispatch import Dispatch, VTable
@@ -17,7 +19,6 @@ from ilfate.calls.program import (
     VIRTUAL,
     MethodNode,
     Module,
-    Node,
     Program,
     Shape,
     TypeNode,
@@ -35,7 +36,7 @@ _HOW = {
 }
 
 
-class Reason(Node):
+class Reason(Struct, eq=False):
     """Why a method is live. A root has no caller; `receiver` is the class that a dispatch went to."""
 
     how: str
@@ -44,7 +45,7 @@ class Reason(Node):
     receiver: TypeNode | None = None
 
 
-class Call(Node):
+class Call(Struct, eq=False):
     """A dispatch, shared by all sites with the same callee and the same knowledge of the receiver."""
 
     callee: MethodNode
@@ -59,7 +60,7 @@ class Call(Node):
     """Whether the callee may have type parameters of its own."""
 
 
-class Site(Node):
+class Site(Struct, eq=False):
     caller: MethodNode
     row: int
     offset: int
@@ -68,7 +69,7 @@ class Site(Node):
     receiver: Receiver
 
 
-class _Scanned(Node):
+class _Scanned(Struct, eq=False):
     """A module with live code. The lists go by the numbers of its uses."""
 
     uses: list[Use | None]
@@ -333,26 +334,8 @@ class Liveness:
             return
         if subject.arguments or action == il.NEW or action > il.JUMP:
             self._arguments.mention(subject, method, method)
-        if (named := use.named) is not None:
-            reason = Reason(_HOW.get(action, "called"), method, offset)
-            if use.arguments:
-                self._arguments.instantiate(named, use.arguments, method)
-            if use.target is not None:
-                self.reach(use.target, reason)
-            if use.constraint is not None and (node := use.constraint.definition) is not None:
-                self._arguments.mention(use.constraint, method, method)
-                if use.target is not None:
-                    self._pass_arguments(named, use.target)
-                if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
-                    self._box_if_inherited(self._erase(use.constraint), named, reason)
-            elif action == il.NEW:
-                if named.analysed and not self.hierarchy[named.owner].is_value_type:
-                    self.create(self._erase(subject), reason)
-            elif action == il.TOKEN:
-                if named.name == CONSTRUCTOR:
-                    self.create(self._erase(subject), reason)
-                elif named.flags & VIRTUAL:
-                    self._listen(Call(named, self._erase(subject), reason), named.owner)
+        if use.named is not None:
+            self._apply_to_method(use, use.named, subject, Reason(_HOW.get(action, "called"), method, offset))
         elif action in (il.LOAD_STATIC, il.TOUCH_STATIC):
             if subject.definition is not None:
                 self._initialize(subject.definition, method)
@@ -362,6 +345,28 @@ class Liveness:
                 self._arguments.demand(self._arguments.named_by(subject.variable, method), Demand.BOX)
             elif subject.definition is not None and self.hierarchy[subject.definition].is_value_type:
                 self.create(self._erase(subject), Reason("boxed", method, offset))
+
+    def _apply_to_method(self, use: Use, named: MethodNode, subject: Shape, reason: Reason) -> None:
+        method = reason.caller
+        assert method is not None
+        if use.arguments:
+            self._arguments.instantiate(named, use.arguments, method)
+        if use.target is not None:
+            self.reach(use.target, reason)
+        if use.constraint is not None and (node := use.constraint.definition) is not None:
+            self._arguments.mention(use.constraint, method, method)
+            if use.target is not None:
+                self._pass_arguments(named, use.target)
+            if node.analysed and self.hierarchy[node].is_value_type and not named.flags & STATIC:
+                self._box_if_inherited(self._erase(use.constraint), named, reason)
+        elif use.action == il.NEW:
+            if named.analysed and not self.hierarchy[named.owner].is_value_type:
+                self.create(self._erase(subject), reason)
+        elif use.action == il.TOKEN:
+            if named.name == CONSTRUCTOR:
+                self.create(self._erase(subject), reason)
+            elif named.flags & VIRTUAL:
+                self._listen(Call(named, self._erase(subject), reason), named.owner)
 
     def _site(self, method: MethodNode, row: int, offset: int, use: Use, flow: Flow) -> Site:
         assert use.named is not None and use.subject is not None

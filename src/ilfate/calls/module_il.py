@@ -82,7 +82,7 @@ _MASKS = (1 << 8 * np.minimum(_SIZES, 4).astype(np.int64)) - 1
 class ModuleIL:
     """One row per instruction. A method's rows are `starts[rid]` up to `starts[rid + 1]`.
 
-    An operand is a token or a variable's number. The columns are memory views, whose cells are plain integers.
+    An operand is a token or a variable's number. Columns are memory views, whose cells are plain integers.
     """
 
     def __init__(self, assembly: Assembly) -> None:
@@ -190,7 +190,7 @@ def _jumps(assembly: Assembly, found: Instructions, actions: Ints) -> tuple[Ints
 
 
 def _call_effects(assembly: Assembly, uses: Ints) -> tuple[Ints, Ints]:
-    """Return how many values each use that is a call pops, or NONE if that is damaged, and how many it pushes."""
+    """Return how many values each call pops, or NONE if that is damaged, and how many it pushes."""
     column, tokens, actions = assembly.metadata.column, uses & TOKEN_MASK, uses >> ACTION_SHIFT & ACTION_MASK
     specs, offsets = tokens >> 24 == Table.MethodSpec, np.zeros_like(tokens)
     tokens[specs] = column(Table.MethodSpec, "Method")[tokens[specs] & RID_MASK]

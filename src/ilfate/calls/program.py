@@ -41,11 +41,7 @@ _VISIBILITY, _PUBLIC_TYPE, _VISIBLE_NESTED = 0x07, 1, (2, 4, 7)
 Shapes: TypeAlias = tuple["Shape", ...]
 
 
-class Node(Struct, eq=False):
-    """The analysis makes a million records, and these cost a fraction of what a dataclass does."""
-
-
-class Shape(Node):
+class Shape(Struct, eq=False):
     """A type as it is used: a definition with its arguments, or a constructor such as `[]` with its element.
 
     Equal ones are one object. `variable` is set for `!n` and `!!n`: whether it is a method's, and n.
@@ -92,7 +88,7 @@ class TypeNode(Shape, kw_only=True):
         return [module.methods[n] for n in module.assembly.methods_named(self.rid, name)] if module else []
 
 
-class MethodNode(Node):
+class MethodNode(Struct, eq=False):
     """A method definition. One that cannot be found has no row, and the signature that its caller gave."""
 
     owner: TypeNode
@@ -129,7 +125,7 @@ class MethodNode(Node):
         return MethodIdentity(self.owner.assembly, self.owner.name, self.name, self.presumed)
 
 
-class Callee(Node):
+class Callee(Struct, eq=False):
     """What a method token names. `method` is None for what the runtime gives to arrays."""
 
     method: MethodNode | None

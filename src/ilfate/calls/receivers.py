@@ -9,8 +9,10 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import TypeAlias
 
+from msgspec import Struct
+
 from ilfate.calls import module_il as il
-from ilfate.calls.program import STATIC, VECTOR, MethodNode, Module, Node, Shape
+from ilfate.calls.program import STATIC, VECTOR, MethodNode, Module, Shape
 from ilfate.formats.ecma335.il import ExceptionClause
 from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.signatures import TypeSig
@@ -25,7 +27,7 @@ _CATCH, _FILTER = 0, 1
 _UNSTRAIGHT = (il.DUPLICATE, il.LEAVE)
 
 
-class Receiver(Node):
+class Receiver(Struct, eq=False):
     """`fresh` holds the exact types of one that was allocated here; another may have a `declared` type."""
 
     preexists: bool

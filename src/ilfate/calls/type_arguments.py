@@ -8,8 +8,10 @@ from collections import deque
 from enum import IntEnum, auto
 from typing import Generic, TypeAlias, TypeVar
 
+from msgspec import Struct
+
 from ilfate.calls.hierarchy import Hierarchy
-from ilfate.calls.program import UNKNOWN, MethodNode, Module, Node, Program, Shape, Shapes, TypeNode
+from ilfate.calls.program import UNKNOWN, MethodNode, Module, Program, Shape, Shapes, TypeNode
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.ecma335.schema import RID_MASK, Table
 
@@ -31,7 +33,7 @@ class Demand(IntEnum):
     ANY_CONSTRUCTOR = auto()
 
 
-class Parameter(Node, Generic[CallT]):
+class Parameter(Struct, Generic[CallT], eq=False):
     """`types` maps each type that is supplied to the method that supplied it."""
 
     types: dict[Shape, MethodNode | None] = {}

@@ -1,5 +1,7 @@
 """What a token means to the instruction that has it: above all, whether a call is direct."""
 
+from msgspec import Struct
+
 from ilfate.calls import module_il as il
 from ilfate.calls.dispatch import Dispatch
 from ilfate.calls.program import (
@@ -10,7 +12,6 @@ from ilfate.calls.program import (
     VIRTUAL,
     MethodNode,
     Module,
-    Node,
     Shape,
     Shapes,
 )
@@ -19,7 +20,7 @@ from ilfate.formats.ecma335.schema import RID_MASK, Table
 _METHOD_TABLES = (Table.MethodDef, Table.MethodSpec, Table.MemberRef)
 
 
-class Use(Node):
+class Use(Struct, eq=False):
     """`subject` is the type that the token names, or through which it names its member."""
 
     action: int

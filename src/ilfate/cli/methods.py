@@ -11,10 +11,6 @@ from ilfate.cli.console import note, say
 from ilfate.cli.output import add_output_options, emit
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ilfate.build import Build
-    from ilfate.managed.patterns import Pattern
     from ilfate.queries.methods import MethodListing
 
 EXAMPLES = """
@@ -75,8 +71,14 @@ def run(args: argparse.Namespace) -> int:
     patterns = parse_patterns(texts)
     build = build_from(path, args)
     with reporting(build):
+        listing: MethodListing
         if args.unused:
-            listing = _unused(build, patterns, args)
+            from ilfate.queries.unused import unused_methods
+
+            fates, folders = args.fate or ["compiled"], args.jit_reference
+            listing = unused_methods(
+                build, args.trace, patterns, fates=fates, sort=args.sort, references=folders
+            )
         else:
             listing = list_methods(build, patterns, fates=args.fate, sort=args.sort)
     # The fates are known now, and the rows need memory of their own.
@@ -84,21 +86,6 @@ def run(args: argparse.Namespace) -> int:
     # A pipe gets every row, for grep's sake.
     emit(methods_view(build, listing), args, rows=_TERMINAL_ROWS if sys.stdout.isatty() else None)
     return _check(listing, args.expect) if args.expect else 0
-
-
-def _unused(build: "Build", patterns: "Sequence[Pattern]", args: argparse.Namespace) -> "MethodListing":
-    from ilfate.queries.unused import unused_methods
-    from ilfate.render.check import unused_caveat
-
-    fates = args.fate or ["compiled"]
-    unused = unused_methods(
-        build, args.trace, patterns, fates=fates, sort=args.sort, references=args.jit_reference
-    )
-    for warning in unused.warnings:
-        build.warn(warning)
-    from msgspec.structs import replace  # TRANSITION
-
-    return replace(unused.listing, caveat=unused_caveat(unused), build=build.info(), warnings=build.warnings)
 
 
 def _check(listing: "MethodListing", expected: list[str]) -> int:

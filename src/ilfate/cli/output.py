@@ -1,4 +1,4 @@
-"""The output options that commands share, and writing a document as they ask."""
+"""The output options that commands share, and writing an answer as they ask."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from ilfate.cli.console import clear_of_progress, screen_of
 
 if TYPE_CHECKING:
-    from ilfate.render.document import Document, View
+    from ilfate.render.document import View
     from ilfate.render.terminal import Screen
 
 FORMATS = ("text", "json", "csv", "markdown")
@@ -42,36 +42,33 @@ def chosen_format(args: argparse.Namespace) -> str:
 
 
 def emit(
-    document: "Document | View",
+    view: "View",
     args: argparse.Namespace,
     *,
     rows: int | None = None,
     stream: TextIO | None = None,
 ) -> None:
-    """Write a document as the options ask. `rows` is how many to show as text where `-n` does not say."""
+    """Write an answer as the options ask. `rows` is how many to show as text where `-n` does not say."""
     from ilfate.render.terminal import Screen
 
     form, top = chosen_format(args), getattr(args, "top", None)
     limit = (top or None) if top is not None else rows if form == "text" and not args.output else None
     screen = Screen() if args.output else screen_of(stream or sys.stdout)
-    write(_chunks(document, form, limit, screen), args.output, stream)
+    write(_chunks(view, form, limit, screen), args.output, stream)
 
 
-def _chunks(document: "Document | View", form: str, limit: int | None, screen: "Screen") -> Iterator[str]:
+def _chunks(view: "View", form: str, limit: int | None, screen: "Screen") -> Iterator[str]:
     if form in ("json", "csv"):
         from ilfate.render.data import csv_chunks, json_chunks
-        from ilfate.render.document import View
-        from ilfate.render.shapes import SCHEMA, document_fields
+        from ilfate.render.shapes import document_fields
 
         if form == "csv":
-            return csv_chunks(document.table())
-        if isinstance(document, View):
-            return json_chunks({**dict(document_fields(document.answer)), **document.streams}.items())
-        return json_chunks({"schema": SCHEMA, "command": document.command, **document.fields()}.items())
+            return csv_chunks(view.table())
+        return json_chunks({**dict(document_fields(view.answer)), **view.streams}.items())
     from ilfate.render.markdown import markdown_lines
     from ilfate.render.terminal import text_lines
 
-    blocks = document.blocks(limit)
+    blocks = view.blocks(limit)
     return joined(markdown_lines(blocks) if form == "markdown" else text_lines(blocks, screen))
 
 

@@ -61,9 +61,9 @@ def run(args: argparse.Namespace) -> int:
 def _summarise(folder: "Path") -> None:
     from ilfate.build import open_build
     from ilfate.queries.size.report import measure_size
-    from ilfate.render.size import size_document
+    from ilfate.render.size import size_view
 
     build = open_build(folder)
-    document = size_document(build, measure_size(build))
+    document = size_view(build, measure_size(build))
     write(["\n"], None)
     emit(document, argparse.Namespace(format="text", output=None), rows=_SUMMARY_ROWS)

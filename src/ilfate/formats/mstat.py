@@ -1,8 +1,7 @@
 """The compiler's size statistics: an assembly whose method bodies are flat runs of records."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -73,7 +72,7 @@ class Rows(Struct, eq=False, dict=True):
         return len(self.tokens)
 
     @cached_property
-    def names(self) -> Any:  # TRANSITION Texts | None
+    def names(self) -> Texts | None:
         """Each row's label in the graphs, which for a method is its symbol. Format 1.1 has none."""
         return None if self.name_offsets is None else self._mstat.texts_at(self.name_offsets)
 
@@ -96,13 +95,6 @@ class Resource(NamedTuple):
     assembly: str
     name: str
     size: int
-
-
-class Fold(NamedTuple):
-    """Method tokens: a body that was dropped, and the identical one that serves in its place."""
-
-    loser: int
-    survivor: int
 
 
 class Mstat:
@@ -205,18 +197,7 @@ class Mstat:
         """Those of the cells of `fold_tokens`, row by row."""
         return self._definitions_of(self.fold_tokens.ravel())
 
-    @cached_property
-    def folds(self) -> list[Fold] | None:  # TRANSITION
-        return (
-            list(map(Fold._make, self.fold_tokens.tolist())) if "DeduplicatedMethods" in self._rvas else None
-        )
-
-    @cached_property
-    def losers(self) -> list[MstatDefinition]:  # TRANSITION
-        """The definition of each method that `folds` drops."""
-        return self.definitions([fold.loser for fold in self.folds or ()])
-
-    def definitions(self, method_tokens: Ints | Sequence[int]) -> list[MstatDefinition]:
+    def definitions(self, method_tokens: Ints) -> list[MstatDefinition]:
         """Return the definition behind each method token. Its instantiations share one object."""
         table = self._definitions_of(method_tokens)
         return picked([self.definition(table, row) for row in range(len(table.names))], table.of_token)
@@ -231,7 +212,7 @@ class Mstat:
         """Those of the rows of `methods`."""
         return self._definitions_of(self.methods.tokens)
 
-    def _definitions_of(self, method_tokens: Ints | Sequence[int]) -> Definitions:
+    def _definitions_of(self, method_tokens: Ints) -> Definitions:
         metadata, tokens = self._metadata, np.array(method_tokens, np.int64)
         with self.buffer.reading("a method token"):
             specs = tokens >> 24 == Table.MethodSpec
@@ -286,9 +267,6 @@ class Mstat:
         if not (section := self._pe.section_data(".names")):
             raise self.buffer.damaged("the names are missing")
         return section
-
-    def names_at(self, offsets: Ints) -> list[str]:  # TRANSITION
-        return list(self.texts_at(offsets))
 
     def texts_at(self, offsets: Ints) -> Texts:
         return Texts(*self._name_ranges(offsets))

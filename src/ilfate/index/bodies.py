@@ -14,8 +14,8 @@ from ilfate.base.stages import Stages, stored
 from ilfate.base.texts import Lookup, Texts
 from ilfate.formats.signatures import Arguments
 from ilfate.index.model import MstatData, MstatMethod, NativeSymbol
-from ilfate.index.sources import Declared
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import Named
 
 
 class BodyTable(Struct):
@@ -59,16 +59,16 @@ class Bodies(ABC):
         self.mstat_rows, self.mstat_sizes = table.mstat_rows, table.mstat_sizes
         self.names = _Names(table.symbols)
         self.declared = Rows(self._declared, range(len(self)))
-        self._definitions: dict[int, Declared | None] = {NONE: None}
+        self._definitions: dict[int, Named | None] = {NONE: None}
 
     def __len__(self) -> int:
         return len(self.addresses)
 
     @abstractmethod
-    def definitions(self, numbers: Ints) -> Sequence[Declared]:
+    def definitions(self, numbers: Ints) -> Sequence[Named]:
         """Takes cells of `table.definitions`."""
 
-    def _declared(self, row: int) -> Declared | None:
+    def _declared(self, row: int) -> Named | None:
         if (number := self.table.definitions.item(row)) not in self._definitions:
             self._definitions[number] = self.definitions(self.table.definitions[row : row + 1])[0]
         return self._definitions[number]
@@ -127,7 +127,7 @@ def column(values: Iterable[int | None]) -> Ints:
     return np.array([NONE if value is None else value for value in values], np.int64)
 
 
-def owners_of(methods: Iterable[Declared | None], types: list[tuple[str, str]]) -> Ints:
+def owners_of(methods: Iterable[Named | None], types: list[tuple[str, str]]) -> Ints:
     """Return the row in `types` of each method's type, which is added if it is new."""
     rows = {key: row for row, key in enumerate(types)}
     owners = column(
@@ -163,7 +163,7 @@ class ListedBodies(Bodies):
         )
         super().__init__(table, Stages())
 
-    def definitions(self, numbers: Ints) -> Sequence[Declared]:
+    def definitions(self, numbers: Ints) -> Sequence[Named]:
         return list(filter(None, map(self._methods.__getitem__, numbers.tolist())))
 
     def mstat_method(self, mstat_row: int) -> MstatMethod:

@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from ilfate.base.arrays import Bools, Groups, Ints, picked
 from ilfate.base.buffer import Buffer
-from ilfate.index.sources import Declared, Source
+from ilfate.index.sources import Source
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import Named
 from ilfate.managed.patterns import Pattern
 
 _T = TypeVar("_T")
@@ -99,11 +100,11 @@ class Catalog:
                 return start + position
         return None
 
-    def group(self, declared: Declared) -> list[int]:
+    def group(self, declared: Named) -> list[int]:
         placed = self.named(declared.assembly)
         return [start + n for source, start in placed for n in source.group(declared.type, declared.name)]
 
-    def candidates(self, declared: Declared) -> list[int]:
+    def candidates(self, declared: Named) -> list[int]:
         """Return the methods that `declared` can be. A token, which only ReadyToRun gives, settles it."""
         if isinstance(declared, MethodIdentity) and declared.token is not None:
             found = self.by_token(declared.assembly, declared.token)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import astuple
@@ -62,14 +62,9 @@ class ManagedNativeIndex:
     What takes or gives the numbers of a `catalog` is ilfate's own.
     """
 
-    def __init__(self, ownership: "Ownership | ManagedNativeIndex", backend: Any = None) -> None:
-        if isinstance(ownership, ManagedNativeIndex):  # TRANSITION
-            self.__dict__ = ownership.__dict__
-            return
-        self.ownership: Ownership = ownership
-        self.catalog: Catalog = ownership.catalog
-        self.stages: Stages = ownership.stages
-        self._backend: Backend = backend
+    def __init__(self, ownership: Ownership, backend: Backend) -> None:
+        self.ownership, self.catalog, self.stages = ownership, ownership.catalog, ownership.stages
+        self._backend = backend
 
     @classmethod
     def build(
@@ -171,7 +166,7 @@ class ManagedNativeIndex:
     def inliners(self) -> Inliners | None:
         return self._backend.inliners(self.ownership)
 
-    def just(self, methods: Sequence[int]) -> list[Outcome]:
+    def outcomes(self, methods: Sequence[int]) -> list[Outcome]:
         """Return a few outcomes, without `reflectable`, and without working out the fates of the rest."""
         verdicts = None
         if (self.ownership.statuses[list(methods)] == NOT_IN_IMAGE).any():
@@ -266,6 +261,3 @@ def _evidence(
     elif provenance != "ready_to_run":
         found.append(Evidence("signature", "each body is recorded with this method's signature"))
     return tuple(found)
-
-
-IndexColumns = ManagedNativeIndex  # TRANSITION

@@ -74,10 +74,6 @@ class DeclaringType(Struct, frozen=True, array_like=True, gc=False):
     mangled: bool = False
     """Whether only a symbol names the type, so that its namespace cannot be told from its name."""
 
-    @property
-    def type(self) -> str | None:  # TRANSITION
-        return self.name
-
     def is_in_namespace(self, name: str) -> bool:
         """The namespaces below it count too."""
         own = self.name or ""
@@ -210,15 +206,6 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
         name = full_type_name(owner) if owner and definition_of(owner)[0] is None else declaring.name
         return MethodIdentity(declaring.assembly, name or "", self.name(row), self.signature(row))
 
-    # TRANSITION
-    home, meaning = type, identity
-    contents = property(lambda self: self.kinds)
-    homes = property(lambda self: self.types)
-    home_rows = property(lambda self: self.type_rows)
-
-    def labels(self) -> list[str]:
-        return self.symbols
-
     def definitions(self, rows: Ints) -> tuple[Ints, Ints]:
         """Return one of the rows for each member definition, and for each row which of those it shares."""
         firsts, groups = group_rows(self.type_rows[rows], self.name_rows[rows], self.signatures[rows])
@@ -334,6 +321,3 @@ def tabulate(
         versions=dict(versions),
         caveats=tuple(caveats),
     )
-
-
-Content = ItemKind  # TRANSITION

@@ -15,8 +15,8 @@ from ilfate.index.catalog import Catalog
 from ilfate.index.claims import Claims
 from ilfate.index.instantiations import Instantiation
 from ilfate.index.model import MethodCorrelationStatus, Overloads
-from ilfate.index.sources import Declared
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import Named
 
 STATUSES = list(MethodCorrelationStatus)
 EXACT, AMBIGUOUS, MSTAT_ONLY, NOT_IN_IMAGE = range(len(STATUSES))
@@ -95,7 +95,7 @@ class Ownership:
                 found[row] = NONE
         return found
 
-    def candidates(self, declared: Declared) -> list[int]:
+    def candidates(self, declared: Named) -> list[int]:
         """Return the methods that some evidence can mean, under the rule in force."""
         return self.catalog.candidates(declared) if self._prove else self.catalog.group(declared)
 

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -17,27 +16,14 @@ from ilfate.managed.assembly import Assembly
 from ilfate.managed.bulk_names import method_names
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.matching import stable_signature
+from ilfate.managed.matching import Named, stable_signature
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.source_lines import SourcePosition
 
 _FIRST_METHOD = make_token(Table.MethodDef, 1)
 
 
-class Declared(Protocol):
-    """A method as some evidence names it. Reading the signature may cost a decoding."""
-
-    @property
-    def assembly(self) -> str | None: ...
-    @property
-    def type(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def signature(self) -> Signature | None: ...
-
-
-def declared_info(method: Declared) -> MethodDefInfo:
+def declared_info(method: Named) -> MethodDefInfo:
     """Return a method that has no IL at hand. Only an image has the names of its generic parameters."""
     signature = method.signature
     if hasattr(method, "type_parameters") and hasattr(method, "method_parameters") and signature is not None:
@@ -86,6 +72,11 @@ class Source(ABC):
         """Each definition's exact symbol, where that is proven."""
         return None
 
+    @property
+    def tokens(self) -> Ints:
+        """NONE where a method has none."""
+        return np.array([self.token(n) or NONE for n in range(len(self))], np.int64)
+
     def signature_texts(self, positions: Ints) -> Sequence[str | None]:
         return [None if each is None else str(each) for each in map(self.signature, positions.tolist())]
 
@@ -109,7 +100,7 @@ class Source(ABC):
     def has_lines(self) -> bool:
         return False
 
-    def candidates(self, declared: Declared) -> Sequence[int]:
+    def candidates(self, declared: Named) -> Sequence[int]:
         """Return the methods that `declared` can be: one, unless signatures are unknown or alike."""
         group = self.group(declared.type, declared.name)
         is_settled = len(group) == 1 and self.is_vouched_for and not is_compiler_made("", declared.name)
@@ -121,7 +112,7 @@ class Source(ABC):
             return same
         return self._with_signature(declared, stable_signature(wanted), stable=True)
 
-    def _with_signature(self, declared: Declared, wanted: Signature, *, stable: bool) -> list[int]:
+    def _with_signature(self, declared: Named, wanted: Signature, *, stable: bool) -> list[int]:
         """Return the overloads whose signature is the one wanted, or unknown."""
         key = declared.type, declared.name, stable
         if key not in self._overloads:
@@ -190,9 +181,9 @@ class CompiledSource(_NamedSource):
     def __init__(
         self,
         assembly_name: str,
-        methods: Sequence[Declared],
+        methods: Sequence[Named],
         dotnet: int | None,
-        keys: Mapping[str, Declared],
+        keys: Mapping[str, Named],
     ) -> None:
         """`keys` has the method for each symbol that nothing else names. Some may be further `methods`."""
         methods = list(dict.fromkeys([*methods, *keys.values()]))
@@ -218,7 +209,7 @@ class CompiledSource(_NamedSource):
     def position(self, token: int) -> None:
         return None
 
-    def candidates(self, declared: Declared) -> Sequence[int]:
+    def candidates(self, declared: Named) -> Sequence[int]:
         return self._positions.get(declared) or super().candidates(declared)
 
 

@@ -216,7 +216,7 @@ class Compilation(Struct, NamesTracedMethod, eq=False):
         return bool(self.before_program and self.return_addresses and self.module.ready_to_run)
 
     @property
-    def stack(self) -> tuple[TracedMethod | None, ...]:
+    def callers(self) -> tuple[TracedMethod | None, ...]:
         """The calls that caused it, nearest first. None is a frame that the trace does not name."""
         return self.source.code.frames(self.return_addresses, self.start_ticks)
 

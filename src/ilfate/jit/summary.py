@@ -66,10 +66,6 @@ class JitSummary(Struct, frozen=True):
     gaps: LibraryOnly[tuple[str, ...]]
     """Why these sums may be too low, as when the trace is cut off. With any, no budget passes."""
 
-    @property
-    def by_tier(self) -> dict[Tier | None, Share]:
-        return {each.tier: Share.total([each]) for each in self.tiers}
-
     @classmethod
     def of(cls, compilations: Iterable[Compilation]) -> "JitSummary":
         """Sum them up one at a time, so that a live stream need not be held."""

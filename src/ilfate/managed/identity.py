@@ -8,16 +8,7 @@ from msgspec.structs import astuple
 from ilfate.base.answers import LibraryOnly, published
 from ilfate.base.ids import Token
 from ilfate.formats.signatures import NO_VARIABLES, Signature, Variables
-from ilfate.managed.matching import MethodKey, method_key, stable_signature, stable_type_name
-
-__all__ = [
-    "MethodIdentity",
-    "MethodKey",
-    "NamesMethod",
-    "namespace_of",
-    "stable_signature",
-    "stable_type_name",
-]
+from ilfate.managed.matching import MethodKey, method_key
 
 
 class MethodIdentity(Struct, frozen=True, gc=False):

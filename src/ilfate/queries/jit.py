@@ -29,8 +29,12 @@ if TYPE_CHECKING:
 class ListedCompilation(Compilation):
     """A compilation with what was asked about it. What was not asked is None."""
 
-    callers: tuple[TracedMethod | UnknownMethod, ...] | None = None
+    with_callers: LibraryOnly[bool] = False
     jit_cause: LibraryOnly[JitCause | None] = None
+
+    @published
+    def callers(self) -> tuple[TracedMethod | UnknownMethod, ...] | None:  # type: ignore[override]
+        return tuple(frame or UNKNOWN_METHOD for frame in super().callers) if self.with_callers else None
 
     @published
     def precompiled(self) -> str | None:
@@ -210,8 +214,7 @@ class JitQuery:
 
     def _detailed(self, item: Compilation, causes: Mapping[Compilation, JitCause]) -> ListedCompilation:
         listed = ListedCompilation(*astuple(item))
-        listed.callers = tuple(frame or UNKNOWN_METHOD for frame in item.stack) if self._callers else None
-        listed.jit_cause = causes.get(item)
+        listed.with_callers, listed.jit_cause = self._callers, causes.get(item)
         return listed
 
     def _report(self, summary: JitSummary, completeness: Completeness, warnings: list[str]) -> JitReport:

@@ -14,8 +14,6 @@ from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.matching import traced_type
 
-__all__ = ["JitCause", "JitCauses"]
-
 
 class JitCauses:
     """Explains compilations by a ReadyToRun build. Other assemblies are read where the process had them."""

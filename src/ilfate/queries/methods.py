@@ -32,22 +32,22 @@ _SUGGESTED = 10
 class Selection(Struct, frozen=True):
     """Methods by their numbers in one index."""
 
-    columns: ManagedNativeIndex
+    index: ManagedNativeIndex
     methods: Ints
 
     @property
     def correlations(self) -> Sequence[MethodCorrelation]:
-        return self.columns.correlations(self.methods.tolist())
+        return self.index.correlations(self.methods.tolist())
 
     def column(self, read: Callable[[Source, Ints], Iterable[_T]]) -> list[_T]:
-        return self.columns.catalog.column(self.methods, read)
+        return self.index.catalog.column(self.methods, read)
 
     def runs(self, *, reflection: bool = True) -> Iterator[tuple[Outcome, int]]:
         """Yield the outcome of each run of methods that have the same, and the run's length.
 
         Most of the framework is trimmed alike, so a listing of it has few.
         """
-        index = self.columns
+        index = self.index
         firsts = np.flatnonzero(
             np.diff(index.outcome_numbers(self.methods, reflection=reflection), prepend=NONE)
         )
@@ -112,42 +112,41 @@ def select_methods(
         remedy = "give the project's folder, or pass the assemblies with --reference"
         raise InputError(build.location, "nothing here names the application's methods", remedy)
     if not parsed:
-        columns = build.index_of(scope)
-        return Selection(columns, np.arange(len(columns.catalog)))
+        index = build.index_of(scope)
+        return Selection(index, np.arange(len(index.catalog)))
 
     near = [resolve(pattern, catalog) for pattern in parsed]
     near = [None if each is None or names_framework(build, each) else each for each in near]
-    columns = build.index_of(scope) if all(near) else build.whole_index
+    index = build.index_of(scope) if all(near) else build.whole_index
     found: dict[Pattern, list[int]] = {}
     for pattern, reading in zip(parsed, near, strict=True):
-        meant = reading.within(set(scope)) if reading else resolve(pattern, columns.catalog)
-        if meant is None or not (methods := columns.catalog.select(meant)):
-            raise _no_match(build, columns.catalog, pattern)
+        meant = reading.within(set(scope)) if reading else resolve(pattern, index.catalog)
+        if meant is None or not (methods := index.catalog.select(meant)):
+            raise _no_match(build, index.catalog, pattern)
         found[meant] = methods
     if instantiations and any(pattern.names_instantiation for pattern in found):
-        columns = _narrowed(build, columns, found)
-    chosen = flags(np.concatenate(list(found.values())), len(columns.catalog))
-    return Selection(columns, np.flatnonzero(chosen))
+        index = _narrowed(build, index, found)
+    chosen = flags(np.concatenate(list(found.values())), len(index.catalog))
+    return Selection(index, np.flatnonzero(chosen))
 
 
 def _narrowed(
-    build: Build, columns: ManagedNativeIndex, found: Mapping[Pattern, list[int]]
+    build: Build, index: ManagedNativeIndex, found: Mapping[Pattern, list[int]]
 ) -> ManagedNativeIndex:
     """Make each method stand for the instantiation that its pattern names, which must exist."""
-    catalog, bodies, wanted = columns.catalog, columns.ownership.bodies, dict[int, Instantiation]()
+    catalog, bodies, wanted = index.catalog, index.ownership.bodies, dict[int, Instantiation]()
     for pattern, methods in found.items():
         if not (concrete := [n for n in methods if asks_for_instantiation(pattern, catalog.identity(n))]):
             continue
         if any(set(concrete) & set(others) for other, others in found.items() if other is not pattern):
             raise UsageError(f"'{pattern.text}' and another pattern select one method; ask for each alone")
-        rows = [(method, row) for method in concrete for row in columns.ownership.rows(method)]
+        rows = [(method, row) for method in concrete for row in index.ownership.rows(method)]
         if rows and all(bodies.names[row] is None and bodies.arguments(row) is None for _, row in rows):
             raise build.lacks(Role.SYMBOLS, "would tell instantiations apart")
         assemblies = sorted({catalog.locate(method)[0].assembly_name for method in concrete})
         own = dict.fromkeys(concrete, Instantiation(pattern, build.logs.scan, assemblies))
         before, after = (
-            np.isin(each.fates(np.array(concrete)), _NO_TRACE).all()
-            for each in (columns, columns.narrowed(own))
+            np.isin(each.fates(np.array(concrete)), _NO_TRACE).all() for each in (index, index.narrowed(own))
         )
         if after and not before:
             known = ((catalog.identity(method), bodies.arguments(row)) for method, row in rows)
@@ -155,7 +154,7 @@ def _narrowed(
             cause = f"nothing in {build.name} shows the instantiation '{pattern.text}'"
             raise NoMatchError(cause, tuple(names[:_SUGGESTED]))
         wanted |= own
-    return columns.narrowed(wanted) if wanted else columns
+    return index.narrowed(wanted) if wanted else index
 
 
 def _no_match(build: Build, catalog: Catalog, pattern: Pattern) -> NoMatchError:
@@ -175,21 +174,21 @@ def _names(sources: Iterable[Source]) -> Iterator[tuple[str, str]]:
 def listing_of(
     build: Build, selection: Selection, *, fates: Collection[Fate | str] = (), sort: Order = "size"
 ) -> MethodListing:
-    columns, methods = selection.columns, selection.methods
-    owned, codes = columns.ownership, columns.fates(methods)
+    index, methods = selection.index, selection.methods
+    owned, codes = index.ownership, index.fates(methods)
     if fates:
         if unknown := set(fates) - set(Fate):
             raise UsageError(f"no fate is called '{min(unknown)}'; choose from {', '.join(Fate)}")
         kept = np.isin(codes, [code for code, fate in enumerate(Fate) if fate in fates])
         methods, codes = methods[kept], codes[kept]
-    _note_what_is_missing(build, columns.fates(selection.methods))
+    _note_what_is_missing(build, index.fates(selection.methods))
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
     counts = np.bincount(owned.statuses[methods], minlength=len(STATUSES)).tolist()
-    slots = distinct(columns.catalog.slots(methods))
-    assemblies = tuple(columns.catalog.assemblies[slot] for slot in slots.tolist())
+    slots = distinct(index.catalog.slots(methods))
+    assemblies = tuple(index.catalog.assemblies[slot] for slot in slots.tolist())
     for name in filter(set(build.inputs.application).__contains__, assemblies):
         build.inputs.source_lines(name)
-    ordered = Selection(columns, methods[_order(columns, methods, codes, sort)])
+    ordered = Selection(index, methods[_order(index, methods, codes, sort)])
     summary = MethodSummary(
         counts[EXACT],
         counts[AMBIGUOUS],
@@ -202,18 +201,18 @@ def listing_of(
     return MethodListing(build.info(), summary, None, ordered.correlations, assemblies, sizes, ordered)
 
 
-def _order(columns: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order) -> Ints:
-    owned = columns.ownership
+def _order(index: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order) -> Ints:
+    owned = index.ownership
     if sort in ("size", "fate"):
         keys = (fates, -owned.code_sizes[methods])
         return np.lexsort(keys if sort == "size" else keys[::-1])
     if sort == "address":
         placed = (owned.holders != NONE) & (owned.bodies.addresses != NONE)
-        lowest = np.full(len(columns.catalog), np.iinfo(np.int64).max)
+        lowest = np.full(len(index.catalog), np.iinfo(np.int64).max)
         np.minimum.at(lowest, owned.holders[placed], owned.bodies.addresses[placed])
         return np.argsort(lowest[owned.holder_of[methods]], kind="stable")
     if sort == "name":
-        names = columns.catalog.display_names(methods)
+        names = index.catalog.display_names(methods)
         return np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
     if sort != "token":
         raise UsageError(f"cannot sort by '{sort}'; choose size, name, address, fate or token")

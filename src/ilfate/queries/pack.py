@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from ilfate.backends.baseline import encode_table
 from ilfate.backends.nativeaot.mstat_items import without_literals
+from ilfate.backends.sizes import file_sections, file_size, is_baseline, sized_items
 from ilfate.base.answers import Answer
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError, UsageError
@@ -23,8 +25,6 @@ from ilfate.formats.ecma335.metadata import MAGIC
 from ilfate.formats.rsp import ResponseFile
 from ilfate.queries.size.scopes import possible_scopes
 from ilfate.queries.size.settings import SETTINGS, without_folders
-from ilfate.queries.size.stored import encode_table
-from ilfate.queries.size.tables import assembly_versions, file_sections, file_size, items_of, stored_table
 from ilfate.queries.versions import app_version, runtime_version, sdk_version
 
 Only: TypeAlias = Literal["sizes", "symbols"]
@@ -55,7 +55,7 @@ def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
     """
     if only not in (None, "sizes", "symbols"):
         raise UsageError(f"cannot pack only '{only}'; choose sizes or symbols")
-    if only is None and stored_table(build) is not None:
+    if only is None and is_baseline(build.manifest):
         only = "sizes"
     roles = build.accepted(_roles(build, only))
     with_il = _assemblies_with_il(build, only)
@@ -76,7 +76,7 @@ def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
         runtime_version=runtime_version(build),
         ready_to_run=build.manifest.ready_to_run,
         file_size=file_size(build),
-        sections=[IndexedSection(name, size) for name, size in file_sections(build) or ()],
+        sections=[IndexedSection(name, size) for name, size in file_sections(build).items()],
         files={role.value: members.add(file, _folder(build, role)) for role, file in files.items()},
         assemblies=[_indexed(entry, members, entry.name in with_il) for entry in build.manifest.assemblies],
         size_table=members.add(table, "") if table else None,
@@ -104,7 +104,7 @@ def _baseline(build: Build) -> tuple[dict[Role, InputFile], InputFile | None]:
         data[Role.MSTAT] = without_literals(mstat)
     if response is not None:
         data[Role.RESPONSE] = "\n".join([*_without_paths(response, build), ""]).encode()
-    table = None if mstat else _Made("sizes.json", encode_table(items_of(build), assembly_versions(build)))
+    table = None if mstat else _Made("sizes.json", encode_table(sized_items(build)))
     return {role: _Made(build.manifest.files[role].name, each) for role, each in data.items()}, table
 
 

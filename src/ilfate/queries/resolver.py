@@ -1,7 +1,5 @@
 """What a name means in a build. Every command asks here, so that all take one name for the same thing."""
 
-from collections.abc import Sequence
-
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.index.catalog import Catalog
@@ -11,13 +9,11 @@ from ilfate.managed.patterns import Pattern
 _FRAMEWORK_NAMESPACES = ("System", "Microsoft", "Internal", "Interop")
 
 
-def resolve(pattern: Pattern, catalog: Catalog | Sequence[Source]) -> Pattern | None:
+def resolve(pattern: Pattern, catalog: Catalog) -> Pattern | None:
     """Return the likeliest reading that names something in these assemblies.
 
     It may be applied to any evidence: a part of a name stays within them, and a line becomes its methods.
     """
-    if not isinstance(catalog, Catalog):  # TRANSITION
-        catalog = Catalog(catalog)
     found = pattern.resolve(lambda reading: any(_holds(each, reading) for each, _ in catalog.placed(reading)))
     if found is None:
         return None

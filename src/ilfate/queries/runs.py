@@ -10,7 +10,6 @@ from ilfate.base.files import StrPath
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.nettrace import runtime
-from ilfate.index.correlations import IndexColumns
 from ilfate.index.sources import AssemblySource
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.monitor import JitMonitor
@@ -67,8 +66,8 @@ class TraceMatcher:
 
     def __init__(self, build: Build) -> None:
         self.build = build
-        self.columns = IndexColumns(build.application_index)
-        self.catalog = self.columns.catalog
+        self.index = build.application_index
+        self.catalog = self.index.catalog
         self._origins = {entry.name: entry.origin for entry in build.inputs.entries}
 
     def provenance(self, module: TracedModule | None) -> Provenance:

@@ -1,13 +1,15 @@
 """The application's compiled methods that no given run used."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import asdict
 
+from ilfate.base.answers import LibraryOnly
 from ilfate.base.arrays import Bools
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
+from ilfate.base.text import plural
 from ilfate.build import Build, question
 from ilfate.formats.ecma335.schema import Table
 from ilfate.index.model import Fate
@@ -25,16 +27,13 @@ _RECORD = "record it with 'ilfate check --save FILE -- COMMAND'"
 _RUNTIME_STUBS = ("IL_STUB_", "InvokeStub_")
 
 
-@dataclass(frozen=True)
-class UnusedMethods:
-    """`listing` holds the methods that never ran. The counts are of the other compiled ones."""
+class UnusedMethods(MethodListing, frozen=True):
+    """The methods that never ran. The counts are of the other compiled ones."""
 
-    listing: MethodListing
-    traces: tuple[str, ...]
-    ran: int
-    undecided: int
+    traces: LibraryOnly[tuple[str, ...]]
+    ran: LibraryOnly[int]
+    undecided: LibraryOnly[int]
     """Those that could have run without an event: inlined by the JIT, precompiled, or without IL."""
-    warnings: tuple[str, ...]
 
 
 @question
@@ -61,19 +60,22 @@ def unused_methods(
     # The application comes first in a wider index too. The JIT's framework is not the image's.
     own = selection.methods[selection.methods < len(usage.ran)]
     wanted = [code for code, fate in enumerate(Fate) if fate in fates]
-    counted = own[np.isin(selection.columns.fates(own), wanted)]
+    counted = own[np.isin(selection.index.fates(own), wanted)]
     never = counted[~(usage.ran | usage.doubtful)[counted]]
     ran = int(usage.ran[counted].sum())
-    warnings = []
     if len(own) < len(selection.methods):
-        warnings.append("the framework's methods are left out, since the JIT runs another build of it")
-    return UnusedMethods(
-        listing_of(build, Selection(selection.columns, never), fates=fates, sort=sort),
-        tuple(trace.name for trace in loaded),
-        ran,
-        len(counted) - len(never) - ran,
-        tuple(warnings),
-    )
+        build.warn("the framework's methods are left out, since the JIT runs another build of it")
+    undecided = len(counted) - len(never) - ran
+    caveat = f"These never ran in {plural(len(loaded), 'trace')}; {ran:,} others did."
+    if undecided:
+        caveat += (
+            f" Not listed: {plural(undecided, 'method')} that may have run without an event"
+            " (inlined by the JIT, precompiled, or native)."
+        )
+    caveat += " A trace is one run: other input, an error or another platform may need them."
+    listing = asdict(listing_of(build, Selection(selection.index, never), fates=fates, sort=sort))
+    listing.update(caveat=caveat, traces=tuple(trace.name for trace in loaded), ran=ran, undecided=undecided)
+    return UnusedMethods(**listing)
 
 
 class _Usage:

@@ -3,7 +3,6 @@
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
-from ilfate.render.document import JsonObject
 
 _NAMED_ASSEMBLIES = 3
 
@@ -27,16 +26,3 @@ def sources_line(build: Build) -> str:
     if len(assemblies) > _NAMED_ASSEMBLIES:
         assemblies[1:] = [plural(len(assemblies) - 1, "more assembly", "more assemblies")]
     return f"using {build.location}: {', '.join(names + assemblies)}"
-
-
-def build_fields(build: Build) -> JsonObject:
-    """Return the `build` field of a JSON document."""
-    return {
-        "name": build.name,
-        "location": build.location,
-        "rid": build.rid,
-        "configuration": build.manifest.configuration,
-        "target_framework": build.manifest.target_framework,
-        "files": build.files,
-        "warnings": build.warnings,
-    }

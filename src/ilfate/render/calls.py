@@ -19,9 +19,9 @@ from ilfate.render.document import (
     Styled,
     Table,
     View,
+    position_text,
     rows_left_out,
 )
-from ilfate.render.source import position_text
 
 _REFLECTION_CAVEAT = (
     "Reflection, serializers, dependency injection and other assemblies can still call these. "

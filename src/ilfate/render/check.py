@@ -6,7 +6,6 @@ from ilfate.base.text import plural
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.type_patterns import split_outside_brackets
 from ilfate.queries.check.results import CheckResult, Excuse, Finding, FindingKind
-from ilfate.queries.unused import UnusedMethods
 from ilfate.render.document import (
     Block,
     Column,
@@ -36,17 +35,6 @@ _NAMED = 6
 
 def check_view(title: str, result: CheckResult) -> View:
     return View(result, lambda limit: _blocks(title, result, limit), lambda: _csv(result))
-
-
-def unused_caveat(unused: UnusedMethods) -> str:
-    """Return what to bear in mind about a list of unused methods."""
-    text = f"These never ran in {plural(len(unused.traces), 'trace')}; {unused.ran:,} others did."
-    if unused.undecided:
-        text += (
-            f" Not listed: {plural(unused.undecided, 'method')} that may have run without an event"
-            " (inlined by the JIT, precompiled, or native)."
-        )
-    return f"{text} A trace is one run: other input, an error or another platform may need them."
 
 
 def _blocks(title: str, result: CheckResult, limit: int | None) -> Iterator[Block]:

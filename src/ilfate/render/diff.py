@@ -20,10 +20,10 @@ from ilfate.render.document import (
     Styled,
     Table,
     View,
+    position_text,
     size_text,
 )
 from ilfate.render.size import BASES, budget_blocks, csv_table, outline, size_view
-from ilfate.render.source import position_text
 
 _FIGURES = "change", "old", "new", "delta"
 _CHANGE_STYLES = {"added": "yellow", "grown": "yellow", "removed": "cyan", "shrunk": "cyan", "changed": ""}

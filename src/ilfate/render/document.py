@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from pathlib import PureWindowsPath
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from ilfate.base.answers import Answer
-from ilfate.managed.identity import MethodIdentity
+
+if TYPE_CHECKING:
+    from ilfate.managed.source_lines import SourcePosition
 
 
 class Styled(NamedTuple):
@@ -18,7 +22,6 @@ class Styled(NamedTuple):
 
 
 Cell: TypeAlias = str | int | float | Styled | None
-JsonObject: TypeAlias = dict[str, object]
 
 
 class Kind(Enum):
@@ -88,20 +91,6 @@ class View(Struct, frozen=True):
     """For a very long array, a faster way to the same JSON."""
 
 
-class Document(Struct, frozen=True):
-    """One result in each of its forms. Only the form that is asked for gets built.
-
-    `blocks` gives text and Markdown, and takes the most rows to show, or None for all. `fields` gives
-    JSON; a top-level value may be an iterator, which is written as an array without being held whole.
-    `table` gives CSV.
-    """
-
-    command: str
-    blocks: Callable[[int | None], Iterable[Block]]
-    fields: Callable[[], Mapping[str, object]]
-    table: Callable[[], Table]
-
-
 def rows_left_out(total: int, limit: int | None, hint: str = "") -> Iterator[Block]:
     """Yield the line under a list that was cut short, if it was. `hint` is another way to see the rest."""
     if limit is not None and total > limit:
@@ -116,15 +105,14 @@ def token_text(token: int | None) -> str | None:
     return None if token is None else f"0x{token.to_bytes(4).hex()}"
 
 
-def method_fields(method: MethodIdentity | None) -> JsonObject:
-    """Return the five fields by which every JSON document names a method."""
-    return {
-        "assembly": method and method.assembly,
-        "token": method and token_text(method.token),
-        "type": method and method.type,
-        "name": method and method.name,
-        "signature": method and method.signature and str(method.signature),
-    }
+def position_text(position: "SourcePosition | None") -> str | None:
+    """Return `Program.cs:12`: the folders are those of the machine that built it."""
+    return None if position is None else f"{_file_name(position.file)}:{position.line}"
+
+
+@lru_cache(1 << 12)
+def _file_name(path: str) -> str:
+    return PureWindowsPath(path).name
 
 
 def size_text(size: float, *, signed: bool = False) -> str:

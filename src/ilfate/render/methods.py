@@ -30,11 +30,11 @@ from ilfate.render.document import (
     Table,
     View,
     address_text,
+    position_text,
     rows_left_out,
     token_text,
 )
 from ilfate.render.shapes import plain
-from ilfate.render.source import position_text
 
 FATE_STYLES = {
     Fate.COMPILED: "green",
@@ -106,7 +106,7 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None) -> Iterator
         )
         yield Table(
             _COLUMNS,
-            _rows(Selection(listing.selection.columns, listing.selection.methods[:limit]), build.name),
+            _rows(Selection(listing.selection.index, listing.selection.methods[:limit]), build.name),
         )
     yield from rows_left_out(count, limit, "a pattern or --fate narrows")
     if listing.caveat:
@@ -167,10 +167,6 @@ def _remark(method: Outcome, main_assembly: str) -> str:
         size = method.shared_candidate_size
         return "shares a pool" if size is None else f"shares {plural(size, 'byte')}"
     return f"{method.body_count} bodies" if method.body_count > 1 else ""
-
-
-def correlation_fields(method: MethodCorrelation) -> dict[str, object]:  # TRANSITION
-    return plain(method)
 
 
 def _json_rows(listing: MethodListing) -> Iterator[Struct]:

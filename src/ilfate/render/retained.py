@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from ilfate.build import Build
 from ilfate.queries.size.retained import RetainedSizes
-from ilfate.render.document import Block, Column, Kind, Paragraph, Table, View, rows_left_out
+from ilfate.render.document import Block, Column, Kind, Paragraph, Table, View, position_text, rows_left_out
 from ilfate.render.size import budget_blocks, size_heading
-from ilfate.render.source import position_text
 
 _BASIS = (
     "Basis: the mstat and the full graph. 'Retained' estimates what the image would lose with the method, "

@@ -26,12 +26,12 @@ from ilfate.render.document import (
     Table,
     View,
     address_text,
+    position_text,
     rows_left_out,
     token_text,
 )
 from ilfate.render.methods import FATE_MEANINGS, FATE_STYLES, methods_table
 from ilfate.render.show_code import code_lines, il_lines
-from ilfate.render.source import position_text
 
 _LIST_ROWS = 8
 """A list may be this many times as long as the limit on bodies."""

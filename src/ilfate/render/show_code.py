@@ -6,8 +6,7 @@ from typing import TypeAlias
 from ilfate.managed.il_listing import IlClause, IlListing, il_label
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.show.results import NativeBody
-from ilfate.render.document import Styled
-from ilfate.render.source import position_text
+from ilfate.render.document import Styled, position_text
 
 Line: TypeAlias = Sequence[str | Styled]
 

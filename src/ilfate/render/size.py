@@ -145,6 +145,3 @@ def budget_blocks(verdicts: Sequence[SizeVerdict]) -> Iterator[Block]:
             rows.append((None, None, contributors_text(verdict)))
     yield Heading("Budgets")
     yield Table([Column("Budget", Kind.NAME), Column("Result"), Column("Figures", Kind.PROSE)], rows)
-
-
-size_document = size_view  # TRANSITION

@@ -7,8 +7,6 @@ from ilfate.index.model import Fate
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.why.answers import Explanation, Explanations, Match, Saving, Step
 from ilfate.queries.why.graph import HOW_TO_GET_FULL_GRAPH
-from ilfate.queries.why.model import Condition
-from ilfate.queries.why.model import Step as OldStep
 from ilfate.render.document import (
     Block,
     Cell,
@@ -19,10 +17,10 @@ from ilfate.render.document import (
     Styled,
     Table,
     View,
+    position_text,
     rows_left_out,
     size_text,
 )
-from ilfate.render.source import position_text
 
 _VERBS = {
     "call": "calls",
@@ -117,7 +115,7 @@ def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
         yield Paragraph("__Canon stands for every reference type: those share one body.", "dim")
 
 
-def step_verb(step: Step | OldStep, first: bool) -> str:
+def step_verb(step: Step, first: bool) -> str:
     if step.reason.startswith("Startup Code Main Method"):
         return "entry point"
     if step.reason == "newobj" and step.kind == "method":
@@ -138,12 +136,6 @@ def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cel
 
 def _placed(text: str, position: SourcePosition | None) -> str:
     return text if position is None else f"{text}  at {position_text(position)}"
-
-
-def condition_text(also: Condition) -> str:
-    called = "is called" if also.by else "may be called"
-    verb = {"virtual_call": called, "type": "is created"}.get(also.kind, "is needed")
-    return f"{also.name} {verb}" + (f" in {also.by}" if also.by else "")
 
 
 def _saving(saving: Saving) -> Iterator[Block]:

@@ -21,16 +21,17 @@ from ilfate.index.mangling import (
     sanitise,
     symbol_prefixes,
 )
-from ilfate.index.sources import AssemblySource, Declared
+from ilfate.index.sources import AssemblySource
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.matching import Named
 
-Compiled: TypeAlias = Sequence[tuple[Declared, str | None]]
+Compiled: TypeAlias = Sequence[tuple[Named, str | None]]
 """The methods of one assembly that the mstat or the image names, each with its symbol if that is known."""
 
 _CALLS = frozenset(("call", "callvirt", "newobj", "ldftn", "ldvirtftn", "jmp"))
 
 
-def is_made(method: Declared) -> bool:
+def is_made(method: Named) -> bool:
     """Return whether the compiler or the runtime made a method, so that no IL declares it."""
     is_of_array = method.type.endswith("]")
     return is_of_array or is_compiler_made(method.assembly or "", method.name)

@@ -14,7 +14,7 @@ class NativeAot(Backend):
         self._files, self._inputs, self._logs = files, inputs, logs
 
     def observe(self, owned: Ownership, asked: Bools) -> Observations:
-        from ilfate.backends.nativeaot.findings import observe
+        from ilfate.backends.nativeaot.observations import observe
 
         return observe(self._files, self._inputs, self._logs, owned, asked)
 

@@ -14,7 +14,7 @@ from ilfate.base.texts import Texts
 from ilfate.formats.signatures import Arguments
 from ilfate.index.bodies import Bodies, BodyTable, ListedBodies, column, owners_of
 from ilfate.index.model import MstatMethod
-from ilfate.index.sources import Declared
+from ilfate.managed.matching import Named
 
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -23,7 +23,7 @@ class _Placed(NamedTuple):
     """The bodies that have an address, as the symbols and the image name them."""
 
     symbols: Sequence[str] = ()
-    methods: Sequence[Declared | None] = ()
+    methods: Sequence[Named | None] = ()
     addresses: Ints = _NO_ROWS
     sizes: Ints = _NO_ROWS
     padded: bool = False
@@ -36,13 +36,13 @@ class NativeBodies(Bodies):
         self._files = files
         super().__init__(_body_table(files), files.stages)
 
-    def definitions(self, numbers: Ints) -> Sequence[Declared]:
+    def definitions(self, numbers: Ints) -> Sequence[Named]:
         mstat = self._files.mstat
         listed = len(mstat.method_definitions.names) if mstat else 0
         return [
             mstat.definition(mstat.method_definitions, number)
             if mstat and number < listed
-            else cast(Declared, _placed_bodies(self._files).methods[number - listed])
+            else cast(Named, _placed_bodies(self._files).methods[number - listed])
             for number in numbers.tolist()
         ]
 
@@ -96,7 +96,7 @@ def _body_table(files: NativeFiles) -> BodyTable:
 
 def _with_placed(files: NativeFiles, listed: BodyTable, definitions: int) -> BodyTable:
     """Nothing ties the mstat's rows to an address here but the method that both belong to."""
-    placed, firsts = _placed_bodies(files), dict[Declared, int]()
+    placed, firsts = _placed_bodies(files), dict[Named, int]()
     numbers = (
         firsts.setdefault(each, row) if each else None for row, each in enumerate(placed.methods, definitions)
     )
@@ -122,7 +122,7 @@ def _placed_bodies(files: NativeFiles) -> _Placed:
         code = files.symbols.code_symbols
         rows = np.flatnonzero(code.managed)
         addresses, sizes = code.addresses[rows], code.sizes[rows]
-        named: dict[int, Declared | None] = {}
+        named: dict[int, Named | None] = {}
         if maps is not None:
             bodies = maps.named_bodies()
             for address, method in zip(bodies.addresses.tolist(), bodies.methods, strict=True):

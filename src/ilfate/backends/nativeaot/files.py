@@ -18,7 +18,6 @@ from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.rsp import ResponseFile, parse_response_file
 
 if TYPE_CHECKING:
-    from ilfate.backends.nativeaot.logs import Logs
     from ilfate.builds.seal import Seal
     from ilfate.formats.dgml import Dgml
     from ilfate.formats.mstat import Mstat
@@ -30,21 +29,8 @@ if TYPE_CHECKING:
 class NativeFiles:
     """A file that the build lacks, or that is not shown to belong to its image, is None."""
 
-    logs: "Logs"  # TRANSITION
-
     def __init__(self, manifest: Manifest, stages: Stages) -> None:
         self.manifest, self.stages = manifest, stages
-
-    @property
-    def scan_log(self) -> "Dgml | None":  # TRANSITION
-        return self.logs.scan
-
-    @property
-    def codegen_log(self) -> "Dgml | None":  # TRANSITION
-        return self.logs.codegen
-
-    def forget_log(self, role: Role) -> None:  # TRANSITION
-        self.logs.release()
 
     @property
     def used(self) -> dict[Role, InputFile]:
@@ -261,7 +247,7 @@ class NativeFiles:
     @property
     def body_names(self) -> Texts:
         if self.mstat is not None and self.mstat.methods.names is not None:
-            return self.mstat.methods.names  # type: ignore[no-any-return]  # TRANSITION
+            return self.mstat.methods.names
         if self.symbols is None:
             return Texts.of([])
         code = self.symbols.code_symbols

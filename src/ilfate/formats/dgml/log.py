@@ -73,18 +73,6 @@ class Dgml:
         _ = self._nodes
         return self._read(self._scan_links)
 
-    def above(self, nodes: Bools) -> tuple["Dgml", Ints]:
-        """Return the part that leads to some nodes, numbered anew, and the old number of each node."""
-        kept = self.graph.reversed.search(np.flatnonzero(nodes)).reached
-        rows, edges = np.flatnonzero(kept), np.flatnonzero(kept[self.targets])
-        (labels, all_nodes), (reasons, links) = self._nodes, self._links
-        sources, targets, *rest = (column[edges] for column in links)
-        part = Dgml(self._buffer, self.stages.in_memory())
-        part._nodes = labels, Nodes._make(column[rows] for column in all_nodes)
-        part._links = reasons, Links(rows.searchsorted(sources), rows.searchsorted(targets), *rest)
-        part.is_full = self.is_full
-        return part, rows
-
     @property
     def node_count(self) -> int:
         return len(self._nodes[1].starts)

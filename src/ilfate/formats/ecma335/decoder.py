@@ -194,7 +194,7 @@ class Decoder:
         return found
 
     def call_shapes(self, offsets: Ints) -> tuple[Ints, Bools, Bools]:
-        """Return how many parameters each signature has, whether `this` precedes them, and whether it returns.
+        """Return each signature's number of parameters, whether `this` precedes them, and if it returns.
 
         No type is decoded. The number is NONE for a signature that ends early.
         """

@@ -32,12 +32,12 @@ class ImageContents:
 
     def __init__(self, matcher: TraceMatcher) -> None:
         self._matcher, self._catalog = matcher, matcher.catalog
-        self._build, self._columns = matcher.build, matcher.columns
+        self._build, self._index = matcher.build, matcher.index
         self._native = native = matcher.build.native
-        codes = self._columns.fates(np.arange(len(self._catalog)))
+        codes = self._index.fates(np.arange(len(self._catalog)))
         self.fates: list[Fate] = np.array(list(Fate), object)[codes].tolist()
-        unoptimised = native.response is not None and not native.response.is_optimised
-        self.log = native.scan_log or (native.codegen_log if unoptimised else None)
+        logs = self._build.logs
+        self.log = logs.scan or (logs.codegen if native.is_optimised is False else None)
         """One that names every body that is needed, even if it was then inlined."""
         self._reflectable = cache(self._read_reflectable)
 
@@ -111,7 +111,7 @@ class ImageContents:
         if self.log is not None:
             labels = self.log.labels(self.log.starting_with(["_ZTV", "__ZTV", "??_7"]))
         elif native.mstat is not None and native.mstat.types.names is not None:
-            labels = native.mstat.types.names
+            labels = list(native.mstat.types.names)
         elif native.symbols is not None:
             labels = list(native.symbols.data_symbols.names)
         else:
@@ -123,7 +123,7 @@ class ImageContents:
         return types or None
 
     def _symbols_of(self, methods: Sequence[int]) -> list[str]:
-        pools = self._columns.ownership.pool_of[list(methods)].tolist()
+        pools = self._index.ownership.pool_of[list(methods)].tolist()
         return [symbol for pool in pools for symbol in self._symbols.get(pool, ())]
 
     @cached_property
@@ -136,7 +136,7 @@ class ImageContents:
         else:
             labels = list(self._native.symbols.code_symbols.names) if self._native.symbols else []
         names = [label for label in labels if " " not in label]
-        owned, found = self._columns.ownership, dict[int, list[str]]()
+        owned, found = self._index.ownership, dict[int, list[str]]()
         for symbol, method in zip(names, owned.claims.find(names).tolist(), strict=True):
             if method >= 0:
                 found.setdefault(int(owned.pool_of[method]), []).append(_HASH.sub("", symbol))
@@ -190,8 +190,8 @@ class ImageContents:
         """Each type's rows of the mstat, folded ones too."""
         mstat, found = self._native.mstat, dict[str, list[tuple[int, MstatDefinition]]]()
         if mstat is not None:
-            tokens = [*mstat.methods.tokens.tolist(), *(fold.loser for fold in mstat.folds or ())]
-            for token, definition in zip(tokens, mstat.definitions(tokens), strict=True):
+            tokens = np.append(mstat.methods.tokens, mstat.fold_tokens[:, 0])
+            for token, definition in zip(tokens.tolist(), mstat.definitions(tokens), strict=True):
                 found.setdefault(stable_type_name(definition.type), []).append((token, definition))
         return found
 

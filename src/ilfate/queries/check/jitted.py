@@ -109,7 +109,7 @@ class JittedMethod:
 
     @cached_property
     def stack(self) -> tuple[TracedMethod | None, ...]:
-        return self.compilation.stack
+        return self.compilation.callers
 
     @cached_property
     def invoked(self) -> bool:

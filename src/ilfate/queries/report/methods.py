@@ -1,15 +1,36 @@
-"""Every method of a build as one table."""
+"""Every method of a build as columns."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from msgspec import Struct
 
+from ilfate.base.arrays import NONE, Ints
 from ilfate.base.progress import progress
 from ilfate.build import Build
 from ilfate.index.catalog import Catalog
-from ilfate.index.correlations import IndexColumns
-from ilfate.index.model import Evidence, Fate
+from ilfate.index.correlations import ManagedNativeIndex
+from ilfate.index.model import Evidence
+from ilfate.index.ownership import NOT_IN_IMAGE
 from ilfate.managed.identity import MethodIdentity
 from ilfate.queries.methods import Selection, listing_of
-from ilfate.queries.report.model import MethodTable, Reference
+
+
+class MethodTable(Struct, frozen=True, eq=False):
+    """A method's row is its number in the catalog of the whole build, in which the application is first."""
+
+    index: ManagedNativeIndex
+    application_rows: int
+    names: Sequence[str]
+    tokens: Ints
+    fates: Ints
+    """Indexes into `list(Fate)`."""
+    sizes: Ints
+    """The code bytes that each owns, or shares with its pool."""
+    evidence: tuple[list[tuple[Evidence, ...]], Ints]
+    bodies: tuple[Ints, Ints]
+    """Each method and each row of the index's bodies that it has an address in."""
+    folded_into: Mapping[int, MethodIdentity]
 
 
 def row_of(catalog: Catalog, method: MethodIdentity) -> int | None:
@@ -18,42 +39,22 @@ def row_of(catalog: Catalog, method: MethodIdentity) -> int | None:
     return rows[0] if len(rows) == 1 else None
 
 
-def method_table(build: Build, columns: IndexColumns) -> MethodTable:
-    catalog, rows = columns.catalog, np.arange(len(columns.catalog))
-    listing = listing_of(build, Selection(columns, rows), sort="token")
-
-    def reference(method: MethodIdentity) -> Reference:
-        return Reference(str(method), row_of(catalog, method))
-
-    names, tokens, sizes, evidence, reflectable = [], [], [], [], []
-    bodies, folded_into, inlined_into = {}, {}, {}
-    distinct: dict[tuple[Evidence, ...], tuple[Evidence, ...]] = {}
-    with progress("Listing methods", len(rows)) as advance:
-        for row, method in enumerate(listing.methods):
-            names.append(str(method.identity))
-            tokens.append(method.method.token)
-            sizes.append(
-                method.shared_candidate_size if method.fate is Fate.AMBIGUOUS else method.native_size
-            )
-            evidence.append(distinct.setdefault(method.evidence, method.evidence))
-            reflectable.append(method.reflectable)
-            if method.native_symbols:
-                bodies[row] = method.native_symbols
-            if method.folded_into is not None:
-                folded_into[row] = reference(method.folded_into)
-            if method.inlined_into:
-                inlined_into[row] = tuple(map(reference, method.inlined_into))
-            advance(1)
-    return MethodTable(
-        tuple((source.assembly_name, len(source)) for source in catalog.sources if len(source)),
-        catalog.starts[len(build.inputs.application)],
-        names,
-        tokens,
-        columns.fates(rows),
-        sizes,
-        evidence,
-        reflectable,
-        bodies,
-        folded_into,
-        inlined_into,
-    )
+def method_table(build: Build, index: ManagedNativeIndex) -> MethodTable:
+    catalog, owned, rows = index.catalog, index.ownership, np.arange(len(index.catalog))
+    # This is what warns of the files that fates would need.
+    listing_of(build, Selection(index, rows), sort="token")
+    groups, missing = owned.totals.rows, owned.statuses == NOT_IN_IMAGE
+    bodies, methods = groups.gather(owned.holder_of), np.repeat(rows, groups.sizes[owned.holder_of])
+    placed = owned.bodies.addresses[bodies] != NONE
+    with progress("Listing methods"):
+        return MethodTable(
+            index,
+            catalog.starts[len(build.inputs.application)],
+            catalog.display_names(rows),
+            np.concatenate([rows[:0], *(source.tokens for source in catalog.sources)]),
+            index.fates(rows),
+            np.where(owned.totals.all_sized, owned.code_sizes, NONE),
+            index.evidence(rows),
+            (methods[placed], bodies[placed]),
+            index.survivors if missing.any() else {},
+        )

@@ -4,31 +4,45 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Bools, Ints, picked
 from ilfate.base.progress import progress
 from ilfate.build import Build
-from ilfate.index.catalog import Catalog
-from ilfate.index.items import Content, Items
-from ilfate.queries.report.methods import row_of
-from ilfate.queries.report.model import SizeTree
-from ilfate.queries.size.levels import Classifier, Level, identity_of
+from ilfate.index.bodies import column
+from ilfate.index.items import Basis, ItemKind, Items, group_rows, intern
+from ilfate.queries.report.methods import MethodTable, row_of
+from ilfate.queries.size.levels import Classifier, Level
 
 LEVELS = (Level.ASSEMBLY, Level.NAMESPACE, Level.TYPE, Level.METHOD)
 
 
-def size_tree(build: Build, items: Items, application: Collection[str], catalog: Catalog) -> SizeTree:
+class SizeTree(Struct, frozen=True, eq=False):
+    """Assemblies, namespaces, types, instantiations and methods. Node 0 is the whole; children add up."""
+
+    parents: Ints
+    names: list[str]
+    sizes: Ints
+    is_code: Bools
+    """Whether it holds any method's code."""
+    in_application: list[bool | None]
+    """None where nothing names the assembly."""
+    methods: Ints
+    """For a body, the row of its definition; otherwise `NONE`."""
+
+
+def size_tree(
+    build: Build, items: Items, application: Collection[str], table: MethodTable | None
+) -> SizeTree:
     rows = np.flatnonzero(items.sizes > 0)
-    parents, names, sizes = [NONE], [build.name], [items.total]
-    samples, has_code = [NONE], [True]
-    nodes, is_code = np.zeros(len(rows), np.int64), items.contents[rows] == Content.CODE
+    method_of = np.full(len(items), NONE) if table is None else _methods(items, table)
+    parents, names, sizes, samples, has_code = [NONE], [build.name], [items.total], [0], [True]
+    nodes, is_code = np.zeros(len(rows), np.int64), items.kinds[rows] == ItemKind.CODE
     with progress("Grouping sizes", len(LEVELS) + 1) as advance:
-        for codes, name_of in _groupings(build, items, rows):
-            keys = nodes * (codes.max(initial=0) + 1) + codes
-            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        for codes, name_of in _groupings(build, items, rows, method_of, table):
+            firsts, groups = group_rows(nodes, codes)
             totals = np.bincount(groups, items.sizes[rows]).astype(np.int64).tolist()
-            with_code = (np.bincount(groups, is_code) > 0).tolist()
-            made = []
+            made, with_code = [], (np.bincount(groups, is_code) > 0).tolist()
             for parent, item, size, code in zip(
                 nodes[firsts].tolist(), rows[firsts].tolist(), totals, with_code, strict=True
             ):
@@ -45,40 +59,48 @@ def size_tree(build: Build, items: Items, application: Collection[str], catalog:
                 has_code.append(code)
             nodes = np.array(made, np.int64)[groups]
             advance(1)
-        methods = np.full(len(names), NONE)
-        methods[nodes[is_code]] = _methods(items, rows[is_code], catalog)
-    assemblies = [None if item == NONE else items.home(item).assembly for item in samples]
-    own = [None if assembly is None else assembly in application for assembly in assemblies]
+    methods = np.full(len(names), NONE)
+    methods[nodes[is_code]] = method_of[rows[is_code]]
+    is_own = [None if each.assembly is None else each.assembly in application for each in items.types]
+    own = [None, *picked(is_own, items.type_rows[samples[1:]])]
     return SizeTree(np.array(parents), names, np.array(sizes), np.array(has_code), own, methods)
 
 
-def _groupings(build: Build, items: Items, rows: Ints) -> Iterator[tuple[Ints, Callable[[int], str]]]:
+def _groupings(
+    build: Build, items: Items, rows: Ints, method_of: Ints, methods: MethodTable | None
+) -> Iterator[tuple[Ints, Callable[[int], str]]]:
     """Yield, from the outermost level in, each row's group and the function that names an item's group."""
     # With `kind` among its levels, the classifier names blobs and resources one by one.
-    table = Classifier(build, items, str, (*LEVELS, Level.KIND))
+    table = Classifier(build, items, (*LEVELS, Level.KIND))
+    of_generic = items.of_types(lambda each: "`" in (each.name or ""))
+    listed = np.where(of_generic | items.is_generic, NONE, method_of)
 
     def name(level: Level, item: int) -> str:
+        if methods and level is Level.METHOD and (row := int(listed[item])) != NONE:
+            return methods.names[row]
         return table.label(level, item).name
 
     def definition(item: int) -> str:
-        home = items.home(item)
-        return table.definition_name(home) if "`" in (home.type or "") else name(Level.TYPE, item)
+        return table.definition_name(items.type(item)) if of_generic[item] else name(Level.TYPE, item)
 
     for level in LEVELS:
-        codes = table.codes(level, rows, {})
+        codes = group_rows(table.codes(level, rows))[1]
         if level is Level.TYPE:
             # Thousands of small instantiations show up only when their definition gathers them.
-            numbers: dict[str | None, int] = {}
-            owners = [numbers.setdefault(home.type, len(numbers)) for home in items.homes]
-            is_generic = np.array(["`" in (home.type or "") for home in items.homes], np.bool_)
-            homes = items.home_rows[rows]
-            yield (
-                np.where(is_generic[homes], np.array(owners, np.int64)[homes], len(numbers) + codes),
-                definition,
-            )
+            owners = intern((each.name for each in items.types), None)[0][items.type_rows[rows]]
+            yield np.where(of_generic[rows], ~owners, codes), definition
         yield codes, partial(name, level)
 
 
-def _methods(items: Items, rows: Ints, catalog: Catalog) -> list[int]:
-    found = (row_of(catalog, identity_of(items.home(row), items.meaning(row))) for row in rows.tolist())
-    return [NONE if method is None else method for method in found]
+def _methods(items: Items, table: MethodTable) -> Ints:
+    """Return the method of each item that is a body."""
+    found, owned = np.full(len(items), NONE), table.index.ownership
+    if items.basis is Basis.MSTAT:
+        # The join has tied most of the mstat's rows to their methods already.
+        tied = owned.by_signature & (owned.bodies.mstat_rows != NONE)
+        tied[tied] = ~owned.shares[owned.holders[tied]]
+        found[owned.bodies.mstat_rows[tied]] = owned.holders[tied]
+    rest = np.flatnonzero((found == NONE) & items.of_kind(ItemKind.CODE))
+    samples, groups = items.definitions(rest)
+    found[rest] = column(row_of(owned.catalog, items.identity(row)) for row in samples.tolist())[groups]
+    return found

@@ -23,9 +23,7 @@ from ilfate.queries.methods import listing_of
 from ilfate.queries.show.addresses import select
 from ilfate.queries.show.machine_code import has_disassembler
 from ilfate.queries.show.nativeaot import NativeAotCode
-from ilfate.queries.show.results import CompiledCaller, NativeBody
-from ilfate.queries.show.results import MethodDetails as MethodDetails
-from ilfate.queries.show.results import ShownMethods as ShownMethods
+from ilfate.queries.show.results import CompiledCaller, MethodDetails, NativeBody, ShownMethods
 
 _MAYBE_INLINED = (Fate.INLINED, Fate.ABSENT)
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
@@ -48,7 +46,7 @@ def show_methods(
     selection, address = select(build, subject)
     matches, numbers = listing_of(build, selection, sort="token").methods, selection.methods.tolist()
     brief = limit is not None and len(matches) > limit
-    reader = _Reader(build, selection.columns, code=code and not brief)
+    reader = _Reader(build, selection.index, code=code and not brief)
     methods = (
         Rows(reader.outline, numbers) if brief else [reader.details(n, il=il, calls=calls) for n in numbers]
     )

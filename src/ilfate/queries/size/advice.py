@@ -1,7 +1,8 @@
 """The publish properties that a build does not use, and that would shrink it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import Bools, picked
@@ -21,8 +22,7 @@ _SIZE_OPTIONS = ("--os", "--optimize-space")
 _DEBUG_SECTIONS = (".debug_", ".symtab", ".strtab", "__LINKEDIT")
 
 
-@dataclass(frozen=True)  # TRANSITION
-class Advice:
+class Advice(Struct, frozen=True):
     """`size` is that of what the property acts on, which `concerns` names. It is not the saving."""
 
     property: str
@@ -33,13 +33,8 @@ class Advice:
 
 @stored
 def build_advice(build: Build) -> tuple[Advice, ...]:
-    """It is the same for every question about a build."""
-    return advise(build, sized_items(build))
-
-
-def advise(build: Build, items: Items) -> tuple[Advice, ...]:
     """Return what the files show to be unused, first the property that concerns most."""
-    if items.basis is Basis.READY_TO_RUN:
+    if (items := sized_items(build)).basis is Basis.READY_TO_RUN:
         return ()
     features = _features(items, build.native.response)
     found = list(_compiler_options(build, items))

@@ -30,10 +30,6 @@ class FateChange(NamesMethod, Struct, frozen=True):
     old: Fate
     new: Fate
 
-    @property
-    def method(self) -> MethodIdentity:  # TRANSITION
-        return self.identity
-
 
 class _Fates(NamedTuple):
     """Columns. Most methods keep their fate, and so never have their identity decoded."""

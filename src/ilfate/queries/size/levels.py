@@ -1,9 +1,9 @@
 """What `--by` can group on: which items belong together at each level, and what their group is called."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from enum import StrEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -68,19 +68,17 @@ class Classifier:
     Two builds name their packages together, as `peers`, so that their rows stay comparable.
     """
 
-    def __init__(self, build: Build, items: Items, levels: Any, peers: Any = ()) -> None:
-        if levels is str:  # TRANSITION
-            levels, peers = peers, ()
+    def __init__(
+        self, build: Build, items: Items, levels: Collection[Level], peers: Sequence[Build] = ()
+    ) -> None:
         self.build, self.items, self.levels = build, items, levels
         self._inputs, self._peers = build.inputs, [peer.inputs for peer in peers or [build]]
         self._write = KeyWriter()
         self._methods: dict[tuple[int, int, int], MethodIdentity] = {}
         self._package, self._all_codes = cache(self._find_package), cache(self._find_codes)
 
-    def codes(self, level: Level, rows: Ints, old: object = None) -> Ints:
+    def codes(self, level: Level, rows: Ints) -> Ints:
         """Return a number for each row's group. It is below zero where no type or method makes the group."""
-        if old is not None:  # TRANSITION
-            return group_rows(self.codes(level, rows))[1]
         return self._all_codes(level)[rows]
 
     def _find_codes(self, level: Level) -> Ints:
@@ -185,7 +183,3 @@ class Classifier:
         entries = [inputs.entry(assembly) for inputs in reversed(self._peers)]
         unknown = "[framework]" if entries[0].origin is Origin.FRAMEWORK else f"{assembly} (no package known)"
         return next(filter(None, map(package_name, entries)), unknown)
-
-
-def identity_of(_: object, identity: MethodIdentity) -> MethodIdentity:  # TRANSITION
-    return identity

@@ -53,6 +53,3 @@ def _names(tables: Sequence[Items]) -> Iterator[tuple[str, str]]:
         for row in np.sort(items.definitions(np.flatnonzero(items.of_kind(ItemKind.CODE)))[0]).tolist():
             if (owner := items.type(row).name) is not None:
                 yield owner, items.name(row)
-
-
-matching_items = Items.matching  # TRANSITION

@@ -1,8 +1,9 @@
 """What differs between two builds other than the user's code: packages, the SDK, the compiler's switches."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from msgspec import Struct
 
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
@@ -22,8 +23,7 @@ _NO_SWITCHES = frozenset(
 )
 
 
-@dataclass(frozen=True)  # TRANSITION
-class SettingChange:
+class SettingChange(Struct, frozen=True):
     """A value of None means that the build does not have this package or switch."""
 
     kind: Kind

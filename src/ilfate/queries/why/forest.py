@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from ilfate.backends.nativeaot.findings import catalog_prefixes, logged_methods
+from ilfate.backends.nativeaot.observations import catalog_prefixes, logged_methods
 from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.files import many_small_reads
 from ilfate.base.progress import progress

@@ -104,7 +104,7 @@ def _anywhere(build: Build, pattern: Pattern) -> Subject:
     except NoMatchError as error:
         near = get_close_matches(pattern.assembly or pattern.text, list(compiled_types(build).rows), 1)
         raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
-    return _from_index(pattern, selection.columns, selection.methods.tolist())
+    return _from_index(pattern, selection.index, selection.methods.tolist())
 
 
 def _declared_types(build: Build, assemblies: Iterable[str]) -> dict[str, list[str]]:
@@ -214,7 +214,7 @@ def _type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
 def _from_index(pattern: Pattern, index: ManagedNativeIndex, methods: list[int]) -> Subject:
     matches = [
         Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
-        for identity, one in zip(map(index.catalog.identity, methods), index.just(methods), strict=True)
+        for identity, one in zip(map(index.catalog.identity, methods), index.outcomes(methods), strict=True)
     ]
     return _of_methods(pattern, matches)
 

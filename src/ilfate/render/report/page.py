@@ -22,6 +22,7 @@ from ilfate.queries.report.gather import gather_report
 from ilfate.render.build import build_title
 from ilfate.render.report.data import sections
 
+_COMPRESSION = 4
 _STYLES = ("base", "cards", "workspace", "detail", "charts", "narrow")
 # They share one scope. Each runs after those whose constants it needs.
 _SCRIPTS = (
@@ -71,7 +72,7 @@ def _hash(text: str) -> str:
 
 def _embedded(name: str, value: object) -> str:
     """In base64, no name can close the element that holds it."""
-    packed = b64encode(zlib.compress(msgspec.json.encode(_plain(value)))).decode()
+    packed = b64encode(zlib.compress(msgspec.json.encode(_plain(value)), _COMPRESSION)).decode()
     return f'<script type="application/octet-stream" id="data-{name}">{packed}</script>'
 
 
@@ -85,4 +86,4 @@ def _plain(value: object) -> object:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [item if item is None or type(item) is int else _plain(item) for item in value]
-    return value
+    return _plain(msgspec.structs.asdict(value)) if isinstance(value, msgspec.Struct) else value

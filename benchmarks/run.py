@@ -35,6 +35,8 @@ class Case:
     ratio: float | None = None
     megabytes: int | None = None
     stdin: Path | None = None
+    after: Command | None = None
+    """What was asked before. Without it the cache is empty, and storing the tables counts."""
 
 
 @cache
@@ -70,20 +72,28 @@ def seeded_addresses(symbols: Path, target: Path) -> Path:
     return target
 
 
+def second_questions(entry: str, subjects: dict[str, tuple[str, str]], *goals: float) -> Iterator[Case]:
+    build, name = corpus(entry), entry.partition("-")[0]
+    for command, (first, second) in subjects.items():
+        title, after = f"A second `{command}` on {name}", [command, build, first]
+        yield Case(title, [command, build, second], *xmllint(entry), *goals, after=after)
+
+
 def usual_cases(scratch: Path) -> Iterator[Case]:
-    shop, grown = corpus("shop-net10"), corpus("shop-net10-v2")
-    yield Case("`methods` on shop", ["methods", shop], *xmllint("shop-net10"), 1.0)
-    yield Case(
-        "`methods --all --json` on shop",
-        ["methods", shop, "--all", "--json"],
-        *xmllint("shop-net10"),
-        3.0,
-        600,
-    )
-    yield Case(
-        "`why` on shop", ["why", shop, "System.Text.Json.JsonSerializer::*"], *xmllint("shop-net10"), 0.6, 300
-    )
-    yield Case("`why` on shop, inlined CoreLib", ["why", shop, "System.Math::Max"], *xmllint("shop-net10"))
+    shop, grown, peer = corpus("shop-net10"), corpus("shop-net10-v2"), xmllint("shop-net10")
+    subjects = {
+        "methods": ("Program::*", "ShopJson::*"),
+        "why": ("System.Text.Json.JsonSerializer::*", "System.Text.RegularExpressions!*"),
+        "size": ("System.Text.Json!*", "System.Linq.Enumerable"),
+        "show": ("Program::<Main>$(string[])", "ShopJson::OrderPropInit"),
+    }
+    yield from second_questions("shop-net10", subjects, 0.2)
+    yield Case("The first `methods` on shop", ["methods", shop], *peer, 0.45)
+    yield Case("The first `why` on shop", ["why", shop, subjects["why"][0]], *peer, 0.45, 300)
+    yield Case("The first `why` on shop, inlined CoreLib", ["why", shop, "System.Math::Max"], *peer)
+    yield Case("`methods --all --json` on shop", ["methods", shop, "--all", "--json"], *peer, 3.0, 600)
+    page: Command = ["report", grown, "--baseline", shop, "-o", scratch / "shop.html"]
+    yield Case("`report` on shop-v2 with a baseline", page, *xmllint("shop-net10-v2"), 5.0)
 
     mstats = [
         shutil.copy(one(entry.name, "obj/**/*.mstat"), scratch / f"{entry.name}.mstat")
@@ -100,9 +110,9 @@ def usual_cases(scratch: Path) -> Iterator[Case]:
     addresses = seeded_addresses(symbols, scratch / "addresses.txt")
     symbolizer: list[Command] = [[llvm("llvm-symbolizer"), "--obj", symbols]]
     arguments: Command = ["symbolicate", shop, "--base", "0", "--exact"]
-    yield Case(
-        "`symbolicate`, 1,000 addresses", arguments, "`llvm-symbolizer`", symbolizer, 4.0, stdin=addresses
-    )
+    for title, ratio, after in (("", 4.0, None), (", again", 1.3, arguments)):
+        title = f"`symbolicate`, 1,000 addresses{title}"
+        yield Case(title, arguments, "`llvm-symbolizer`", symbolizer, ratio, stdin=addresses, after=after)
 
     for command, name in (("jit", "csc-net10"), ("inlining", "csc-opt-net10")):
         trace = one("traces-large", f"**/{name}.nettrace")
@@ -125,21 +135,29 @@ def usual_cases(scratch: Path) -> Iterator[Case]:
         ["calls", assemblies[0]],
         "`ildump`",
         [[oracle("ildump"), *assemblies]],
-        30.0,
+        14.0,
         1024,
     )
 
 
 def large_cases(scratch: Path) -> Iterator[Case]:
     build, peer = corpus("compiler-net10"), xmllint("compiler-net10")
-    yield Case("`methods` on compiler", ["methods", build], *peer, 1.0, 1536)
-    yield Case("`why` on compiler", ["why", build, "System.Text.RegularExpressions!*"], *peer, 0.5, 1536)
-    yield Case("`size` on compiler", ["size", build])
-    yield Case("`diff` from shop to compiler", ["diff", corpus("shop-net10"), build])
+    csharp = "Microsoft.CodeAnalysis.CSharp"
+    subjects = {
+        "methods": (f"{csharp}.Binder::*", f"{csharp}.SyntaxFacts::*"),
+        "why": ("System.Text.RegularExpressions!*", f"{csharp}.Binder::BindAssignment"),
+        "size": ("System.Linq!*", f"{csharp}.Binder"),
+        "show": (f"{csharp}.Binder::BindConditionalOperator", f"{csharp}.Binder::BindAssignment"),
+    }
+    yield from second_questions("compiler-net10", subjects, 0.04, 300)
+    yield Case("The first `methods` on compiler", ["methods", build], *peer, 0.35, 900)
+    yield Case("The first `why` on compiler", ["why", build, subjects["why"][0]], *peer, 0.5, 1536)
+    yield Case("The first `size` on compiler", ["size", build], *peer)
+    yield Case("`diff` from shop to compiler", ["diff", corpus("shop-net10"), build], *peer, 0.5, 1229)
     addresses = seeded_addresses(one("compiler-net10", "bin/**/publish/*.dbg"), scratch / "large.txt")
     yield Case("`symbolicate` on compiler", ["symbolicate", build, "--base", "0", "--exact"], stdin=addresses)
     yield Case("`pack` on compiler", ["pack", build, "-o", scratch / "compiler.zip"])
-    yield Case("`report` on compiler", ["report", build, "-o", scratch / "compiler.html"])
+    yield Case("`report` on compiler", ["report", build, "-o", scratch / "compiler.html"], *peer, 1.5, 1536)
 
 
 def measure(command: Command, stdin: Path | None) -> tuple[float, int]:
@@ -155,19 +173,30 @@ def measure(command: Command, stdin: Path | None) -> tuple[float, int]:
     return seconds, usage.ru_maxrss >> 10
 
 
+_slow_peers: dict[Command, float] = {}
+
+
+def peer_time(command: Command, stdin: Path | None) -> float:
+    """One that takes many seconds is steady enough to be run once."""
+    seconds = _slow_peers.get(command) or measure(command, stdin)[0]
+    return _slow_peers.setdefault(command, seconds) if seconds > 10 else seconds
+
+
 def report(case: Case, runs: int) -> bool:
     """Print one row. The two sides take turns, so that both meet the same machine."""
     ours, theirs, peak = [], [], 0
     for _ in range(runs):
-        theirs.append(sum(measure(command, case.stdin)[0] for command in case.peer))
-        seconds, megabytes = measure([sys.executable, "-m", "ilfate", *case.arguments], case.stdin)
+        theirs.append(sum(peer_time(tuple(command), case.stdin) for command in case.peer))
+        with tempfile.TemporaryDirectory() as os.environ["ILFATE_CACHE"]:
+            for arguments in filter(None, (case.after, case.arguments)):
+                seconds, megabytes = measure([sys.executable, "-m", "ilfate", *arguments], case.stdin)
         ours.append(seconds)
         peak = max(peak, megabytes)
-    time_taken, peer_time = statistics.median(ours), statistics.median(theirs)
-    met = time_taken <= (case.ratio or 0) * peer_time or case.ratio is None
+    time_taken, their_time = statistics.median(ours), statistics.median(theirs)
+    met = time_taken <= (case.ratio or 0) * their_time or case.ratio is None
     met &= peak <= (case.megabytes or peak)
     goals = filter(None, (case.ratio and f"{case.ratio:g}x", case.megabytes and f"{case.megabytes:,} MB"))
-    compared = (f"{peer_time:.2f} s", f"**{time_taken / peer_time:.2f}x**") if case.peer else ("", "")
+    compared = (f"{their_time:.2f} s", f"**{time_taken / their_time:.2f}x**") if case.peer else ("", "")
     cells = case.title, f"{time_taken:.2f} s", f"{peak:,} MB", case.peer_title, *compared, ", ".join(goals)
     print(f"| {' | '.join(cells)}{' (missed)' * (not met)} |", flush=True)
     return met

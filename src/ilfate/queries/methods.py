@@ -116,7 +116,7 @@ def select_methods(
         return Selection(index, np.arange(len(index.catalog)))
 
     near = [resolve(pattern, catalog) for pattern in parsed]
-    near = [None if each is None or names_framework(build, each) else each for each in near]
+    near = [None if each is None or _also_in_framework(build, each) else each for each in near]
     index = build.index_of(scope) if all(near) else build.whole_index
     found: dict[Pattern, list[int]] = {}
     for pattern, reading in zip(parsed, near, strict=True):
@@ -128,6 +128,15 @@ def select_methods(
         index = _narrowed(build, index, found)
     chosen = flags(np.concatenate(list(found.values())), len(index.catalog))
     return Selection(index, np.flatnonzero(chosen))
+
+
+def _also_in_framework(build: Build, reading: Pattern) -> bool:
+    """An application may have namespaces such as `Microsoft.CodeAnalysis` to itself."""
+    inputs = build.inputs
+    if build.framework or not names_framework(build, reading):
+        return False
+    whole, own = inputs.catalog(*(entry.name for entry in inputs.entries)), len(inputs.catalog(*inputs.application))
+    return any(start >= own and source.select(reading) for source, start in whole.placed(reading))
 
 
 def _narrowed(

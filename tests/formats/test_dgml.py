@@ -10,7 +10,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
 from ilfate.base.stages import Stages
-from ilfate.formats.dgml import Dgml, LinkKind, Wanted, log, scanner
+from ilfate.formats.dgml import Dgml, LinkKind, label_fingerprints, log, scanner
 from tests.fuzzing import fuzz
 
 STROKES = {"ORDINARY": "#FF0000", "PRIMARY": "#00FF00", "SECONDARY": "#00FF00", "CONDITIONAL": "#0000FF"}
@@ -141,8 +141,9 @@ def test_lookups_agree_with_string_methods_across_chunks(seed, monkeypatch, no_f
     wanted = [text() for _ in range(40)]
     assert graph.find(wanted).tolist() == [labels.index(one) if one in labels else NONE for one in wanted]
     lacking = {row for row, one in enumerate(wanted) if one not in labels}
-    assert 0.8 * len(lacking) <= len(graph.lacking(Wanted(wanted)))
-    assert lacking.issuperset(graph.lacking(Wanted(wanted)).tolist())
+    ruled_out = (~graph.may_have(label_fingerprints(wanted))).nonzero()[0].tolist()
+    assert 0.8 * len(lacking) <= len(ruled_out)
+    assert lacking.issuperset(ruled_out)
     for one in wanted:
         assert graph.starting_with([one]).tolist() == [i for i, x in enumerate(labels) if x.startswith(one)]
 

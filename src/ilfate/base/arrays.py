@@ -67,19 +67,15 @@ class Groups:
     sizes: Ints
     starts: Ints
 
-    def __init__(self, keys: Ints, count: int) -> None:
+    def __init__(self, keys: Ints, count: int, dtype: type[np.signedinteger[Any]] = np.int64) -> None:
+        """Groups that are to be kept take half the memory as `np.int32`."""
         keyless = int(np.count_nonzero(keys < 0))
-        self.rows = np.argsort(keys, kind="stable")[keyless:]
-        self.sizes = np.bincount(keys[self.rows] if keyless else keys, minlength=count)
-        self.starts = np.zeros(len(self.sizes) + 1, np.int64)
-        np.cumsum(self.sizes, out=self.starts[1:])
-
-    def compact(self) -> "Groups":
-        """Halve the memory, for groups that are to be kept."""
-        self.rows, self.sizes, self.starts = (
-            each.astype(np.int32) for each in (self.rows, self.sizes, self.starts)
+        self.rows = np.argsort(keys, kind="stable")[keyless:].astype(dtype, copy=False)
+        self.sizes = np.bincount(keys[self.rows] if keyless else keys, minlength=count).astype(
+            dtype, copy=False
         )
-        return self
+        self.starts = np.zeros(len(self.sizes) + 1, dtype)
+        np.cumsum(self.sizes, out=self.starts[1:])
 
     def __getitem__(self, key: int) -> Ints:
         return self.rows[self.starts.item(key) : self.starts.item(key + 1)]

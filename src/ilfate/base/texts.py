@@ -36,6 +36,11 @@ class Texts(Sequence[str]):
             ends = np.cumsum([len(name.encode("utf-8", "replace")) + 1 for name in names]) - 1
         return cls(table, np.append(0, ends + 1)[:-1], ends)
 
+    def compact(self) -> "Texts":
+        """Return the same names in a table of their own."""
+        bounds = np.append(0, (self._ends - self._starts).cumsum())
+        return Texts(Buffer(b"".join(self.encoded()), _WHAT), bounds[:-1], bounds[1:])
+
     def __len__(self) -> int:
         return len(self._starts)
 
@@ -62,7 +67,8 @@ class Texts(Sequence[str]):
     @property
     def initials(self) -> Bytes:
         """The first byte of each name; 0 for an empty one."""
-        found: Bytes = self._table.octets[self._starts] * (self._ends > self._starts)
+        found, filled = np.zeros(len(self), np.uint8), self._ends > self._starts
+        found[filled] = self._table.octets[self._starts[filled]]
         return found
 
     def without(self, initial: str) -> "Texts":

@@ -173,11 +173,11 @@ class ManagedNativeIndex:
             verdicts = decide(self._backend.observe(self.ownership, flags(methods, len(self.catalog))))
         return [self.outcome(method, reflection=False, verdicts=verdicts) for method in methods]
 
-    def outcome_numbers(self, methods: Ints, *, reflection: bool) -> Ints:
+    def outcome_numbers(self, methods: Ints) -> Ints:
         """Return a number for each method. Where two are equal, so are their outcomes."""
         own, missing = methods.copy(), self.ownership.statuses[methods] == NOT_IN_IMAGE
         if missing.any():
-            special = [*((reflection and self.reflectable) or ()), *(self.inliners or ()), *self.survivors]
+            special = [*(self.reflectable or ()), *(self.inliners or ()), *self.survivors]
             alike = missing & ~flags(special, len(self.catalog))[methods]
             own[alike] = len(self.catalog) + self._verdicts().reasons[methods[alike]]
         return own
@@ -213,7 +213,7 @@ class ManagedNativeIndex:
             0 if code == AMBIGUOUS else known,
             known if code == AMBIGUOUS else 0,
             tuple(filter(None, symbols)),
-            max(totals.symbol_counts.item(method), totals.mstat_counts.item(method)),
+            owned.body_count(method),
         )
 
     def evidence(self, methods: Ints) -> tuple[list[tuple[Evidence, ...]], Ints]:

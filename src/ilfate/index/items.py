@@ -176,6 +176,10 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
         """Each item's label in the compiler's graphs, or an empty text."""
         return [*self.first_symbols, *[""] * (len(self) - len(self.first_symbols))]
 
+    @property
+    def has_symbol(self) -> Bools:
+        return np.pad(self.first_symbols.initials != 0, (0, len(self) - len(self.first_symbols)))
+
     def symbol(self, row: int) -> str:
         return self.first_symbols[row] if row < len(self.first_symbols) else ""
 

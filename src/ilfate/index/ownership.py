@@ -154,13 +154,20 @@ class Ownership:
             listed.astype(np.int32),
             total(~self.by_signature) == 0,
             (listed > 0) | (total(is_placed & (bodies.sizes == NONE)) == 0),
-            Groups(self.holders, count).compact(),
+            Groups(self.holders, count, np.int32),
         )
 
     def rows(self, method: int) -> list[int]:
         """Return the bodies that a method owns or shares."""
         rows: list[int] = self.totals.rows[self.holder_of.item(method)].tolist()
         return rows
+
+    def address(self, method: int) -> int | None:
+        """Return where the first of its bodies lies."""
+        return next((at for at in map(self.bodies.addresses.item, self.rows(method)) if at != NONE), None)
+
+    def body_count(self, method: int) -> int:
+        return int(max(self.totals.symbol_counts.item(method), self.totals.mstat_counts.item(method)))
 
     def holder_at(self, address: int) -> int | None:
         """Return the holder of the body at an address, even if an alias that has none shares its start."""

@@ -35,6 +35,9 @@ class Selection(Struct, frozen=True):
     index: ManagedNativeIndex
     methods: Ints
 
+    def __getitem__(self, part: slice) -> "Selection":
+        return Selection(self.index, self.methods[part])
+
     @property
     def correlations(self) -> Sequence[MethodCorrelation]:
         return self.index.correlations(self.methods.tolist())
@@ -42,16 +45,14 @@ class Selection(Struct, frozen=True):
     def column(self, read: Callable[[Source, Ints], Iterable[_T]]) -> list[_T]:
         return self.index.catalog.column(self.methods, read)
 
-    def runs(self, *, reflection: bool = True) -> Iterator[tuple[Outcome, int]]:
+    def runs(self) -> Iterator[tuple[Outcome, int]]:
         """Yield the outcome of each run of methods that have the same, and the run's length.
 
         Most of the framework is trimmed alike, so a listing of it has few.
         """
         index = self.index
-        firsts = np.flatnonzero(
-            np.diff(index.outcome_numbers(self.methods, reflection=reflection), prepend=NONE)
-        )
-        outcomes = (index.outcome(method, reflection=reflection) for method in self.methods[firsts].tolist())
+        firsts = np.flatnonzero(np.diff(index.outcome_numbers(self.methods), prepend=NONE))
+        outcomes = map(index.outcome, self.methods[firsts].tolist())
         return zip(outcomes, np.diff(firsts, append=len(self.methods)).tolist(), strict=True)
 
 
@@ -135,7 +136,10 @@ def _also_in_framework(build: Build, reading: Pattern) -> bool:
     inputs = build.inputs
     if build.framework or not names_framework(build, reading):
         return False
-    whole, own = inputs.catalog(*(entry.name for entry in inputs.entries)), len(inputs.catalog(*inputs.application))
+    whole, own = (
+        inputs.catalog(*(entry.name for entry in inputs.entries)),
+        len(inputs.catalog(*inputs.application)),
+    )
     return any(start >= own and source.select(reading) for source, start in whole.placed(reading))
 
 

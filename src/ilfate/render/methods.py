@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
-from itertools import chain, islice, repeat, starmap
+from itertools import islice, repeat, starmap
 from operator import add
 
 from msgspec import Raw, Struct, defstruct
 from msgspec.json import encode
 
-from ilfate.base.arrays import Ints
+from ilfate.base.arrays import Ints, picked
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.index.model import Fate, MethodCorrelation, Outcome
+from ilfate.index.correlations import ManagedNativeIndex
+from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.index.sources import Source
 from ilfate.managed.display import method_name
 from ilfate.managed.generated import is_generated
-from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.methods import MethodListing, Selection
 from ilfate.render.build import build_title
@@ -104,69 +104,49 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None) -> Iterator
                 for fate, n in listing.fate_counts.items()
             ],
         )
-        yield Table(
-            _COLUMNS,
-            _rows(Selection(listing.selection.index, listing.selection.methods[:limit]), build.name),
-        )
+        yield methods_table(listing.selection[:limit], build.name)
     yield from rows_left_out(count, limit, "a pattern or --fate narrows")
     if listing.caveat:
         yield Paragraph(listing.caveat)
 
 
-def methods_table(
-    methods: Iterable[tuple[MethodIdentity, SourcePosition | None, Outcome]], main: str
-) -> Table:
+def methods_table(selection: Selection, main: str) -> Table:
     """Return a row for each method. Those of other assemblies than the main one are written with theirs."""
-    rows = (
-        _row(
-            method_name(each, assembly=each.assembly != main),
-            is_generated(each.type, each.name),
-            start,
-            outcome,
-            main,
-        )
-        for each, start, outcome in methods
-    )
-    return Table(_COLUMNS, rows)
-
-
-def _rows(selection: Selection, main: str) -> Iterator[list[Cell]]:
-    """The same for very many."""
+    index, methods, column = selection.index, selection.methods, selection.column
+    owned, totals = index.ownership, index.ownership.totals
 
     def shown(source: Source, positions: Ints) -> Iterable[str]:
         prefix = f"{source.assembly_name}!" if source.assembly_name not in ("", main) else ""
         return map(prefix.__add__, source.display_names(positions))
 
-    generated = map(is_generated, selection.column(Source.types_of), selection.column(_names))
-    outcomes = chain.from_iterable(starmap(repeat, selection.runs(reflection=False)))
-    return map(
-        _row, selection.column(shown), generated, selection.column(Source.starts), outcomes, repeat(main)
-    )
+    def row(method: int, fate: Fate, name: str, generated: bool, start: SourcePosition | None) -> list[Cell]:
+        size = address = None
+        remark = (
+            f"into {_survivor(index, method, main)}"
+            if fate is Fate.FOLDED and method in index.survivors
+            else ""
+        )
+        if fate in _HAS_CODE:
+            size = totals.code_sizes.item(method) if totals.all_sized.item(method) else None
+        if fate is Fate.AMBIGUOUS:
+            size, remark = None, "shares a pool" if size is None else f"shares {plural(size, 'byte')}"
+        elif fate is Fate.COMPILED:
+            address, count = address_text(owned.address(method)), owned.body_count(method)
+            remark = f"{count} bodies" if count > 1 else ""
+        remarks = position_text(start), "generated" * generated, remark
+        return [size, fate_cell(fate), address, name, Styled(", ".join(filter(None, remarks)), "dim")]
+
+    fates = picked(list(Fate), index.fates(methods))
+    generated = map(is_generated, column(Source.types_of), column(_names))
+    return Table(_COLUMNS, map(row, methods.tolist(), fates, column(shown), generated, column(Source.starts)))
+
+
+def _survivor(index: ManagedNativeIndex, method: int, main: str) -> str:
+    return method_name(index.survivors[method], assembly=index.survivors[method].assembly != main)
 
 
 def _names(source: Source, positions: Ints) -> Iterable[str]:
     return map(source.names.__getitem__, positions.tolist())
-
-
-def _row(name: str, generated: bool, start: SourcePosition | None, method: Outcome, main: str) -> list[Cell]:
-    symbols, fate = method.symbols, method.fate
-    remarks = position_text(start), "generated" * generated, _remark(method, main)
-    return [
-        method.native_size if fate is Fate.COMPILED else None,
-        fate_cell(fate),
-        address_text(symbols[0].virtual_address) if symbols and fate is not Fate.AMBIGUOUS else None,
-        name,
-        Styled(", ".join(filter(None, remarks)), "dim"),
-    ]
-
-
-def _remark(method: Outcome, main_assembly: str) -> str:
-    if (survivor := method.folded_into) is not None:
-        return f"into {method_name(survivor, assembly=survivor.assembly != main_assembly)}"
-    if method.fate is Fate.AMBIGUOUS:
-        size = method.shared_candidate_size
-        return "shares a pool" if size is None else f"shares {plural(size, 'byte')}"
-    return f"{method.body_count} bodies" if method.body_count > 1 else ""
 
 
 def _json_rows(listing: MethodListing) -> Iterator[Struct]:

@@ -48,9 +48,7 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
     rows = limit and limit * _LIST_ROWS
     if len(shown.matches) > 1:
         yield Heading(f"{build_title(build)}: {len(shown.matches):,} methods match")
-        yield methods_table(
-            ((match.identity, match.position, match) for match in shown.matches[:rows]), build.name
-        )
+        yield methods_table(shown.selection[:rows], build.name)
         yield from rows_left_out(len(shown.matches), rows)
         if shown.brief:
             yield Paragraph("Give one of these names to see it, or -n 0 to see them all.", "dim")

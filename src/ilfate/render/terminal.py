@@ -2,8 +2,9 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import add
 
 from msgspec import Struct
 
@@ -94,42 +95,48 @@ def _bar(cell: Cell, screen: Screen) -> Styled:
 
 
 def _table_lines(table: Table, screen: Screen) -> Iterator[str]:
-    kinds = [column.kind for column in table.columns]
-    rows = [[Styled(column.title, "bold") for column in table.columns]] if table.header else []
-    for row in table.rows:
-        rows.append(
-            [
-                _bar(cell, screen)
-                if kind is Kind.BAR
-                else Styled(printable(cell_text(cell, kind)), cell.style if isinstance(cell, Styled) else "")
-                for cell, kind in zip(row, kinds, strict=True)
-            ]
-        )
-    widths = [max((_width(row[index].text) for row in rows), default=0) for index in range(len(kinds))]
+    """It works by columns, since a listing can have a million cells."""
+    kinds, rows = [column.kind for column in table.columns], list(table.rows)
+    texts, styles = [], []
+    for index, column in enumerate(table.columns):
+        cells = [_bar(row[index], screen) if column.kind is Kind.BAR else row[index] for row in rows]
+        cells = [Styled(column.title, "bold")] * table.header + cells
+        text = [cell if type(cell) is str else cell_text(cell, column.kind) for cell in cells]
+        texts.append(text if all(map(str.isprintable, text)) else list(map(printable, text)))
+        styles.append([cell.style if type(cell) is Styled else "" for cell in cells])
+    widths = [max(map(_measure(text), text), default=0) for text in texts]
     if screen.width is None:
         # One very long name should not push every other row's next column far to the right.
         widths = [min(width, _WIDEST_PADDING) for width in widths]
     else:
         _fit(widths, kinds, screen.width)
-    shown = [(index, width, is_numeric(kinds[index])) for index, width in enumerate(widths) if width]
-    for cells in rows if shown else ():
-        for line in _wrapped(cells, widths, kinds) if screen.width else [cells]:
-            parts = []
-            for index, width, numeric in shown:
-                text, style = line[index]
-                padding, painted = " " * (width - _width(text)), screen.paint(text, style)
-                parts.append(padding + painted if numeric else painted + padding)
-            yield _GAP.join(parts).rstrip()
+        _wrap_rows(texts, styles, widths, kinds)
+    padded = []
+    for text, style, width, kind in zip(texts, styles, widths, kinds, strict=True):
+        paddings = [" " * (width - used) for used in map(_measure(text), text)]
+        painted = map(screen.paint, text, style) if screen.colour else text
+        padded += [map(add, paddings, painted) if is_numeric(kind) else map(add, painted, paddings)] * bool(
+            width
+        )
+    return map(str.rstrip, map(_GAP.join, zip(*padded, strict=True)))
 
 
-def _wrapped(cells: list[Styled], widths: list[int], kinds: list[Kind]) -> Iterator[list[Styled]]:
-    """Yield the lines of one row. A column of no width is not shown."""
+def _measure(texts: list[str]) -> Callable[[str], int]:
+    return len if all(map(str.isascii, texts)) else _width
+
+
+def _wrap_rows(texts: list[list[str]], styles: list[list[str]], widths: list[int], kinds: list[Kind]) -> None:
+    """Give each row as many lines as its tallest cell needs. A column of no width is not shown."""
     columns = [
-        _wrap_cell(cell.text, width, kind) if width else []
-        for cell, width, kind in zip(cells, widths, kinds, strict=True)
+        [_wrap_cell(cell, width, kind) if width else [] for cell in text]
+        for text, width, kind in zip(texts, widths, kinds, strict=True)
     ]
-    for texts in zip_longest(*columns, fillvalue=""):
-        yield [Styled(text, cell.style) for text, cell in zip(texts, cells, strict=True)]
+    heights = [max(map(len, row)) for row in zip(*columns, strict=True)]
+    for text, style, cells in zip(texts, styles, columns, strict=True):
+        text[:] = [
+            line for cell, n in zip(cells, heights, strict=True) for line in cell + [""] * (n - len(cell))
+        ]
+        style[:] = chain.from_iterable(map(repeat, style, heights))
 
 
 def _fit(widths: list[int], kinds: list[Kind], available: int) -> None:

@@ -135,7 +135,7 @@ class NativeFiles:
             return None
         from ilfate.formats.native.open import open_image
 
-        return open_image(self.manifest.files[Role.IMAGE].buffer, self._architecture)
+        return open_image(self.manifest.files[Role.IMAGE], self._architecture)
 
     @property
     @stage
@@ -172,7 +172,7 @@ class NativeFiles:
         if not self.has(Role.SYMBOLS):
             if image is None or not image.has_symbols:
                 return None
-            return open_symbols(image.buffer, image.architecture, base=image.base)
+            return open_symbols(self.manifest.files[Role.IMAGE], image.architecture, base=image.base)
         if image is None and self._symbol_file().operating_system == "win":
             self.stages.warn("no binary, and a PDB does not hold its base address, so addresses are relative")
         return self._symbol_file()
@@ -181,10 +181,9 @@ class NativeFiles:
     def _symbol_file(self) -> "SymbolFile":
         from ilfate.formats.native.open import open_symbols
 
-        buffer = self.manifest.files[Role.SYMBOLS].buffer
         if (image := self.image) is None:
-            return open_symbols(buffer, self._architecture)
-        return open_symbols(buffer, image.architecture, base=image.base)
+            return open_symbols(self.manifest.files[Role.SYMBOLS], self._architecture)
+        return open_symbols(self.manifest.files[Role.SYMBOLS], image.architecture, base=image.base)
 
     @property
     @stage

@@ -1,6 +1,9 @@
 """The compiler's two dependency logs, and its run without inlining. Each is used only if it belongs."""
 
+from itertools import compress
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.assemblies import unknown_call
@@ -10,7 +13,8 @@ from ilfate.builds.manifest import Origin, Role
 from ilfate.index.mangling import CORELIB_PREFIX
 
 if TYPE_CHECKING:
-    from ilfate.formats.dgml import Dgml, Wanted
+    from ilfate.formats.dgml import Dgml
+    from ilfate.formats.dgml.words import Words
     from ilfate.formats.mstat import Mstat
 
 _TYPE_PREFIXES = ("_ZTV", "??_7")
@@ -71,29 +75,29 @@ class Logs:
         )
 
     def _unscanned_method(self, mstat: "Mstat") -> str | None:
-        from ilfate.formats.dgml import Wanted
+        from ilfate.formats.dgml import label_fingerprints
 
         if (scan := self.scan) is None:
             return "there is no scan log to check it against"
         names = mstat.methods.names or ()
-        unscanned = (names[row] for row in scan.lacking(Wanted(names)).tolist())
+        unscanned = compress(names, ~scan.may_have(label_fingerprints(names)))
         return next(
             (f"{name} was not scanned" for name in unscanned if not name.startswith(CORELIB_PREFIX)), None
         )
 
     def _lacked_method(self, log: "Dgml", tolerated: int) -> str | None:
         names = self._files.body_names
-        missing = list(names[log.lacking(self._body_labels())])
+        missing = list(names[np.flatnonzero(~log.may_have(self._body_prints()))])
         unexcused = [name for name in missing if not name.startswith(CORELIB_PREFIX)]
         if unexcused or len(missing) > tolerated + tolerated * len(names) // 1000:
             return f"it lacks the compiled method {(unexcused or missing)[0]}"
         return None
 
     @stage
-    def _body_labels(self) -> "Wanted":
-        from ilfate.formats.dgml import Wanted
+    def _body_prints(self) -> "Words":
+        from ilfate.formats.dgml import label_fingerprints
 
-        return Wanted(self._files.body_names)
+        return label_fingerprints(self._files.body_names)
 
     def _extra_types(self, log: "Dgml", most_per_type: float) -> str | None:
         mstat = self._files.mstat

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked, places_of
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked
 from ilfate.base.buffer import Buffer
 from ilfate.base.graph import Graph
 from ilfate.base.stages import Stages, stored
-from ilfate.base.texts import Texts
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
 from ilfate.formats.dgml.rewriter import rewritten
 from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, Scanner, next_place
@@ -22,6 +21,7 @@ _T = TypeVar("_T")
 _MAX_FILTER_BITS = 22
 _FILTER_ROWS = 1 << 16
 _BATCH_BYTES = 1 << 20
+_BATCH_ROWS = 1 << 12
 # Reading this much costs as much as opening the file again.
 _LONGEST_GAP = 1 << 18
 _USUAL_REASON = 256
@@ -116,23 +116,27 @@ class Dgml:
 
     def find(self, labels: Sequence[str]) -> Ints:
         """Return the first node that has exactly each label, or `NONE`."""
-        wanted = Wanted(labels)
-        nodes = self._alike(wanted.fingerprints)
-        # Of several writes to one key the last stays.
-        first = dict(zip(self._raw_labels(nodes)[::-1], nodes[::-1].tolist(), strict=True))
-        return np.fromiter(map(first.get, wanted.raw_labels, repeat(NONE)), np.int64, len(labels))
+        raws = _encode_all(labels)
+        first, lengths = dict.fromkeys(raws, NONE), self._nodes[1].lengths
+        for batch, lines, starts in self._batches(self._alike(_fingerprints(raws))):
+            found = Buffer(lines, self.name).pieces(starts, starts + lengths[batch], "a label")
+            for raw, node in zip(found, batch.tolist(), strict=True):
+                if first.get(raw) == NONE:
+                    first[raw] = node
+        return np.fromiter(map(first.__getitem__, raws), np.int64, len(raws))
 
     def has(self, labels: Sequence[str]) -> Bools:
         return np.not_equal(self.find(labels), NONE)
 
-    def lacking(self, wanted: "Wanted") -> Ints:
-        """Return the positions of labels that no node has. It is faster than `find`, and may miss a few."""
-        present = self._nodes[1].fingerprints[self._alike(wanted.fingerprints)]
-        present.sort()
+    def fingerprints(self, nodes: Ints) -> Words:
+        return self._nodes[1].fingerprints[nodes]
+
+    def may_have(self, prints: Words) -> Bools:
+        """Return which labels, given by fingerprint, some node may have. It reads none, and errs seldom."""
+        present = np.sort(self.fingerprints(self._alike(prints)))
         if not len(present):
-            return np.arange(len(wanted.fingerprints))
-        nearest = present.take(np.searchsorted(present, wanted.fingerprints), mode="clip")
-        return np.flatnonzero(nearest != wanted.fingerprints)
+            return np.zeros(len(prints), np.bool_)
+        return np.equal(present.take(present.searchsorted(prints), mode="clip"), prints)
 
     def _alike(self, prints: Words) -> Ints:
         """Return, in order, the nodes that have any of the fingerprints, and very few others."""
@@ -155,7 +159,7 @@ class Dgml:
     def _batches(self, rising: Ints) -> Iterator[tuple[Ints, bytes, Ints]]:
         """Yield runs of nodes, each with the part of the log that has their labels, and the offsets there."""
         text, nodes = self._nodes
-        starts = nodes.starts[rising]
+        starts = nodes.starts[rising].astype(np.int64)
         is_far = np.diff(starts, prepend=0) > _LONGEST_GAP
         cuts = np.flatnonzero(is_far | np.diff(starts // _BATCH_BYTES, prepend=-1).astype(np.bool_)).tolist()
         for first, stop in pairwise([*cuts, len(rising)]):
@@ -192,7 +196,7 @@ class Dgml:
     @stored
     def incoming(self) -> Groups:
         """The links into each node."""
-        return Groups(self.targets, self.node_count).compact()
+        return Groups(self.targets, self.node_count, np.int32)
 
     @cached_property
     @stored
@@ -214,21 +218,32 @@ class Dgml:
         return bool(reasons > self.node_count - len(self.roots) - np.count_nonzero(self.conditional))
 
 
-class Wanted:
-    """Labels as the compiler would write them, ready to be looked for in any log."""
+def label_fingerprints(labels: Sequence[str]) -> Words:
+    parts = (
+        _encode_all(labels[start : start + _BATCH_ROWS]) for start in range(0, len(labels) or 1, _BATCH_ROWS)
+    )
+    return np.concatenate(list(map(_fingerprints, parts)))
 
-    def __init__(self, labels: Sequence[str]) -> None:
-        text = labels.joined().decode("utf-8", "replace") if isinstance(labels, Texts) else "\0".join(labels)
-        self._text = Buffer(_encode(text) + bytes(WORD + bool(labels)), "the labels")
-        ends = places_of(self._text.octets, 0)[:-WORD]
-        if len(ends) != len(labels):
-            ends = np.cumsum([len(_encode(label)) + 1 for label in labels]) - 1
-        self._bounds = np.append(0, ends + 1)[:-1], ends
-        self.fingerprints = fingerprints(self._text.octets, *self._bounds)
 
-    @property
-    def raw_labels(self) -> list[bytes]:
-        return self._text.pieces(*self._bounds, "a label")
+def _fingerprints(raws: Sequence[bytes]) -> Words:
+    parts = []
+    for start in range(0, len(raws) or 1, _BATCH_ROWS):
+        some = raws[start : start + _BATCH_ROWS]
+        bounds = np.append(0, np.fromiter(map(len, some), np.int64, len(some)).cumsum())
+        parts.append(
+            fingerprints(np.frombuffer(b"".join([*some, bytes(WORD)]), np.uint8), bounds[:-1], bounds[1:])
+        )
+    return np.concatenate(parts)
+
+
+def _encode_all(labels: Sequence[str]) -> list[bytes]:
+    """Return labels as the compiler would write them."""
+    raws: list[bytes] = []
+    for start in range(0, len(labels), _BATCH_ROWS):
+        some = list(labels[start : start + _BATCH_ROWS])
+        found = _encode("\0".join(some)).split(b"\0")
+        raws += found if len(found) == len(some) else map(_encode, some)
+    return raws
 
 
 def _encode(label: str) -> bytes:

@@ -147,7 +147,7 @@ class _Chunk:
     """Whole lines. Offsets count from `_base` of the file, until they are returned."""
 
     def __init__(self, buffer: Buffer, start: int, end: int, closing: bytes) -> None:
-        self._base = start - _MARGIN
+        self._base, self._offsets = start - _MARGIN, np.uint32 if len(buffer) < 1 << 32 else np.int64
         self._data: Bytes = np.frombuffer(buffer.peek(self._base, end - self._base + _MARGIN), np.uint8)
         text = self._data[_MARGIN : end - self._base]
         self._last_quotes = sparse_places(text, ord(">")) + (_MARGIN - closing.index(b">"))
@@ -167,7 +167,7 @@ class _Chunk:
         constructed = begin_with(self._last_words, _CONSTRUCTED[-WORD:])
         constructed[constructed] = text_at(self._data, ends[constructed] - len(_CONSTRUCTED), _CONSTRUCTED)
         lengths = (ends - starts).astype(np.int32)
-        return ids, *Nodes(starts + self._base, lengths, heads.copy(), prints, constructed)
+        return ids, *Nodes(self._in_file(starts), lengths, heads.copy(), prints, constructed)
 
     def links(self) -> _Columns:
         sources, after = self._number_after(self._lines, b'  <Link Source="')
@@ -184,7 +184,10 @@ class _Chunk:
         roots = reasons == self._last_quotes
         kinds[roots] = LinkKind.ROOT
         _require(self._quotes == 8 * len(kinds) - 2 * int(np.count_nonzero(roots)) and (kinds >= 0).all())
-        return Links(sources, targets, kinds, reasons + self._base)
+        return Links(sources, targets, kinds, self._in_file(reasons))
+
+    def _in_file(self, offsets: Ints) -> Records:
+        return (offsets + self._base).astype(self._offsets)
 
     def _after(self, offsets: Ints, text: bytes) -> tuple[Ints, Words]:
         """Require a text of one to two words at each offset. Return where it ends, and the word there."""

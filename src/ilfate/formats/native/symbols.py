@@ -143,7 +143,7 @@ class SymbolFile(Binary, ABC):
         sizes = np.where((sizes[rows] > 0) & (sizes[rows] <= ends - addresses), sizes[rows], NONE)
         spans = np.where(sizes == NONE, np.minimum(following, ends) - addresses, sizes)
         # A string table holds far more than these names.
-        return Symbols(Texts.of(list(names[rows])), addresses, sizes, managed, spans)
+        return Symbols(names[rows].compact(), addresses, sizes, managed, spans)
 
 
 def _put_methods_first(names: Texts, addresses: Ints, rows: Ints, managed: Bools) -> None:

@@ -65,18 +65,20 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
     if not names_methods(build):
         gaps["methods"] = gaps["chains"] = gaps["calls"] = _NAMELESS
     else:
-        if build.inputs.assembly(build.name) is None:
-            gaps["calls"] = f"no IL for {build.name}; give the project's folder, or pass --reference"
-        else:
-            calls = _dispatches(build, call_graph_of(build))
         methods = method_table(build, build.whole_index)
         if build.manifest.ready_to_run:
             gaps["chains"] = "ReadyToRun records no reasons; only a Native AOT build does"
         elif has_graph(build):
-            chains, causes = chain_forest(build, methods.index.ownership), largest_causes(build, _CAUSES)
+            causes = largest_causes(build, _CAUSES)
+            chains = chain_forest(build, methods.index.ownership)
+            build.logs.release()
         else:
             error = build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
             gaps["chains"] = f"{error.cause}; {error.remedy}"
+        if build.inputs.assembly(build.name) is None:
+            gaps["calls"] = f"no IL for {build.name}; give the project's folder, or pass --reference"
+        else:
+            calls = _dispatches(build, call_graph_of(build))
     for trace in traces:
         if all(module.assembly != build.name for module in trace.modules):
             name = PurePath(trace.name).name

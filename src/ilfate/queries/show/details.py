@@ -44,13 +44,13 @@ def show_methods(
     `il`, `code` and `calls` each leave a part out. Finding nothing raises `NoMatchError`.
     """
     selection, address = select(build, subject)
-    matches, numbers = listing_of(build, selection, sort="token").methods, selection.methods.tolist()
-    brief = limit is not None and len(matches) > limit
+    numbers = listing_of(build, selection, sort="token").selection.methods.tolist()
+    brief = limit is not None and len(numbers) > limit
     reader = _Reader(build, selection.index, code=code and not brief)
     methods = (
         Rows(reader.outline, numbers) if brief else [reader.details(n, il=il, calls=calls) for n in numbers]
     )
-    return ShownMethods(build.info(), address, brief, methods, matches)
+    return ShownMethods(build.info(), address, brief, methods, selection)
 
 
 class _Reader:

@@ -14,6 +14,7 @@ from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.il_listing import IlListing
 from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.methods import Selection
 
 
 class Target(Struct, frozen=True):
@@ -99,4 +100,8 @@ class ShownMethods(Answer, frozen=True):
     brief: bool
     """Whether there are more methods than the limit, so that none has IL, calls, callers or machine code."""
     methods: Sequence[MethodDetails]
-    matches: LibraryOnly[Sequence[MethodCorrelation]]
+    selection: LibraryOnly[Selection]
+
+    @property
+    def matches(self) -> Sequence[MethodCorrelation]:
+        return self.selection.correlations

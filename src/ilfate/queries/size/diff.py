@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ilfate.backends.sizes import comparable_items, file_items, file_sections, file_size
 from ilfate.base.answers import LibraryOnly, Nested, published
-from ilfate.base.arrays import NONE, Ints, picked
+from ilfate.base.arrays import NONE, Ints
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Origin, Role
 from ilfate.index.items import Basis, DeclaringType, Items
@@ -188,7 +188,7 @@ def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
     build, old, new = comparison.new.build, comparison.old.items, comparison.new.items
     if Basis.READY_TO_RUN in (old.basis, new.basis):
         return None
-    if not (has_graph(build) and any(new.symbols)):
+    if not (has_graph(build) and new.has_symbol.any()):
         build.note_missing(
             Role.MSTAT if has_graph(build) else Role.SCAN_LOG, "growth is not traced to its causes"
         )
@@ -201,8 +201,8 @@ def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
     partners = comparison.partners
     deltas = new.sizes - np.append(old.sizes, 0)[partners]
     deltas[find_renamed(old, new, partners, is_own)] = 0
-    rows = selected[(deltas > 0)[selected] & np.fromiter(map(bool, new.symbols), np.bool_)[selected]]
+    rows = selected[((deltas > 0) & new.has_symbol)[selected]]
     causes = find_causes(
-        comparison.old.build, build, picked(new.symbols, rows), deltas[rows], partners[rows] == NONE
+        comparison.old.build, build, new.first_symbols[rows], deltas[rows], partners[rows] == NONE
     )
     return Growth(int(deltas[rows].sum()), causes or ())

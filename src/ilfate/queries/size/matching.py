@@ -71,6 +71,7 @@ def match_items(old: Items, new: Items) -> Ints:
     write = KeyWriter()
     if old.basis is new.basis is Basis.MSTAT and old.first_symbols and new.first_symbols:
         # Most items are just as they were, and finding those needs no instantiation decoded.
+        pairing.narrow(lambda items: (items.type_rows, items.name_rows), loose_member)
         pairing.pair_equal(_fingerprints)
     elif old.basis is not new.basis or any(each.mangled for each in (*old.types, *new.types)):
         _pair_by_symbol(pairing)
@@ -153,7 +154,11 @@ def _fingerprints(items: Items, rows: Ints) -> list[Hashable]:
     write, (firsts, groups) = KeyWriter().signature, group_rows(items.signatures[rows])
     signatures = picked([write(items.signature(row)) for row in rows[firsts].tolist()], groups)
     types, names = picked(items.types, items.type_rows[rows]), picked(items.names, items.name_rows[rows])
-    symbols, sizes = picked(items.symbols, rows), items.sizes[rows].tolist()
+    labelled = rows[rows < len(items.first_symbols)]
+    symbols, sizes = (
+        [*items.first_symbols[labelled], *[""] * (len(rows) - len(labelled))],
+        items.sizes[rows].tolist(),
+    )
     return list(zip(symbols, types, names, signatures, sizes, strict=True))
 
 

@@ -61,9 +61,9 @@ class _Weights(NamedTuple):
 @stored
 def _weights(build: Build) -> _Weights:
     items = sized_items(build)
-    symbols = items.symbols
-    labelled = np.fromiter(map(bool, symbols), np.bool_, len(symbols))
-    nodes, sizes = _item_nodes(log_of(build), list(filter(None, symbols))), items.sizes[labelled]
+    labelled = items.has_symbol
+    nodes = _item_nodes(log_of(build), items.first_symbols[np.flatnonzero(labelled)])
+    sizes = items.sizes[labelled]
     tables = items.sizes[~labelled & ~items.of_kind(*_NOT_TABLES)].sum()
     return _Weights(nodes[nodes != NONE], sizes[nodes != NONE], 1 + int(tables) / max(int(sizes.sum()), 1))
 
@@ -203,6 +203,7 @@ def _by_graph(graph: DependencyGraph, old: Dgml) -> tuple[Bools, Bools]:
         followed[via[via != NONE]] = True
         above &= graph.reversed.search(graph.explained, edges=followed).reached
     nodes = np.flatnonzero(above)
+    nodes = nodes[old.may_have(graph.log.fingerprints(graph.nodes[nodes]))]
     texts = graph.labels(nodes)
     rows = np.flatnonzero(old.has(texts))
     # Many bookkeeping nodes share a label, so only the others can be known to be old.

@@ -89,7 +89,7 @@ def _ancestors(log: Dgml, nodes: Ints) -> Ints:
 
 @stored
 def _outgoing(build: Build) -> Groups:
-    return Groups(log_of(build).sources, log_of(build).node_count).compact()
+    return Groups(log_of(build).sources, log_of(build).node_count, np.int32)
 
 
 class DependencyGraph(Graph):

@@ -1,5 +1,6 @@
 """Asking each analysis for its part of the report, as far as the build's files allow."""
 
+import gc
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 
@@ -71,7 +72,9 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
         elif has_graph(build):
             causes = largest_causes(build, _CAUSES)
             chains = chain_forest(build, methods.index.ownership)
+            # The tree and the page need the room that the logs, and the cycles that refer to them, take.
             build.logs.release()
+            gc.collect()
         else:
             error = build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
             gaps["chains"] = f"{error.cause}; {error.remedy}"

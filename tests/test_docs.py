@@ -146,7 +146,7 @@ def test_the_readme_lists_every_page_and_the_library_page_every_name():
 
 def test_the_architecture_names_only_what_exists():
     paths = re.findall(
-        r"`((?!tests)[a-z]+/[\w/.]*)`",
+        r"`((?!tests|docs)[a-z]+/[\w/.]*)`",
         PAGES[1].read_text("utf-8"),
     )
     assert len(paths) > 30

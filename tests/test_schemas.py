@@ -21,7 +21,7 @@ def descendants(kind):
     return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
 
 
-ANSWERS = {kind.__name__: kind for kind in descendants(Answer) if hasattr(kind, "command")}
+ANSWERS = {kind.__name__: kind for kind in descendants(Answer) if "command" in vars(kind)}
 
 
 def schema_of(command):

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import urllib.request
 from collections import Counter
-from dataclasses import replace
 from json import loads
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.build import open_build
@@ -137,9 +137,7 @@ def test_a_switch_that_differs_hides_no_finding(corpus, shared, workshop, sdk):
     command = ["dotnet", "run", "--no-build", "--project", root, "-p:PublishAot=false", "--", "Csv"]
     result = check_command(open_build(corpus("plugins-net10")), command)
     assert {finding.subject: finding.kind for finding in result.findings} == PLUGINS["Csv"]
-    assert [(each.call.method.name, each.switch) for each in result.excused] == [
-        ("OnlyUnderTheJit", DYNAMIC_CODE)
-    ]
+    assert [(each.name, each.switch) for each in result.not_needed] == [("OnlyUnderTheJit", DYNAMIC_CODE)]
     assert (DYNAMIC_CODE, "true", "false") in [(each.name, each.jit, each.image) for each in result.switches]
 
 
@@ -279,9 +277,9 @@ def fates_trace(shared, workshop):
 )
 def test_no_fate_but_trimmed_is_a_fault(corpus, fates_trace, entry):
     result = check_traces(open_build(corpus(f"fates-{entry}") / "App"), fates_trace)
-    assert result.findings == result.excused == result.unseen_assemblies == ()
+    assert result.findings == result.not_needed == result.only_from_unseen == result.unseen_assemblies == ()
     assert bool(result.undecided) == (entry == "net10-plain")
-    assert result.methods_checked > 50
+    assert result.checked.methods > 50
 
 
 def test_the_shop_reports_nothing(corpus, sdk_environment):

@@ -63,11 +63,11 @@ def retained_weights(graph: Graph, starts: Ints, needs_all: Bools, groups: Ints,
     while len(changed):
         edges = graph.outgoing.gather(changed)
         targets, offered = graph.targets[edges], state[graph.sources[edges]]
-        joint = needs_all[targets]
-        news = ~joint & (offered != state[targets]) & (state[targets] != own[targets])
+        conditional = needs_all[targets]
+        news = ~conditional & (offered != state[targets]) & (state[targets] != own[targets])
         plain = targets[news]
         either = sets.fold(np.tile(plain, 2), np.append(offered[news], state[plain]), operator.and_)
-        edges = graph.incoming.gather(targets[joint & ~is_start[targets]])
+        edges = graph.incoming.gather(targets[conditional & ~is_start[targets]])
         both = sets.fold(graph.targets[edges], state[graph.sources[edges]], operator.or_)
         nodes, found = np.append(either[0], both[0]), np.append(either[1], both[1])
         grouped = np.flatnonzero(own[nodes] != _EMPTY)

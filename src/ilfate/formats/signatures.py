@@ -230,3 +230,9 @@ def definition_of(sig: TypeSig) -> tuple[NamedType | None, tuple[TypeSig, ...]]:
 
 Arguments: TypeAlias = tuple[tuple[TypeSig, ...], tuple[TypeSig, ...]]
 """Those of an instantiation: its type's, and the method's own."""
+
+
+def namespace_of(type_name: str) -> str:
+    """Return the namespace of a type's metadata name; the global one is empty."""
+    # A compiler-made name in angle brackets may hold dots of its own.
+    return type_name.partition("+")[0].partition("<")[0].rpartition(".")[0]

@@ -15,9 +15,9 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.texts import Texts
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.metadata import Metadata
-from ilfate.formats.signatures import Signature, TypeSig, definition_of
+from ilfate.formats.signatures import Signature, TypeSig, definition_of, namespace_of
 from ilfate.managed.display import full_type_name
-from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter
 from ilfate.managed.patterns import Pattern
 

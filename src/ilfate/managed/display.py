@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from ilfate.formats.signatures import (
     NO_VARIABLES,
@@ -16,9 +17,12 @@ from ilfate.formats.signatures import (
     TypeVariable,
     Variables,
     array_suffix,
+    namespace_of,
 )
 from ilfate.managed.generated import generic_arity, readable_type, shown_method, split_arity
-from ilfate.managed.identity import MethodIdentity, namespace_of
+
+if TYPE_CHECKING:
+    from ilfate.managed.identity import MethodIdentity
 
 KEYWORDS = {
     "System.Void": "void",
@@ -46,7 +50,7 @@ _CONVERSIONS = ("op_Implicit", "op_Explicit", "op_CheckedExplicit")
 
 
 def method_name(
-    method: MethodIdentity,
+    method: "MethodIdentity",
     type_arguments: Sequence[TypeSig] = (),
     method_arguments: Sequence[TypeSig] = (),
     *,

@@ -4,8 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ilfate.formats.signatures import NamedType, Signature
-from ilfate.managed.identity import namespace_of
+from ilfate.formats.signatures import NamedType, Signature, namespace_of
 
 _KINDS = {"b": "lambda", "g": "local", "d": "state machine"}
 _MEMBER = re.compile(r"<(.+)>(?:(b)__([0-9_]+)|(g)__(.+)\|([0-9_]+)|(d)(?:__([0-9_]+))?)", re.DOTALL)

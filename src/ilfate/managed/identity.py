@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from ilfate.base.answers import LibraryOnly, published
 from ilfate.base.ids import Token
 from ilfate.formats.signatures import NO_VARIABLES, Signature, Variables
+from ilfate.managed.display import method_name
 from ilfate.managed.matching import MethodKey, method_key
 
 
@@ -49,8 +50,6 @@ class MethodIdentity(Struct, frozen=True, gc=False):
         return method_key(self)
 
     def __str__(self) -> str:
-        from ilfate.managed.display import method_name
-
         return method_name(self)
 
 
@@ -83,9 +82,3 @@ class NamesMethod:
     @published
     def signature(self) -> Signature | None:
         return self.identity.signature if self.identity else None
-
-
-def namespace_of(type_name: str) -> str:
-    """Return the namespace of a type's metadata name; the global one is empty."""
-    # A compiler-made name in angle brackets may hold dots of its own.
-    return type_name.partition("+")[0].partition("<")[0].rpartition(".")[0]

@@ -29,16 +29,18 @@ def keep_method(method: MethodIdentity, place: MethodIdentity | None) -> Advice:
     return Advice(attribute if writable else None, place, ROOT_DESCRIPTOR, method.assembly or "", element)
 
 
-def keep_instantiation(call: Call, place: MethodIdentity | None, home: Callable[[str], str | None]) -> Advice:
+def keep_instantiation(
+    call: Call, place: MethodIdentity | None, assembly_of: Callable[[str], str | None]
+) -> Advice:
     """The attribute and a root descriptor both ignore generic arguments.
 
     So the attribute keeps a method that names the instantiation, and the file is one of runtime directives.
-    `home` gives the assembly of a type.
+    `assembly_of` gives the assembly of a type.
     """
-    owner, name = escape(_reflection_name(call.owner, home)), call.identity.name
+    owner, name = escape(_reflection_name(call.owner, assembly_of)), call.identity.name
     if call.known_arguments:
         arguments = "".join(
-            f'<GenericArgument Name="{escape(_qualified(argument, home))}" />'
+            f'<GenericArgument Name="{escape(_qualified(argument, assembly_of))}" />'
             for argument in call.known_arguments
         )
         element = f'<Type Name="{owner}"><Method Name="{escape(name)}">{arguments}</Method></Type>'
@@ -82,13 +84,13 @@ def _csharp(sig: TypeSig) -> str:
     return ".".join(segments)
 
 
-def _reflection_name(sig: TypeSig, home: Callable[[str], str | None]) -> str:
+def _reflection_name(sig: TypeSig, assembly_of: Callable[[str], str | None]) -> str:
     if isinstance(sig, GenericInstance):
-        return f"{sig.definition.name}[{','.join(f'[{_qualified(each, home)}]' for each in sig.arguments)}]"
+        return f"{sig.definition.name}[{','.join(f'[{_qualified(each, assembly_of)}]' for each in sig.arguments)}]"
     return type_text(sig)
 
 
-def _qualified(sig: TypeSig, home: Callable[[str], str | None]) -> str:
+def _qualified(sig: TypeSig, assembly_of: Callable[[str], str | None]) -> str:
     sig = _OBJECT if sig == CANON else sig
-    assembly = home(next(_names(sig)))
-    return _reflection_name(sig, home) + (f", {assembly}" if assembly else "")
+    assembly = assembly_of(next(_names(sig)))
+    return _reflection_name(sig, assembly_of) + (f", {assembly}" if assembly else "")

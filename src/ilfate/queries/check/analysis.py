@@ -200,7 +200,7 @@ class _Run:
         if ran.lacks_arguments and not ran.compilation.shared:
             return None
         if set(call.type_arguments + call.known_arguments) - {CANON}:
-            return keep_instantiation(call, place, self._types.home)
+            return keep_instantiation(call, place, self._types.assembly_of)
         return keep_method(call.identity, place)
 
     def _place(self, ran: JittedMethod) -> MethodIdentity | None:

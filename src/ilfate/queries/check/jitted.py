@@ -53,7 +53,7 @@ class LoadedTypes:
         modules = sorted(self._trace.modules, key=lambda module: bool(module.is_framework))
         return [module.file for module in modules if module.file]
 
-    def home(self, type_name: str) -> str | None:
+    def assembly_of(self, type_name: str) -> str | None:
         """Return the assembly that defines a type."""
         return next((file.name for file in self._files if type_name in file.type_rids), None)
 

@@ -15,9 +15,9 @@ from ilfate.base.budgets import BYTES, PERCENT, BudgetResult, parse_quantity, pa
 from ilfate.base.errors import InputError, NoMatchError, UsageError
 from ilfate.base.files import DiskFile, StrPath
 from ilfate.builds.manifest import Role
+from ilfate.formats.signatures import namespace_of
 from ilfate.index.items import Items
 from ilfate.index.mangling import sanitise
-from ilfate.managed.identity import namespace_of
 from ilfate.queries.size.levels import Classifier, Level
 from ilfate.queries.size.scopes import possible_scopes
 from ilfate.queries.size.tree import Comparison, size_rows

@@ -11,11 +11,11 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import UsageError
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
-from ilfate.formats.signatures import GenericInstance, NamedType
+from ilfate.formats.signatures import GenericInstance, NamedType, namespace_of
 from ilfate.index.items import DeclaringType, ItemKind, Items, group_rows, intern
 from ilfate.index.mangling import GENERATED_ASSEMBLY
 from ilfate.managed.display import full_type_name, method_name
-from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter
 
 _BUCKETS = ["[unnamed code]" if kind is ItemKind.CODE else f"[{kind.title}]" for kind in ItemKind]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
 from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.signatures import namespace_of
 from ilfate.managed.assembly import Assembly
 from ilfate.managed.frameworks import is_framework_name
-from ilfate.managed.identity import namespace_of
 
 
 class Scopes(NamedTuple):

@@ -13,10 +13,11 @@ from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats import signatures as sigs
 from ilfate.formats.nativeformat.maps import ImageMethod
+from ilfate.formats.signatures import namespace_of
 from ilfate.index.mangling import definition_keys, is_compiler_made
 from ilfate.index.sources import declared_info
 from ilfate.managed.frameworks import is_framework_name
-from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import Named
 
 # A jump, and the padding after it where its symbol has no size.

@@ -14,7 +14,14 @@ from ilfate.base.errors import NoMatchError
 from ilfate.base.stages import stored
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.formats.signatures import GenericInstance, NamedType, Signature, Variables, definition_of
+from ilfate.formats.signatures import (
+    GenericInstance,
+    NamedType,
+    Signature,
+    Variables,
+    definition_of,
+    namespace_of,
+)
 from ilfate.index import labels
 from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.instantiations import Instantiation, asks_for_instantiation
@@ -22,7 +29,7 @@ from ilfate.index.mangling import is_compiler_made, symbol_prefixes, type_stems
 from ilfate.index.model import Fate
 from ilfate.managed.display import full_type_name
 from ilfate.managed.generated import is_generated
-from ilfate.managed.identity import MethodIdentity, namespace_of
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import Named
 from ilfate.managed.patterns import Pattern
 from ilfate.queries.methods import select_methods

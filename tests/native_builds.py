@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ilfate.base.files import DiskFile
-from ilfate.formats.native.open import open_image, open_symbols
+from ilfate.formats.binaries import open_image, open_symbols
 
 TARGETS = ["fates-net8", "fates-net9", "fates-net10", "fates-net11"]
 TARGETS += ["fates-net10-arm64", "fates-net10-win", "fates-net10-mac"]

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.backend import NativeAot
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.folds import Folds
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.answers import Answer
 from ilfate.base.errors import InputError, UsageError

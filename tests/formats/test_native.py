@@ -16,9 +16,9 @@ from ilfate.base.arrays import NONE
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
+from ilfate.formats.binaries import FileKind, architectures, open_image, open_symbols, sniff
 from ilfate.formats.native import instructions
 from ilfate.formats.native.dwarf import line_units
-from ilfate.formats.native.open import FileKind, architectures, open_image, open_symbols, sniff
 from ilfate.formats.native.sections import FileRange, tile
 from ilfate.formats.native.symbols import LineTable, SourceLine
 from tests.fuzzing import fuzz

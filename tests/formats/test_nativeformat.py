@@ -10,7 +10,7 @@ import pytest
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile
-from ilfate.formats.native.open import open_image
+from ilfate.formats.binaries import open_image
 from ilfate.formats.nativeformat.encoding import hashtable_values, signed, unsigned, unsigned_at
 from ilfate.formats.nativeformat.header import Table, find_header, read_header
 from ilfate.formats.nativeformat.maps import RuntimeMaps

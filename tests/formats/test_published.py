@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from ilfate.base.files import DiskFile
-from ilfate.formats.native.open import open_image
+from ilfate.formats.binaries import open_image
 from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.formats.readytorun.file import ReadyToRun
 from ilfate.formats.readytorun.signatures import Module

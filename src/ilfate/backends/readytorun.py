@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.base.arrays import NONE, Bools
 from ilfate.base.stages import stage
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder

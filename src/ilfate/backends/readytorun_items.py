@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.readytorun import Precompiled
 from ilfate.formats.readytorun.layout import CODE
 from ilfate.formats.signatures import NamedType

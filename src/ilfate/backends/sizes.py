@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.code_items import code_items, is_nameless
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.nativeaot.mstat_items import mstat_items
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress

@@ -22,7 +22,7 @@ from ilfate.builds.sites import (
     is_precompiled,
     sidecar_role,
 )
-from ilfate.formats.native.open import FileKind, sniff
+from ilfate.formats.binaries import FileKind, sniff
 
 _RESPONSE_OPTIONS = {Role.MSTAT: "--mstat", Role.SCAN_LOG: "--scandgmllog", Role.CODEGEN_LOG: "--dgmllog"}
 _DSYM_CONTENTS = ("Contents", "Resources", "DWARF")

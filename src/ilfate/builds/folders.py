@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from ilfate.base.errors import InputError, os_error
 from ilfate.base.files import DiskFile, InputFile
+from ilfate.formats.binaries import architectures, open_image
 from ilfate.formats.native.image import NativeImage
-from ilfate.formats.native.open import architectures, open_image
 
 _MAX_DEPTH = 10
 _MAX_FOLDERS = 50_000

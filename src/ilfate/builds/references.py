@@ -14,7 +14,7 @@ from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.builds.folders import DiskTree
 from ilfate.builds.manifest import IL_FOLDER, AssemblyEntry, Origin
 from ilfate.builds.sites import Site, is_shared_framework
-from ilfate.formats.native.open import FileKind, sniff
+from ilfate.formats.binaries import FileKind, sniff
 from ilfate.managed.frameworks import is_framework_name, package_folder
 
 if TYPE_CHECKING:

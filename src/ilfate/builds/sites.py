@@ -14,7 +14,7 @@ from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.builds.folders import Tree, is_dsym
 from ilfate.builds.manifest import Role
-from ilfate.formats.native.open import MAGICS, FileKind, sniff
+from ilfate.formats.binaries import MAGICS, FileKind, sniff
 from ilfate.formats.rsp import ResponseFile, parse_response_file
 from ilfate.managed.frameworks import is_framework_name
 

@@ -66,7 +66,7 @@ def is_sdk(program: Path | None) -> bool:
 
 def is_native_aot(executable: Path) -> bool:
     from ilfate.base.files import DiskFile
-    from ilfate.formats.native.open import open_image
+    from ilfate.formats.binaries import open_image
 
     try:
         open_image(DiskFile(executable).buffer)

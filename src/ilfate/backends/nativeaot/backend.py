@@ -1,7 +1,7 @@
 """What a Native AOT build adds to the join. Its logs are read only where no stored table answers."""
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.arrays import Bools
 from ilfate.index.correlations import Backend

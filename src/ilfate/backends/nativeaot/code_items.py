@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.base.arrays import NONE, Ints, picked
 from ilfate.formats.signatures import NamedType
 from ilfate.index.bodies import Bodies

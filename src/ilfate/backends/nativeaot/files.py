@@ -133,7 +133,7 @@ class NativeFiles:
     def image(self) -> "NativeImage | None":
         if not self.has(Role.IMAGE):
             return None
-        from ilfate.formats.native.open import open_image
+        from ilfate.formats.binaries import open_image
 
         return open_image(self.manifest.files[Role.IMAGE], self._architecture)
 
@@ -166,7 +166,7 @@ class NativeFiles:
     @stage
     def symbols(self) -> "SymbolFile | None":
         """The symbol file, or else the image's own symbols."""
-        from ilfate.formats.native.open import open_symbols
+        from ilfate.formats.binaries import open_symbols
 
         image = self.image
         if not self.has(Role.SYMBOLS):
@@ -179,7 +179,7 @@ class NativeFiles:
 
     @stage
     def _symbol_file(self) -> "SymbolFile":
-        from ilfate.formats.native.open import open_symbols
+        from ilfate.formats.binaries import open_symbols
 
         if (image := self.image) is None:
             return open_symbols(self.manifest.files[Role.SYMBOLS], self._architecture)

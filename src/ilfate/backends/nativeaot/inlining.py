@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs, Located
+from ilfate.backends.nativeaot.inputs import Inputs, Located
 from ilfate.base.arrays import NONE, Bools, Ints, distinct
 from ilfate.base.graph import Graph, nearest_marked
 from ilfate.formats.dgml import Dgml

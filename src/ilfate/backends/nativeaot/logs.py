@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.assemblies import unknown_call
 from ilfate.backends.nativeaot.files import NativeFiles
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.base.stages import stage, stored
 from ilfate.builds.manifest import Origin, Role
 from ilfate.index.mangling import CORELIB_PREFIX

@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ilfate.backends.inputs import Inputs
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.folds import Folds
 from ilfate.backends.nativeaot.inlining import walk_up
+from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.nativeaot.logs import Logs
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.progress import progress

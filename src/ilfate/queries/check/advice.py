@@ -86,7 +86,8 @@ def _csharp(sig: TypeSig) -> str:
 
 def _reflection_name(sig: TypeSig, assembly_of: Callable[[str], str | None]) -> str:
     if isinstance(sig, GenericInstance):
-        return f"{sig.definition.name}[{','.join(f'[{_qualified(each, assembly_of)}]' for each in sig.arguments)}]"
+        arguments = ",".join(f"[{_qualified(each, assembly_of)}]" for each in sig.arguments)
+        return f"{sig.definition.name}[{arguments}]"
     return type_text(sig)
 
 

@@ -15,7 +15,7 @@ from ilfate.builds.discovery import Overrides, find_builds
 from ilfate.builds.folders import DiskTree, is_dsym
 from ilfate.builds.manifest import Manifest, Role
 from ilfate.builds.sites import PROJECT_SUFFIXES
-from ilfate.formats.native.open import architectures
+from ilfate.formats.binaries import architectures
 from ilfate.queries.symbolicate.results import RankedBuild, Symbolication, Verdict
 from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import WrongBuildError

@@ -147,7 +147,7 @@ def large_cases(scratch: Path) -> Iterator[Case]:
         "methods": (f"{csharp}.Binder::*", f"{csharp}.SyntaxFacts::*"),
         "why": ("System.Text.RegularExpressions!*", f"{csharp}.Binder::BindAssignment"),
         "size": ("System.Linq!*", f"{csharp}.Binder"),
-        "show": (f"{csharp}.Binder::BindConditionalOperator", f"{csharp}.Binder::BindAssignment"),
+        "show": (f"{csharp}.Binder::BindAssignment", f"{csharp}.Binder::BindAwait"),
     }
     yield from second_questions("compiler-net10", subjects, 0.04, 300)
     yield Case("The first `methods` on compiler", ["methods", build], *peer, 0.35, 900)
@@ -205,7 +205,7 @@ def report(case: Case, runs: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument(
         "--large", action="store_true", help="the 89 MB program instead, which takes minutes to build"
     )

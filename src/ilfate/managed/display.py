@@ -122,15 +122,20 @@ def _short(name: str) -> str:
     return readable_type(name)[len(namespace) + 1 if namespace else 0 :]
 
 
+@lru_cache(maxsize=1 << 14)
+def _segments(name: str) -> list[tuple[str, str, int]]:
+    parts = ((segment, *split_arity(segment)) for segment in name.split("+"))
+    return [(segment, stem, int(arity[1:] or 0)) for segment, stem, arity in parts]
+
+
 def _with_arguments(name: str, variables: Variables) -> str:
     """Replace each segment's arity with its share of the type's arguments."""
     if "`" not in name:
         return name
     segments, used = [], 0
-    for segment in name.split("+"):
-        stem, arity = split_arity(segment)
-        if count := int(arity[1:] or 0):
-            listed = ", ".join(variables.name(index, False) for index in range(used, used + count))
+    for segment, stem, count in _segments(name):
+        if count:
+            listed = ", ".join([variables.name(index, False) for index in range(used, used + count)])
             segments.append(f"{stem}<{listed}>")
         else:
             segments.append(segment)

@@ -6,7 +6,6 @@ from ilfate.base.stages import stage, stored
 from ilfate.build import Build
 from ilfate.calls.listing import Binding, list_calls
 from ilfate.calls.results import CallSite
-from ilfate.managed.display import method_name
 from ilfate.managed.resolution import Definition, Resolver
 
 
@@ -32,8 +31,8 @@ def call_sites(build: Build, method: Definition) -> tuple[CallSite, ...] | None:
         analyse, resolver = _unstored, Resolver(loader_of(build))
     found = analyse(build, ())
     if method.rid not in found.numbers.get(name, ()):
-        # A method that nothing calls is analysed as if something did.
-        found = analyse(build, (method_name(sites[0].caller, assembly=True),))
+        # Whatever keeps a method that the entry point does not reach may create any class.
+        found = analyse(build, ("*",))
     numbers = found.numbers.get(name, {}).get(method.rid, {})
     return list_calls(method, resolver, {offset: found.distinct[n] for offset, n in numbers.items()})
 

@@ -1,3 +1,4 @@
+from .backends.nativeaot.inlined_calls import RecordedDecision as RecordedDecision
 from .base.budgets import BudgetResult as BudgetResult
 from .base.errors import CancelledError as CancelledError
 from .base.errors import IlfateError as IlfateError
@@ -52,6 +53,8 @@ from .queries.check.analysis import check_traces as check_traces
 from .queries.check.results import CheckResult as CheckResult
 from .queries.check.results import Finding as Finding
 from .queries.check.results import FindingKind as FindingKind
+from .queries.inlining import BuildInlining as BuildInlining
+from .queries.inlining import inlining_of as inlining_of
 from .queries.jit_causes import JitCauses as JitCauses
 from .queries.methods import MethodListing as MethodListing
 from .queries.methods import list_methods as list_methods

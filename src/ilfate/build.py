@@ -26,6 +26,7 @@ from ilfate.index.model import Overloads
 from ilfate.index.ownership import Ownership
 
 if TYPE_CHECKING:
+    from ilfate.backends.nativeaot.record import CodegenRecord
     from ilfate.backends.readytorun import Precompiled
 
 _P = ParamSpec("_P")
@@ -41,6 +42,7 @@ _REMEDIES = {
     Role.MSTAT: ("mstat", _SWITCH.format("IlcGenerateMstatFile")),
     Role.SCAN_LOG: ("scan log", _SWITCH.format("IlcGenerateDgmlFile")),
     Role.CODEGEN_LOG: ("codegen log", _SWITCH.format("IlcGenerateDgmlFile")),
+    Role.RECORD: ("record", "publish with 'ilfate publish'"),
 }
 
 
@@ -134,8 +136,13 @@ class Build:
         """Return those of the roles whose files pass every check."""
         from ilfate.backends.nativeaot.observations import find_folded, generated_methods
 
-        logged = (Role.SCAN_LOG, Role.CODEGEN_LOG, Role.NO_INLINING_MSTAT)
-        found = [role for role in roles if (self.logs if role in logged else self.native).has(role)]
+        def belongs(role: Role) -> bool:
+            is_log = role in (Role.SCAN_LOG, Role.CODEGEN_LOG)
+            return (
+                bool(self.record) if role is Role.RECORD else (self.logs if is_log else self.native).has(role)
+            )
+
+        found = list(filter(belongs, roles))
         if Role.CODEGEN_LOG in found and not self.native.is_sealed and (codegen := self.logs.codegen):
             # Only the join shows code that was neither compiled nor folded.
             owned = self.application_index.ownership
@@ -173,6 +180,16 @@ class Build:
         )
 
     @property
+    @stage
+    def record(self) -> "CodegenRecord | None":
+        """What the code generator decided, if `ilfate publish` kept that."""
+        if Role.RECORD not in self.manifest.files:
+            return None
+        from ilfate.backends.nativeaot.record import CodegenRecord
+
+        return record if (record := CodegenRecord(self.native, self.inputs)).belongs() else None
+
+    @property
     def bodies(self) -> Bodies:
         """Every compiled body, the framework's too."""
         if self.precompiled is not None:
@@ -205,7 +222,9 @@ class Build:
         self._note_missing_il(names)
         bodies = self.precompiled.bodies(names) if self.precompiled else self.bodies
         owned = Ownership(catalog, bodies, self._overloads, self.stages.within(*names))
-        return ManagedNativeIndex(owned, self.precompiled or NativeAot(self.native, self.inputs, self.logs))
+        return ManagedNativeIndex(
+            owned, self.precompiled or NativeAot(self.native, self.inputs, self.logs, self.record)
+        )
 
     def _note_missing_il(self, names: Sequence[str]) -> None:
         missing = [entry for entry in map(self.inputs.entry, names) if entry.file is None]

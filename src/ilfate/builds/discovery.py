@@ -107,8 +107,6 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
         return [_Candidate(site, {Role.IMAGE: file})]
     if role is Role.IMAGE:
         name = search.image_name(file, path.parent)
-    if role is Role.NO_INLINING_MSTAT:
-        name, role = path.stem, Role.MSTAT
     site = search.at(path.parent, name)
     if role in _RESPONSE_OPTIONS and site.response and site.response.value(_RESPONSE_OPTIONS[role]) is None:
         # It is left over from an earlier publish, so nothing around it belongs with it.
@@ -220,7 +218,7 @@ def _predates_image(
 
     # Saving a log again makes it newer too. The compiler ran again only if an input changed first.
     changes = [_modified(file) for file in (*il, files.get(Role.RESPONSE), *_descriptors(site)) if file]
-    for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, Role.NO_INLINING_MSTAT))):
+    for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, Role.RECORD))):
         if _modified(file) <= linked:
             found[file] = True
         elif any(linked < change <= _modified(file) for change in changes):
@@ -261,17 +259,17 @@ def _descriptors(site: Site) -> Iterator[InputFile | None]:
 
 
 def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
-    files = {role: site.sidecar(role) for role in (Role.RESPONSE, Role.NO_INLINING_MSTAT, *_RESPONSE_OPTIONS)}
+    files = {role: site.sidecar(role) for role in (Role.RESPONSE, Role.RECORD, *_RESPONSE_OPTIONS)}
     for role, option in _RESPONSE_OPTIONS.items() if site.response else ():
         named = path_parts((site.response and site.response.value(option)) or "")
         if not named and (stale := files[role]):
             warnings.append(f"ignored {stale.label}: it is stale, since the last publish did not write it")
         files[role] = site.sidecar(role, named[-1]) or files[role] if named else None
     # Only `ilfate publish` writes or removes this one, and only it asks for a full scan log.
-    proof = files[Role.NO_INLINING_MSTAT]
-    if proof and site.response and site.response.value("--scanfulllog") is None:
-        warnings.append(f"ignored {proof.label}: it is stale; publish with --prove-inlining again")
-        files[Role.NO_INLINING_MSTAT] = None
+    record = files[Role.RECORD]
+    if record and site.response and site.response.value("--scanfulllog") is None:
+        warnings.append(f"ignored {record.label}: it is stale; run 'ilfate publish' again")
+        files[Role.RECORD] = None
     return {role: file for role, file in files.items() if file is not None}
 
 

@@ -20,7 +20,7 @@ class Role(StrEnum):
     SCAN_LOG = "scan_log"
     CODEGEN_LOG = "codegen_log"
     RESPONSE = "response"
-    NO_INLINING_MSTAT = "no_inlining_mstat"
+    RECORD = "record"
 
 
 class Origin(StrEnum):

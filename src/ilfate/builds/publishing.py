@@ -13,6 +13,7 @@ from msgspec import Struct
 from ilfate.base.errors import InputError, UsageError, os_error
 
 _TARGETS = Path(__file__).with_name("ilfate.targets")
+_RECORDER = Path(__file__).with_name("recorder.c")
 _DEFAULTS = Path(__file__).with_name("aot_by_default.targets")
 
 # MSBuild imports the file that each of these names. It reads them before the project and its
@@ -31,14 +32,14 @@ class Publication(Struct, frozen=True):
 
 def publish_targets() -> str:
     """Return the MSBuild file by which `publish` works, for a machine that has no Python."""
-    return _TARGETS.read_text(encoding="utf-8")
+    source = re.sub(r"[%$@;*?]|\](?=\]>)", _percent, _RECORDER.read_text("utf-8"))
+    return _TARGETS.read_text("utf-8").replace("<![CDATA[]]>", f"<![CDATA[{source}]]>")
 
 
-def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, prove_inlining: bool = False) -> Publication:
-    """Run `dotnet publish` with the arguments, and with the mstat and both graphs switched on.
+def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, record: bool = True) -> Publication:
+    """Run `dotnet publish` with the arguments, and keeping the mstat, both graphs and a record.
 
-    Its output goes where this process's does. `prove_inlining` compiles once more with inlining off.
-    A program that names no way to publish is given `PublishAot`.
+    Its output goes where this process's does. A program that names no way to publish is given `PublishAot`.
     """
     given = [os.fspath(argument) for argument in arguments]
     with tempfile.TemporaryDirectory(prefix="ilfate-") as replies:
@@ -47,8 +48,8 @@ def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, prove_inlining:
             "_IlfateDefaults": str(_DEFAULTS),
             "_IlfateReplies": replies,
         }
-        if prove_inlining:
-            properties["IlfateProveInlining"] = "true"
+        if not record:
+            properties["IlfateRecord"] = "false"
         switches = [f"-p:{name}={_escaped(value)}" for name, value in properties.items()]
         status = _run([_dotnet(), "publish", *switches, *given])
         folders = {Path(reply.read_text(encoding="utf-8").strip()) for reply in Path(replies).iterdir()}
@@ -65,7 +66,11 @@ def _free_hook(arguments: Sequence[str]) -> str:
 
 def _escaped(value: str) -> str:
     """Return a property's value with the characters that mean something to MSBuild written as `%XX`."""
-    return re.sub(r"[%$@';,*?\"]", lambda found: f"%{ord(found[0]):02X}", value)
+    return re.sub(r"[%$@';,*?\"]", _percent, value)
+
+
+def _percent(character: re.Match[str]) -> str:
+    return f"%{ord(character[0]):02X}"
 
 
 def _dotnet() -> str:

@@ -20,7 +20,7 @@ from ilfate.managed.frameworks import is_framework_name
 
 _SIDECAR_SUFFIXES = {
     Role.RESPONSE: ".ilc.rsp",
-    Role.NO_INLINING_MSTAT: ".noinline.mstat",
+    Role.RECORD: ".ilfate.record",
     Role.MSTAT: ".mstat",
     Role.SCAN_LOG: ".scan.dgml.xml",
     Role.CODEGEN_LOG: ".codegen.dgml.xml",

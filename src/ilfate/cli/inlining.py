@@ -1,16 +1,19 @@
-"""Show what the JIT inlined into each method, what it refused, and why.
+"""Show what was inlined into each method, what was refused, and why: in a build, or by the JIT.
 
 A launched program keeps its own streams and exit status; the report goes to stderr, or to -o."""
 
 import argparse
+from pathlib import Path
 
 from ilfate.base.errors import UsageError
 from ilfate.cli import trace_source
+from ilfate.cli.build_options import add_build_options, build_from, reporting, split_build
 from ilfate.cli.console import note
 from ilfate.cli.output import add_output_options, emit
 
 TAKES_COMMAND = True
 EXAMPLES = """
+ilfate inlining . 'Shop.Money::Add'               # after 'ilfate publish'
 ilfate inlining --optimize --match 'Parser::*' -- dotnet App.dll
 ilfate inlining --pid 4242 --duration 30
 ilfate inlining run.nettrace --summary
@@ -21,14 +24,23 @@ _ROOTS = 20
 
 def configure(parser: argparse.ArgumentParser) -> None:
     trace_source.add_source_options(parser)
+    parser.usage = (
+        f"{parser.prog} [OPTIONS] (BUILD [PATTERN...] | -- COMMAND... | --pid N | TRACE [PATTERN...])"
+    )
     add = parser.add_argument
-    add("--match", action="append", default=[], metavar="PATTERN", help="only these root methods; repeatable")
+    add("patterns", nargs="*", metavar="PATTERN", help="what these inlined, and where they were inlined")
+    add("--all", action="store_true", help="in a build, the framework's methods too")
+    add("--match", action="append", default=[], metavar="PATTERN", help="the same as PATTERN; repeatable")
     add("--optimize", action="store_true", help="launch with tiering off, so that every method is optimised")
     add("--summary", action="store_true", help="show only the histogram of reasons")
+    add_build_options(parser, files=False)
     add_output_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    args.match += args.patterns
+    if args.trace is not None and _is_build(args.trace):
+        return _of_build(args)
     from ilfate.jit.inlining import InliningReport
     from ilfate.jit.selection import MethodFilter, nothing_matches
     from ilfate.render.inlining import inlining_view
@@ -50,7 +62,31 @@ def run(args: argparse.Namespace) -> int:
         error = nothing_matches(selection.patterns[0], traces)
         if not args.command_line:
             raise error
-        note(f"{error}; a method that is precompiled, always inlined or never called is no root")
+        note(f"{error}; the JIT never sees a method that is precompiled or never called")
     view = inlining_view(report, summary_only=args.summary)
     emit(view, args, rows=None if args.match else _ROOTS, stream=trace_source.report_stream(args))
     return status
+
+
+def _is_build(argument: str) -> bool:
+    """A trace is known by its name or its first bytes. A pipe can only be one."""
+    path = Path(argument)
+    if path.is_file() and not argument.lower().endswith(".nettrace"):
+        with path.open("rb") as file:
+            return not b"Nettrace".startswith(file.read(8))
+    return path.is_dir() or split_build(argument, [])[0] is None
+
+
+def _of_build(args: argparse.Namespace) -> int:
+    from ilfate.queries.inlining import inlining_of
+    from ilfate.render.build import build_title
+    from ilfate.render.inlining import build_inlining_view
+
+    if args.command_line or args.pid or args.optimize or args.save or args.duration or args.sdk:
+        raise UsageError("give a BUILD or a program to trace, not both")
+    path, patterns = split_build(args.trace, args.match)
+    build = build_from(path, args)
+    with reporting(build):
+        answer = inlining_of(build, patterns, summary_only=args.summary)
+    emit(build_inlining_view(build_title(build), answer, summary_only=args.summary), args, rows=_ROOTS)
+    return 0

@@ -29,7 +29,7 @@ COMMANDS = {
     "publish": "dotnet publish, with every sidecar file switched on",
     "pack": "one file to keep as a baseline, or for later crashes",
     "jit": "each JIT compilation as it starts, and a summary",
-    "inlining": "what the JIT inlined, what it refused, and why",
+    "inlining": "what was inlined, what was refused, and why: in a build, or by the JIT",
     "calls": "live code, call-site morphicity and InlineStats, from the IL",
     "check": "what ran under the JIT and cannot run in the AOT image",
     "report": "all of it on one HTML page",

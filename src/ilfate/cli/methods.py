@@ -21,7 +21,10 @@ ilfate methods . --trace run.nettrace --unused
 ilfate methods out/Shop --all --json -o methods.json
 """
 
-FATES = "compiled folded inlined eliminated preinitialized trimmed bodiless absent ambiguous jit".split()  # noqa: SIM905
+FATES = (
+    *("compiled", "folded", "inlined", "eliminated", "optimized_away", "preinitialized"),
+    *("trimmed", "bodiless", "absent", "ambiguous", "jit"),
+)
 _TERMINAL_ROWS = 40
 _SHOWN_FAILURES = 20
 
@@ -99,5 +102,8 @@ def _check(listing: "MethodListing", expected: list[str]) -> int:
         for method in islice(
             (each for each in listing.methods if each.fate not in expected), _SHOWN_FAILURES
         ):
-            say(f"  {method.identity} is {method.fate}")
+            guess = f", probably {method.probably}" if method.probably else ""
+            say(f"  {method.identity} is {method.fate}{guess}")
+        if listing.fate_counts.keys() & {"optimized_away"} - set(expected):
+            note("only a build that 'ilfate publish' recorded shows what was inlined")
     return int(failures > 0)

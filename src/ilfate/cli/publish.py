@@ -1,4 +1,6 @@
-"""Run dotnet publish with the mstat and both graphs switched on. The project is not edited."""
+"""Run dotnet publish so that it keeps the mstat, both graphs and a record of inlining.
+
+The project is not edited."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -16,20 +18,15 @@ _SUMMARY_ROWS = 10
 EXAMPLES = """
 ilfate publish
 ilfate publish -- src/Shop -r linux-x64 -c Release
-ilfate publish --prove-inlining -- -r linux-x64
 ilfate publish -- -p:IlfateOutputPath=/tmp/shop-build
 ilfate publish --print-targets > ilfate.targets
 """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "ilfate publish [--prove-inlining] [-- ARGUMENTS of dotnet publish]"
+    parser.usage = "ilfate publish [--no-record] [-- ARGUMENTS of dotnet publish]"
     parser.add_argument("project", nargs="?", help="the project or its folder; it may as well follow --")
-    parser.add_argument(
-        "--prove-inlining",
-        action="store_true",
-        help="compile once more with inlining off, so that 'methods' proves what was inlined",
-    )
+    parser.add_argument("--no-record", action="store_true", help="do not record inlining and lines")
     parser.add_argument(
         "--print-targets", action="store_true", help="print the MSBuild file that does the work, and stop"
     )
@@ -40,11 +37,11 @@ def run(args: argparse.Namespace) -> int:
 
     arguments = ([args.project] if args.project else []) + (args.command_line or [])
     if args.print_targets:
-        if arguments or args.prove_inlining:
+        if arguments or args.no_record:
             raise UsageError("--print-targets takes nothing else; the file's first lines name its properties")
         write([publish_targets()], None)
         return 0
-    done = publish(arguments, prove_inlining=args.prove_inlining)
+    done = publish(arguments, record=not args.no_record)
     if done.status == 0 and not done.folders:
         warn(
             "nothing was compiled with Native AOT; name a program's project, or set PublishAot to true in it"

@@ -18,7 +18,15 @@ from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.il import read_body
 from ilfate.formats.ecma335.metadata import Metadata, compressed_uint, counted_ranges
 from ilfate.formats.ecma335.schema import RID_MASK, Table
-from ilfate.formats.signatures import Arguments, NamedType, Signature, definition_of, type_text
+from ilfate.formats.signatures import (
+    ASYNC_VARIANT,
+    RESUME_STUB,
+    Arguments,
+    NamedType,
+    Signature,
+    definition_of,
+    type_text,
+)
 
 _LDC_I4_0, _LDC_I4_S = 0x16, 0x1F
 # By opcode: ldc.i4.m1 to ldc.i4.8; ldc.i4.s; ldc.i4, ldstr and ldtoken. Any other reaches past the end.
@@ -137,7 +145,25 @@ class Mstat:
     @cached_property
     def methods(self) -> MethodRows:
         tokens, code, gc_info, eh_info, *names = self._columns("Methods", 4 + (self.version >= (2, 0)))
+        if names and (self.dotnet_version or 0) >= 11:
+            tokens = self._with_resumed(tokens, names[0])
         return MethodRows(tokens, code, names[0] if names else None, self, gc_info, eh_info)
+
+    def _with_resumed(self, tokens: Ints, names: Ints) -> Ints:
+        """Give each resume stub, which `<Module>` declares, the token of its async variant."""
+        rows, tokens = (
+            {name: row for row, name in enumerate(self.texts_at(names)) if ASYNC_VARIANT in name},
+            tokens.copy(),
+        )
+        for name, row in rows.items():
+            tokens[row] = tokens[rows.get(name.removeprefix(RESUME_STUB), row)]
+        return tokens
+
+    def method_names(self) -> list[tuple[str, str]]:
+        """Return the type and the name of each row of `methods`, as the compiler itself calls it."""
+        table = self._definitions_of(self._columns("Methods", 4 + (self.version >= (2, 0)))[0])
+        types = picked([name for _, name in table.types], table.owners)
+        return picked(list(zip(types, table.names, strict=True)), table.of_token)
 
     @cached_property
     def types(self) -> Rows:

@@ -236,3 +236,19 @@ def namespace_of(type_name: str) -> str:
     """Return the namespace of a type's metadata name; the global one is empty."""
     # A compiler-made name in angle brackets may hold dots of its own.
     return type_name.partition("+")[0].partition("<")[0].rpartition(".")[0]
+
+
+ASYNC_VARIANT = "__<AsyncCallable>"
+"""In a symbol: what stands between a type and the method of it whose async variant this is."""
+RESUME_STUB = "Internal_CompilerGenerated__Module___<Resume>"
+"""The symbol of the variant follows."""
+_TASKS = {f"System.Threading.Tasks.{name}{arity}" for name in ("Task", "ValueTask") for arity in ("", "`1")}
+
+
+def awaited(signature: Signature) -> Signature | None:
+    """Return the signature of a method's async variant, which returns what its task holds."""
+    named, arguments = definition_of(signature.return_type)
+    if named is None or named.name not in _TASKS:
+        return None
+    result = arguments[0] if arguments else NamedType("System.Void")
+    return Signature(result, signature.parameters, signature.generic_arity, signature.has_this)

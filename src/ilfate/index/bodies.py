@@ -13,7 +13,8 @@ from ilfate.base.arrays import NONE, Groups, Ints, Ranges, optional
 from ilfate.base.stages import Stages, stored
 from ilfate.base.texts import Lookup, Texts
 from ilfate.formats.signatures import Arguments
-from ilfate.index.model import MstatData, MstatMethod, NativeSymbol
+from ilfate.index.mangling import async_part
+from ilfate.index.model import BodyRole, MstatData, MstatMethod, NativeSymbol
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import Named
 
@@ -76,6 +77,9 @@ class Bodies(ABC):
     def arguments(self, row: int) -> Arguments | None:
         """Return those of the instantiation that a body is of, where they are known."""
         return None
+
+    def async_part(self, row: int) -> BodyRole | None:
+        return async_part(self.table.symbols[row])
 
     def mstat_method(self, mstat_row: int) -> MstatMethod:
         raise IndexError(mstat_row)

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Bools, Ints, flags
@@ -15,8 +15,11 @@ from ilfate.index.bodies import plain_bodies
 from ilfate.index.catalog import Catalog
 from ilfate.index.fates import Observations, Verdicts, decide
 from ilfate.index.instantiations import Instantiation
+from ilfate.index.mangling import body_role
 from ilfate.index.model import (
     FATE_OF_STATUS,
+    FATES,
+    BodyRole,
     Evidence,
     Fate,
     ManagedMethodSource,
@@ -33,7 +36,6 @@ from ilfate.managed.patterns import Pattern
 
 Inliners: TypeAlias = Mapping[int, tuple[MethodIdentity, ...] | None]
 
-_FATES = list(Fate)
 _PLACED_BY = {
     "symbol": "in the symbol file",
     "image": "named by the image's own stack-trace and invoke maps",
@@ -144,9 +146,18 @@ class ManagedNativeIndex:
     def fates(self, methods: Ints) -> Ints:
         """Return an index into `list(Fate)` for each method. The logs are read only if one has no body."""
         statuses = self.ownership.statuses[methods]
-        fates = np.array([_FATES.index(FATE_OF_STATUS[status]) for status in STATUSES])[statuses]
+        fates = np.array([FATES.index(FATE_OF_STATUS[status]) for status in STATUSES])[statuses]
         missing = statuses == NOT_IN_IMAGE
         return np.where(missing, self._verdicts().fates[methods], fates) if missing.any() else fates
+
+    def probably(self, methods: Ints) -> Ints:
+        """The same for what `Outcome.probably` has, with NONE for None."""
+        is_open = self.fates(methods) == FATES.index(Fate.OPTIMIZED_AWAY)
+        return (
+            np.where(is_open, self._verdicts().probably[methods], NONE)
+            if is_open.any()
+            else ~np.zeros_like(methods)
+        )
 
     @property
     def survivors(self) -> Mapping[int, MethodIdentity]:
@@ -195,17 +206,23 @@ class ManagedNativeIndex:
         reflectable, inliners = self.reflectable if reflection else None, self.inliners
         code, size = owned.statuses.item(method), totals.code_sizes.item(method)
         known, survivor, symbols = size if totals.all_sized.item(method) else None, None, []
+        probably = None
         evidence: tuple[Evidence, ...]
         if code == NOT_IN_IMAGE:
             verdicts = verdicts or self._verdicts()
-            fate, survivor = _FATES[verdicts.fates.item(method)], verdicts.survivors.get(method)
+            fate, survivor = FATES[verdicts.fates.item(method)], verdicts.survivors.get(method)
+            probably = None if (likely := verdicts.probably.item(method)) == NONE else FATES[likely]
             evidence = (verdicts.evidence[verdicts.reasons.item(method)],)
         else:
-            fate, symbols = FATE_OF_STATUS[STATUSES[code]], list(map(owned.bodies.symbol, owned.rows(method)))
+            fate, symbols = (
+                FATE_OF_STATUS[STATUSES[code]],
+                [self._symbol(method, row) for row in owned.rows(method)],
+            )
             evidence = self._evidence(*(column.item(method) for column in self._facts))
         return Outcome(
             STATUSES[code],
             fate,
+            probably,
             evidence,
             None if reflectable is None else reflectable.get(method, False),
             survivor,
@@ -215,6 +232,15 @@ class ManagedNativeIndex:
             tuple(filter(None, symbols)),
             owned.body_count(method),
         )
+
+    def _symbol(self, method: int, row: int) -> NativeSymbol | None:
+        symbol, role = self.ownership.bodies.symbol(row), self.role(method, row)
+        return (symbol and role and replace(symbol, role=role)) or symbol
+
+    def role(self, method: int, row: int) -> BodyRole | None:
+        """Return what one of its bodies is to a method."""
+        (source, position), part = self.catalog.locate(method), self.ownership.bodies.async_part(row)
+        return body_role(part, source.is_async(position))
 
     def evidence(self, methods: Ints) -> tuple[list[tuple[Evidence, ...]], Ints]:
         """Return the distinct evidence of many methods, and which each one has."""

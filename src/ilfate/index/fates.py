@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from ilfate.base.arrays import Bools, Ints, flags
-from ilfate.index.model import Evidence, Fate
+from ilfate.base.arrays import NONE, Bools, Ints, flags
+from ilfate.index.model import FATES, Evidence, Fate
 from ilfate.managed.identity import MethodIdentity
 
 
@@ -32,7 +32,9 @@ class Observations(Struct, frozen=True):
     """The scan log leads from compiled code to it, past nothing that rules inlining out."""
     obstacles: Mapping[int, Evidence] = {}
     """Where every such way is ruled out, what by."""
-    compiled_without_inlining: Bools | None = None
+    inlined: Bools | None = None
+    """The record has a call of it that was inlined."""
+    never_inlined: Bools | None = None
     is_intrinsic: Bools | None = None
 
 
@@ -40,6 +42,7 @@ class _Rule(NamedTuple):
     applies: Bools | bool | None
     fate: Fate
     evidence: Evidence | Mapping[int, Evidence]
+    probably: Fate | None = None
 
 
 class Verdicts(Struct):
@@ -47,6 +50,8 @@ class Verdicts(Struct):
 
     fates: Ints
     """For each method, an index into `list(Fate)`."""
+    probably: Ints
+    """The same for the likelier fate of one that was optimised away, or NONE."""
     reasons: Ints
     """For each method, an index into `evidence`."""
     evidence: list[Evidence]
@@ -68,8 +73,11 @@ def decide(found: Observations) -> Verdicts:
             else map(rule.evidence.__getitem__, methods.tolist())
         )
         reasons[methods] = [evidence.setdefault(each, len(evidence)) for each in given]
-    fates = np.array([list(Fate).index(rule.fate) for rule in rules], np.int8)[chosen]
-    return Verdicts(fates, reasons, list(evidence), dict(found.survivors))
+    fates = np.array([FATES.index(rule.fate) for rule in rules], np.int8)[chosen]
+    likely = np.array([FATES.index(rule.probably) if rule.probably else NONE for rule in rules], np.int8)[
+        chosen
+    ]
+    return Verdicts(fates, likely, reasons, list(evidence), dict(found.survivors))
 
 
 def _rules(found: Observations) -> list[_Rule]:
@@ -80,12 +88,17 @@ def _rules(found: Observations) -> list[_Rule]:
         return _Rule(applies, fate, Evidence(kind, detail))
 
     unreached = None if found.scanned is None else ~found.scanned
-    unneeded = found.scanned if found.compiled_without_inlining is not None else None
+    unneeded = (
+        None if found.scanned is None or found.never_inlined is None else found.scanned & found.never_inlined
+    )
+    inferred = "the scan reached it from compiled code, and the codegen log has no body for it"
     undecided = found.scanned if found.generated is not None else None
+    witness = "codegen_log" if found.inlined is None else "record"
     never_generated = found.unoptimised and found.generated is not None
     return [
         _Rule(among(found.folded), Fate.FOLDED, found.folded),
-        rule(found.generated, Fate.FOLDED, "codegen_log", "code was generated, but no body has its name"),
+        rule(found.generated, Fate.FOLDED, witness, "code was generated, but no body has its name"),
+        rule(found.inlined, Fate.INLINED, "record", "the code generator inlined it, and made no body for it"),
         rule(~found.has_il, Fate.BODILESS, "il", "it has no IL, and no code was made for it"),
         rule(found.ready_to_run, Fate.JIT, "ready_to_run", "it has IL but no precompiled code"),
         rule(
@@ -94,27 +107,19 @@ def _rules(found: Observations) -> list[_Rule]:
         _Rule(among(found.preinitialised), Fate.PREINITIALIZED, found.preinitialised),
         rule(unreached, Fate.TRIMMED, "scan_log", "the compiler's scan never reached it"),
         rule(
-            found.compiled_without_inlining,
-            Fate.INLINED,
-            "no_inlining_run",
-            "proven: it has a body only when the compiler runs with inlining off",
+            unneeded,
+            Fate.ELIMINATED,
+            "record",
+            "the scan reached it, but it was neither compiled nor inlined",
         ),
-        rule(
-            unneeded, Fate.ELIMINATED, "no_inlining_run", "scanned, but not compiled even with inlining off"
-        ),
-        rule(
-            found.absorbed,
-            Fate.INLINED,
-            "scan_log",
-            "inferred: the scan reached it from compiled code, and the codegen log has no body for it",
-        ),
-        _Rule(among(found.obstacles), Fate.ELIMINATED, found.obstacles),
-        rule(undecided, Fate.ABSENT, "scan_log", "inlined or eliminated: its caller's IL is not at hand"),
+        _Rule(found.absorbed, Fate.OPTIMIZED_AWAY, Evidence("scan_log", inferred), Fate.INLINED),
+        _Rule(among(found.obstacles), Fate.OPTIMIZED_AWAY, found.obstacles, Fate.ELIMINATED),
+        rule(undecided, Fate.OPTIMIZED_AWAY, "scan_log", "the scan reached it, but it was not compiled"),
         rule(found.scanned, Fate.ABSENT, "scan_log", "reachable, but only the codegen log could say more"),
         rule(
             found.is_intrinsic, Fate.ABSENT, "il", "an intrinsic, which needs no body even where it is used"
         ),
-        rule(never_generated, Fate.TRIMMED, "codegen_log", "not compiled, by a build that inlines nothing"),
+        rule(never_generated, Fate.TRIMMED, witness, "not compiled, by a build that inlines nothing"),
         rule(
             True, Fate.ABSENT, "missing", "no body in the image; without the scan log, the reason is unknown"
         ),

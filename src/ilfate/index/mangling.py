@@ -7,6 +7,8 @@ import numpy as np
 
 from ilfate.base.arrays import Bools, Bytes
 from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.signatures import ASYNC_VARIANT, RESUME_STUB, Arguments, ArrayType, TypeSig, definition_of
+from ilfate.index.model import BodyRole
 from ilfate.managed.identity import MethodIdentity
 
 GENERATED_ASSEMBLY = "System.Private.CompilerGenerated"
@@ -95,7 +97,10 @@ def make_unique(names: Iterable[str]) -> list[str]:
 def definition_keys(symbols: Sequence[str]) -> list[str]:
     """Return each symbol without its balanced `<...>` groups: the symbol of the uninstantiated definition."""
     keys = list(symbols)
-    generic = [row for row, symbol in enumerate(symbols) if "<" in symbol and "\0" not in symbol]
+    generic = [row for row, symbol in enumerate(keys) if "<" in symbol and "\0" not in symbol]
+    for row in generic:
+        if ASYNC_VARIANT in keys[row] and async_part(keys[row]):
+            keys[row] = keys[row].partition(ASYNC_VARIANT)[2]
     for start in range(0, len(generic), _BATCH):
         rows = generic[start : start + _BATCH]
         text = "\0".join(["", *map(keys.__getitem__, rows), ""]).encode("utf-8", "replace")
@@ -103,6 +108,48 @@ def definition_keys(symbols: Sequence[str]) -> list[str]:
         for row, key in zip(rows, stripped, strict=True):
             keys[row] = key
     return keys
+
+
+def argument_groups(symbol: str) -> str:
+    """Return the type arguments in a symbol, with their angle brackets."""
+    depth, kept = 0, []
+    for piece in re.split("([<>])", symbol.replace(ASYNC_VARIANT, "__")):
+        depth += piece == "<"
+        kept += [piece] * (depth > 0)
+        depth -= piece == ">"
+    return "".join(kept)
+
+
+def mangled_arguments(arguments: Arguments, dotnet: int | None) -> str:
+    """Return `argument_groups` of an instantiation, if no type in it had to be given a suffix."""
+
+    def mangled(sig: TypeSig) -> str:
+        if isinstance(sig, ArrayType):
+            return f"__Array<{mangled(sig.element)}>"
+        named, own = definition_of(sig)
+        if named is not None and named.name == "System.__Canon":
+            return "System___Canon"
+        return type_stems(named.assembly or CORELIB, [named.name], dotnet)[0] + group(own) if named else ""
+
+    def group(types: Sequence[TypeSig]) -> str:
+        return f"<{'__'.join(map(mangled, types))}>" if types else ""
+
+    return "".join(map(group, arguments))
+
+
+def async_part(symbol: str) -> BodyRole | None:
+    """Return what a symbol is under runtime async. It ends in that of the method which it belongs to."""
+    owner, is_variant, method = symbol.removeprefix(RESUME_STUB).partition(ASYNC_VARIANT)
+    if not (is_variant and method.startswith(owner.partition("<")[0])) or "__<" in method:
+        return None
+    return "resume_stub" if symbol.startswith(RESUME_STUB) else "async_variant"
+
+
+def body_role(part: BodyRole | None, is_async: bool | None) -> BodyRole | None:
+    """A method that only returns a task has a variant too, and there that is the thunk."""
+    if is_async is None or part == "resume_stub":
+        return part
+    return part if is_async == (part is not None) else "async_thunk"
 
 
 def _without_groups(text: Bytes) -> Bytes:
@@ -126,7 +173,7 @@ def is_compiler_made(assembly: str, name: str) -> bool:
 def is_compiler_made_symbol(symbol: str, key: str) -> bool:
     """The same for a symbol and its definition key. A prefix in angle brackets marks a variant or thunk."""
     return (
-        "__<" in symbol
+        ("__<" in symbol and not async_part(symbol))
         or symbol.startswith(("<", "__MDArray<", "__Array<"))
         or _MADE_SYMBOL.fullmatch(key) is not None
     )

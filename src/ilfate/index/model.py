@@ -16,6 +16,8 @@ from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
 
 Overloads: TypeAlias = Literal["prove", "pool"]
+BodyRole: TypeAlias = Literal["async_variant", "async_thunk", "resume_stub"]
+"""What a body is to its method under runtime async: its code, an adapter for a task, or what resumes it."""
 
 
 class MethodCorrelationStatus(StrEnum):
@@ -34,6 +36,7 @@ class Fate(StrEnum):
     FOLDED = "folded"
     INLINED = "inlined"
     ELIMINATED = "eliminated"
+    OPTIMIZED_AWAY = "optimized_away"
     PREINITIALIZED = "preinitialized"
     TRIMMED = "trimmed"
     BODILESS = "bodiless"
@@ -41,6 +44,9 @@ class Fate(StrEnum):
     AMBIGUOUS = "ambiguous"
     JIT = "jit"
 
+
+FATES = list(Fate)
+"""A column of fates holds places in this list."""
 
 FATE_OF_STATUS = {
     MethodCorrelationStatus.CORRELATED_EXACT: Fate.COMPILED,
@@ -89,6 +95,7 @@ class NativeSymbol(Struct, frozen=True, gc=False):
     name: str | None
     virtual_address: LibraryOnly[int]
     size: int | None
+    role: BodyRole | None = None
 
     @published
     def address(self) -> Address:
@@ -122,13 +129,15 @@ class Outcome(Struct, frozen=True):
 
     status: MethodCorrelationStatus
     fate: Fate
+    probably: Fate | None
+    """Of one that was optimised away where no record says how: `inlined` or `eliminated`, by inference."""
     evidence: tuple[Evidence, ...]
     reflectable: bool | None
     """Whether reflection can invoke it in the image; None without the image."""
     folded_into: MethodIdentity | None
     """The method whose body it shares, where the files name it."""
     inlined_into: tuple[MethodIdentity, ...] | None
-    """The methods that inlined it. Only ReadyToRun records them."""
+    """The methods into whose code it was inlined. None without a record, or ReadyToRun's own."""
     native_size: int | None
     """The code bytes that it owns outright: 0 if it only shares a pool, None if no file gives them."""
     shared_candidate_size: int | None

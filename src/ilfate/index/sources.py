@@ -9,10 +9,10 @@ import numpy as np
 from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.ecma335.spelling import signature_texts
-from ilfate.formats.signatures import Signature
+from ilfate.formats.signatures import Signature, awaited
 from ilfate.index.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.index.model import MethodDefInfo
-from ilfate.managed.assembly import Assembly
+from ilfate.managed.assembly import Assembly, ImplFlags
 from ilfate.managed.bulk_names import method_names
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
@@ -86,6 +86,10 @@ class Source(ABC):
     def identity(self, position: int) -> MethodIdentity:
         return self.info(position).identity(self.assembly_name)
 
+    def is_async(self, position: int) -> bool | None:
+        """Return whether the code generator, and no state machine, makes a method asynchronous."""
+        return None
+
     def start(self, position: int) -> SourcePosition | None:
         """Return a method's first statement."""
         return None
@@ -120,6 +124,9 @@ class Source(ABC):
             for position in self.group(declared.type, declared.name):
                 each = self.signature(position)
                 found.setdefault(stable_signature(each) if each and stable else each, []).append(position)
+            for each in list(filter(None, found)) if (self.dotnet or 11) >= 11 else ():
+                if variant := awaited(each):
+                    found.setdefault(variant, found[each])
         return sorted(self._overloads[key].get(wanted, []) + self._overloads[key].get(None, []))
 
     @cached_property
@@ -246,6 +253,11 @@ class AssemblySource(Source):
         method = self.identity(position)
         return MethodDefInfo(
             method.token, method.type, method.name, signature=method.signature, line=method.line
+        )
+
+    def is_async(self, position: int) -> bool:
+        return bool(
+            self.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[position + 1] & ImplFlags.ASYNC.value
         )
 
     def start(self, position: int) -> SourcePosition | None:

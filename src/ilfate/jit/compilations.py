@@ -11,6 +11,7 @@ from ilfate.formats.nettrace import runtime
 from ilfate.jit.code_map import CodeMap
 from ilfate.jit.methods import NamesTracedMethod, TracedMethod, TracedModule, UnknownMethod
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.inlining import DecidedMethod
 
 
 class Tier(StrEnum):
@@ -244,7 +245,7 @@ class InliningDecision(Struct, frozen=True):
 
     root: Recurring[TracedMethod]
     caller: Recurring[TracedMethod]
-    callee: Recurring[TracedMethod | UnknownMethod]
+    callee: Recurring[TracedMethod | UnknownMethod | DecidedMethod]
     reason: str | None
     """The JIT's own words for a refusal."""
     always_fails: bool | None

@@ -1,49 +1,62 @@
 """The JIT's inlining decisions for each compiled method, and its reasons counted."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ilfate.base.answers import LibraryOnly, published
 from ilfate.jit.compilations import Compilation, Completeness, InliningDecision, Tier, TraceAnswer
-from ilfate.jit.inline_tree import CallSites, InlineNode, inline_tree
-from ilfate.jit.methods import NamesTracedMethod, TracedMethod
+from ilfate.jit.methods import NamesTracedMethod, TracedMethod, TracedModule
 from ilfate.jit.selection import MethodFilter
 from ilfate.jit.trace import Trace
+from ilfate.managed.inlining import (
+    Call,
+    DecidedMethod,
+    InlineTree,
+    InliningSummary,
+    Method,
+    RefusalReason,
+    Verdict,
+    calls_in,
+    generic_virtual_calls,
+    summed_up,
+)
+from ilfate.managed.matching import traced_signature
 
-_FORCE = "shrink the callee, or mark it AggressiveInlining"
-_SPLIT = "move the callee's rare paths into a method of their own"
-_COLD = "nothing to do: the call is in an exception handler"
-# The wording is the JIT's and changes between versions, so other reasons simply get no advice.
-_ADVICE = {
-    "unprofitable inline": f"the gain looked smaller than the growth; if the call is hot, {_FORCE}",
-    "too many il bytes": _FORCE,
-    "too many basic blocks": f"{_SPLIT}, or mark it AggressiveInlining",
-    "too many locals": "the caller has run out of locals; split it",
-    "too many local variables": _SPLIT,
-    "too many arguments": "pass the callee fewer arguments",
-    "maxstack too big": "simplify the callee's largest expression",
-    "inline exceeds budget": "the caller has grown too much; split it, or force less inlining into it",
-    "too deep": "flatten the chain of calls",
-    "target not direct": "a virtual, interface or delegate call; seal the class, or use a concrete type",
-    "target not direct managed": "a call through a pointer or into native code; call a managed method",
-    "noinline per IL/cached result": "remove NoInlining, or see why it was refused the first time",
-    "does not return": "nothing to do: it only throws, and is best left out of line",
-    "has exception handling": "move the callee's try block into a method of its own",
-    "has switch": "replace the switch, or mark the callee AggressiveInlining",
-    "within catch region": _COLD,
-    "within filter region": _COLD,
-    "recursive": "turn the recursion into a loop",
-    "implicit recursive tail call": "nothing to do: the recursion becomes a loop or a jump",
-    "has no body": "nothing to do: the runtime or native code implements it",
-    "has unmanaged calling convention": "nothing to do: it is a call into native code",
-    "ldsfld of value class": "it reads a static struct; mark the callee AggressiveInlining",
-    "localloc size unknown": "give stackalloc a small constant size",
-    "PInvoke call site with EH": "move the native call out of the try block",
-    "is synchronized": "replace MethodImplOptions.Synchronized with a lock on the slow path",
-}
+if TYPE_CHECKING:
+    from ilfate.managed.assembly import Assembly
+
+
+class _TracedCalls:
+    """The calls in the IL of traced methods, where their assemblies are at hand."""
+
+    def __init__(self, modules: Sequence[TracedModule]) -> None:
+        self._modules = modules
+        self._calls: dict[object, list[Call] | None] = {}
+
+    @cached_property
+    def _files(self) -> list["Assembly"]:
+        return [module.file for module in self._modules if module.file]
+
+    def __call__(self, method: Method) -> list[Call] | None:
+        if method.names not in self._calls:
+            # Events give no assembly for a callee, and several assemblies may each have a copy of it.
+            bodies = [
+                calls_in(file, rid)
+                for file in self._files
+                if method.type in file.type_rids and method.name
+                for rid in file.methods_named(file.type_rids[method.type], method.name)
+                if traced_signature(file.signature(rid)) == method.short_signature
+            ]
+            self._calls[method.names] = max(bodies, key=len, default=None)
+        return self._calls[method.names]
+
+
+def _verdicts(decisions: Sequence[InliningDecision]) -> list[Verdict]:
+    return [Verdict(each.caller, each.callee or None, each.reason) for each in decisions]
 
 
 class InliningRoot(Struct, NamesTracedMethod, frozen=True):
@@ -52,7 +65,7 @@ class InliningRoot(Struct, NamesTracedMethod, frozen=True):
     method: LibraryOnly[TracedMethod]
     tier: Tier | None
     decisions: LibraryOnly[Sequence[InliningDecision]]
-    _sites: CallSites
+    _calls_of: _TracedCalls
 
     @property
     def traced(self) -> TracedMethod:
@@ -62,20 +75,8 @@ class InliningRoot(Struct, NamesTracedMethod, frozen=True):
     def optimized(self) -> bool | None:
         return self.tier.is_optimized if self.tier else None
 
-    def tree(self) -> InlineNode:
-        return inline_tree(self.method, self.decisions, self._sites)
-
-
-class InliningSummary(Struct, frozen=True):
-    inlined: int
-    refused: int
-
-
-class RefusalReason(Struct, frozen=True):
-    reason: str
-    count: int
-    advice: str | None
-    """What the author can do about it."""
+    def tree(self) -> InlineTree:
+        return InlineTree(self.method, _verdicts(self.decisions), self._calls_of)
 
 
 class InliningReport(TraceAnswer, frozen=True):
@@ -86,9 +87,11 @@ class InliningReport(TraceAnswer, frozen=True):
     roots: tuple[InliningRoot, ...]
     """The application's first, each part in order of compilation."""
     decisions: tuple[InliningDecision, ...]
-    """Those of every compilation of the roots, in order."""
+    """Those of every compilation of the roots, and those about calls of a selected method, in order."""
+    calls: LibraryOnly[tuple[InliningDecision, ...]]
+    """The second kind."""
     methods: LibraryOnly[int]
-    """How many roots there are, listed or not."""
+    """How many roots and callees were selected, listed or not."""
     unoptimized: LibraryOnly[dict[Tier, list[InliningRoot]]]
     """The roots into which nothing could be inlined, under `TIER0` and `MINOPTS`."""
 
@@ -96,13 +99,15 @@ class InliningReport(TraceAnswer, frozen=True):
     def of(
         cls, *traces: Trace, only: MethodFilter | None = None, summary_only: bool = False
     ) -> "InliningReport":
-        """Return the decisions in those compiled methods that `only` accepts."""
+        """Return the decisions in those compiled methods that `only` accepts, and about calls of them."""
         only = only or MethodFilter()
+        callees = {each.callee for trace in traces for each in (trace.decisions if only.patterns else ())}
         # With all in view, each name settles on one reading.
         only.unknown([each for trace in traces for each in trace.compilations])
-        roots: list[InliningRoot] = []
-        decisions: list[InliningDecision] = []
+        wanted = {each for each in callees if isinstance(each, TracedMethod) and only.accepts(each)}
+        roots, decisions = list[InliningRoot](), list[InliningDecision]()
         for trace in traces:
+            calls_of = _TracedCalls(trace.modules)
             made: dict[Compilation | TracedMethod, list[InliningDecision]] = {
                 compilation: [] for compilation in trace.compilations if only.accepts(compilation.traced)
             }
@@ -112,32 +117,53 @@ class InliningReport(TraceAnswer, frozen=True):
                     made.setdefault(decision.root, [])
                 if (listed := made.get(decision.compilation or decision.root)) is not None:
                     listed.append(decision)
+                elif decision.callee in wanted:
                     decisions.append(decision)
-            roots += _roots(made, CallSites(trace.modules))
+            for listed in made.values():
+                if not summary_only or only.patterns:
+                    _name_generic_virtuals(listed, calls_of)
+                decisions += listed
+            roots += _roots(made, calls_of)
         roots.sort(
             key=lambda root: root.method.module is None or root.method.module.is_framework is not False
         )
-        reasons = Counter(decision.reason for decision in decisions if decision.reason is not None)
+        calls = tuple(each for each in decisions if each.callee in wanted) if wanted else ()
+        # That a method never left tier 0 is no news if it was inlined into code that did.
+        absorbed = {each.callee.names for each in calls if each.callee and each.inlined}
         unoptimized: dict[Tier, list[InliningRoot]] = {Tier.TIER0: [], Tier.MINOPTS: []}
         for root in roots:
-            if root.optimized is False and not root.decisions:
+            if root.optimized is False and not root.decisions and root.method.names not in absorbed:
                 unoptimized[Tier.MINOPTS if root.tier is Tier.MINOPTS else Tier.TIER0].append(root)
+        summary, reasons = summed_up(
+            (each.reason, isinstance(each.callee, DecidedMethod)) for each in decisions
+        )
         return cls(
-            summary=InliningSummary(len(decisions) - reasons.total(), reasons.total()),
-            reasons=tuple(
-                RefusalReason(text, count, _ADVICE.get(text)) for text, count in reasons.most_common()
-            ),
+            summary=summary,
+            reasons=reasons,
             roots=() if summary_only else tuple(roots),
             decisions=() if summary_only else tuple(decisions),
-            methods=len(roots),
+            calls=() if summary_only else calls,
+            methods=len(roots) + len(wanted),
             unoptimized=unoptimized,
             warnings=tuple(warning for trace in traces for warning in trace.warnings),
             **asdict(Completeness.total(trace.completeness for trace in traces)),
         )
 
 
+def _name_generic_virtuals(decisions: list[InliningDecision], calls_of: _TracedCalls) -> None:
+    """Put the callee that the IL names in place of an indirect call's."""
+    indirect = [number for number, each in enumerate(decisions) if not each.callee]
+    for caller in {decisions[n].caller.names: decisions[n].caller for n in indirect}.values():
+        if calls_of(caller):
+            own = [number for number in indirect if decisions[number].caller.names == caller.names]
+            for number, called in zip(
+                own, generic_virtual_calls(caller, _verdicts(decisions), calls_of), strict=True
+            ):
+                decisions[number] = replace(decisions[number], callee=called or decisions[number].callee)
+
+
 def _roots(
-    made: dict[Compilation | TracedMethod, list[InliningDecision]], sites: CallSites
+    made: dict[Compilation | TracedMethod, list[InliningDecision]], sites: _TracedCalls
 ) -> Iterable[InliningRoot]:
     roots: dict[object, InliningRoot] = {}
     for source, decisions in made.items():

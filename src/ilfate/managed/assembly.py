@@ -48,6 +48,7 @@ class ImplFlags(IntFlag):
     SYNCHRONIZED = 0x0020
     AGGRESSIVE_INLINING = 0x0100
     AGGRESSIVE_OPTIMIZATION = 0x0200
+    ASYNC = 0x2000
 
 
 def is_ready_to_run(buffer: Buffer) -> bool:

@@ -192,7 +192,8 @@ def listing_of(
     if fates:
         if unknown := set(fates) - set(Fate):
             raise UsageError(f"no fate is called '{min(unknown)}'; choose from {', '.join(Fate)}")
-        kept = np.isin(codes, [code for code, fate in enumerate(Fate) if fate in fates])
+        wanted = [code for code, fate in enumerate(Fate) if fate in fates]
+        kept = np.isin(codes, wanted) | np.isin(index.probably(methods), wanted)
         methods, codes = methods[kept], codes[kept]
     _note_what_is_missing(build, index.fates(selection.methods))
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
@@ -237,7 +238,7 @@ def _note_what_is_missing(build: Build, fates: Ints) -> None:
         return
     unoptimised = build.native.is_optimised is False
     if list(Fate).index(Fate.ABSENT) in fates:
-        has_scan = unoptimised or Role.SCAN_LOG in build.manifest.files
+        has_scan = (unoptimised or Role.SCAN_LOG in build.manifest.files) and build.record is None
         build.note_missing(
             Role.CODEGEN_LOG if has_scan else Role.SCAN_LOG, "'absent' stands for folded, inlined or trimmed"
         )

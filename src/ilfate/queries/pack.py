@@ -127,7 +127,7 @@ def _roles(build: Build, only: Only | None) -> list[Role]:
     if only == "sizes":
         wanted = {Role.MSTAT, Role.RESPONSE}
     elif only is not None:
-        wanted = {Role.IMAGE, Role.SYMBOLS, Role.MSTAT, Role.RESPONSE}
+        wanted = {Role.IMAGE, Role.SYMBOLS, Role.MSTAT, Role.RESPONSE, Role.RECORD}
     if only == "symbols":
         if build.manifest.ready_to_run:
             raise InputError(

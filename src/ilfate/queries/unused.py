@@ -105,7 +105,7 @@ class _Usage:
                 found = matcher.alike(traced_key(compilation.method))
                 (self.ran if len(found) == 1 else self.doubtful)[found] = True
         for callee in {decision.callee for decision in trace.decisions if decision.inlined}:
-            self.doubtful[matcher.alike(traced_key(callee.identity)) if callee else []] = True
+            self.doubtful[matcher.alike(traced_key(callee.identity)) if callee.identity else []] = True
         if not trace.decisions:
             self.doubtful[list(self._possibly_inlined(trace))] = True
 

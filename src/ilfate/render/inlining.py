@@ -1,14 +1,16 @@
 """Inlining decisions: a tree for each method, and a histogram of the JIT's reasons."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import astuple
 
 from ilfate.base.text import plural
-from ilfate.jit.compilations import Tier
-from ilfate.jit.inline_tree import InlineNode
+from ilfate.jit.compilations import InliningDecision, Tier
 from ilfate.jit.inlining import InliningReport, InliningRoot
+from ilfate.managed.inlining import DecidedMethod, InlineNode, InliningSummary, Method, RefusalReason
 from ilfate.render.document import (
     Block,
     Column,
@@ -19,8 +21,13 @@ from ilfate.render.document import (
     Styled,
     Table,
     View,
+    position_text,
     rows_left_out,
 )
+
+if TYPE_CHECKING:
+    from ilfate.backends.nativeaot.inlined_calls import RecordedDecision
+    from ilfate.queries.inlining import BuildInlining
 
 _INDIRECT = "[indirect call]"
 _FLAT = (
@@ -38,15 +45,74 @@ _UNOPTIMIZED = {
 
 def inlining_view(report: InliningReport, *, summary_only: bool) -> View:
     def blocks(rows: int | None) -> Iterator[Block]:
+        yield from _calls(report.calls, rows)
         yield from _trees(report.roots, rows)
         for tier, roots in report.unoptimized.items():
             if roots:
                 state, remedy = _UNOPTIMIZED[tier]
                 yield from _listed(state, roots, 0 if summary_only else rows)
                 yield Paragraph(remedy)
-        yield from _histogram(report)
+        yield from _histogram(report.summary, report.reasons)
 
-    return View(report, blocks, lambda: _reasons(report) if summary_only else _csv(report))
+    return View(report, blocks, lambda: _reasons(report.reasons) if summary_only else _csv(report.decisions))
+
+
+def build_inlining_view(title: str, answer: "BuildInlining", *, summary_only: bool) -> View:
+    def blocks(rows: int | None) -> Iterator[Block]:
+        yield Paragraph(title, "bold")
+        yield from _calls(answer.calls, rows)
+        busy = [body for body in answer.bodies if body.decisions]
+        for body in busy[:rows]:
+            places = [position_text(each.position) for each in body.decisions]
+            yield Listing([[Styled(str(body.method), "bold")], *_branches(body.tree.root, places)])
+        yield from rows_left_out(len(busy), rows, "a pattern chooses")
+        if idle := len(answer.bodies) - len(busy):
+            yield Paragraph(f"No call was weighed in {plural(idle, 'body', 'bodies')}.", "dim")
+        yield from _histogram(answer.summary, answer.reasons)
+
+    return View(answer, blocks, lambda: _reasons(answer.reasons) if summary_only else _csv(answer.decisions))
+
+
+def _verdict(reason: str | None, name: str) -> list[str | Styled]:
+    if reason is None:
+        return [Styled("inlined", "cyan"), f" {name}"]
+    return [Styled("refused", "yellow"), f" {name}: ", Styled(reason, "yellow")]
+
+
+def _calls(decisions: "Sequence[InliningDecision | RecordedDecision]", rows: int | None) -> Iterator[Block]:
+    """Yield, for each selected method, where it was inlined and where it was refused."""
+    by_callee: dict[str, Counter[tuple[str | None, str, str]]] = {}
+    for each in decisions:
+        if isinstance(each, InliningDecision):
+            detail = f"  [{each.tier or 'unknown tier'}]"
+        else:
+            detail = f"  through {each.caller}" * (each.caller is not each.root)
+            detail += f"  at {position_text(each.position)}" * bool(each.position)
+        by_callee.setdefault(str(each.callee), Counter())[each.reason, str(each.root), detail] += 1
+    for callee, counts in list(by_callee.items())[:rows]:
+        inlined = sum(count for (reason, _, _), count in counts.items() if reason is None)
+        yield Heading(f"Calls of {callee}: {inlined:,} inlined, {counts.total() - inlined:,} refused")
+        yield Listing(
+            [
+                "  ",
+                *_verdict(reason, f"{'in' if reason else 'into'} {root}{_times(count)}"),
+                Styled(detail, "dim"),
+            ]
+            for (reason, root, detail), count in sorted(counts.items(), key=lambda item: not item[0][0])[
+                :rows
+            ]
+        )
+        yield from rows_left_out(len(counts), rows)
+    yield from rows_left_out(len(by_callee), rows)
+
+
+def _times(count: int) -> str:
+    return f" ({count} calls)" * (count > 1)
+
+
+def _name(callee: Method | None) -> str:
+    is_looked_up = isinstance(callee, DecidedMethod) and callee.is_looked_up
+    return f"{callee or _INDIRECT}{' [generic virtual call]' * is_looked_up}"
 
 
 def _listed(state: str, roots: Sequence[InliningRoot], rows: int | None) -> Iterator[Block]:
@@ -59,7 +125,7 @@ def _listed(state: str, roots: Sequence[InliningRoot], rows: int | None) -> Iter
 def _trees(roots: Sequence[InliningRoot], rows: int | None) -> Iterator[Block]:
     busy, flat = [root for root in roots if root.decisions], False
     for root in busy[:rows]:
-        tree = root.tree()
+        tree = root.tree().root
         flat |= not tree.placed
         title: list[str | Styled] = [Styled(root.method.label, "bold"), f"  [{root.tier or 'unknown tier'}]"]
         yield Listing([title, *_branches(tree)])
@@ -70,46 +136,44 @@ def _trees(roots: Sequence[InliningRoot], rows: int | None) -> Iterator[Block]:
         yield from _listed("with no decision in the trace", idle, rows)
 
 
-def _branches(parent: InlineNode) -> Iterator[list[str | Styled]]:
+def _branches(parent: InlineNode, places: Sequence[str | None] = ()) -> Iterator[list[str | Styled]]:
+    """`places` has the line of each decision, where those are known."""
     for node in parent.children.values():
-        name = f"{node.callee or _INDIRECT}{f' ({node.count} calls)' if node.count > 1 else ''}"
-        name += "" if node.placed else " (caller unknown)"
-        indent = "  " * node.depth
-        if node.reason is None:
-            yield [indent, Styled("inlined", "cyan"), f" {name}"]
-        else:
-            yield [indent, Styled("refused", "yellow"), f" {name}: ", Styled(node.reason, "yellow")]
-        yield from _branches(node)
+        name = _name(node.callee) + _times(len(node.verdicts)) + " (caller unknown)" * (not node.placed)
+        lines = ", ".join(dict.fromkeys(filter(None, (places[number] for number in node.verdicts if places))))
+        yield ["  " * node.depth, *_verdict(node.reason, name), Styled(lines and f"  at {lines}", "dim")]
+        yield from _branches(node, places)
 
 
-def _histogram(report: InliningReport) -> Iterator[Block]:
-    inlined, refused = report.summary.inlined, report.summary.refused
+def _histogram(summary: InliningSummary, reasons: Sequence[RefusalReason]) -> Iterator[Block]:
+    inlined, refused = summary.inlined, summary.refused
     yield Heading("Summary")
     yield Paragraph(f"{plural(inlined + refused, 'decision')}: {inlined:,} inlined, {refused:,} refused.")
     if refused:
         columns = [Column("refused", Kind.COUNT), Column("share", Kind.SHARE), Column("", Kind.BAR)]
         columns += [Column("reason", Kind.PROSE), Column("what you can do", Kind.PROSE)]
-        shares = ((each, each.count / refused) for each in report.reasons)
+        shares = ((each, each.count / refused) for each in reasons)
         yield Table(columns, [(each.count, share, share, each.reason, each.advice) for each, share in shares])
 
 
-def _reasons(report: InliningReport) -> Table:
-    return Table([*map(Column, ("reason", "count", "advice"))], map(astuple, report.reasons))
+def _reasons(reasons: Sequence[RefusalReason]) -> Table:
+    return Table([*map(Column, ("reason", "count", "advice"))], map(astuple, reasons))
 
 
-def _csv(report: InliningReport) -> Table:
+def _csv(decisions: "Sequence[InliningDecision | RecordedDecision]") -> Table:
     name = cache(str)
     rows = (
         (
-            decision.root.assembly,
-            name(decision.root),
-            decision.tier,
-            name(decision.caller),
-            name(decision.callee) if decision.callee else None,
-            str(decision.inlined).lower(),
-            decision.reason,
+            each.root.assembly,
+            name(each.root),
+            each.tier if isinstance(each, InliningDecision) else None,
+            name(each.caller),
+            name(each.callee) if each.callee else None,
+            str(each.inlined).lower(),
+            each.reason,
+            *((None, None) if isinstance(each, InliningDecision) else (each.file, each.line)),
         )
-        for decision in report.decisions
+        for each in decisions
     )
-    titles = ("assembly", "root", "tier", "caller", "callee", "inlined", "reason")
+    titles = ("assembly", "root", "tier", "caller", "callee", "inlined", "reason", "file", "line")
     return Table([*map(Column, titles)], rows)

@@ -1,6 +1,6 @@
 """The list of methods with their fates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice, repeat, starmap
 from operator import add
@@ -12,10 +12,11 @@ from ilfate.base.arrays import Ints, picked
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.index.correlations import ManagedNativeIndex
-from ilfate.index.model import Fate, MethodCorrelation
+from ilfate.index.model import FATES, Fate, MethodCorrelation
 from ilfate.index.sources import Source
 from ilfate.managed.display import method_name
 from ilfate.managed.generated import is_generated
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.methods import MethodListing, Selection
 from ilfate.render.build import build_title
@@ -41,6 +42,7 @@ FATE_STYLES = {
     Fate.FOLDED: "magenta",
     Fate.INLINED: "cyan",
     Fate.ELIMINATED: "blue",
+    Fate.OPTIMIZED_AWAY: "cyan",
     Fate.PREINITIALIZED: "blue",
     Fate.TRIMMED: "dim",
     Fate.BODILESS: "dim",
@@ -52,7 +54,8 @@ FATE_MEANINGS = {
     Fate.COMPILED: "has a body of its own",
     Fate.FOLDED: "shares another method's identical body",
     Fate.INLINED: "absorbed by its callers",
-    Fate.ELIMINATED: "reachable, but optimised away",
+    Fate.ELIMINATED: "reachable, but every call to it was optimised away",
+    Fate.OPTIMIZED_AWAY: "inlined or eliminated; 'ilfate publish' records which",
     Fate.PREINITIALIZED: "ran at compile time",
     Fate.TRIMMED: "not reachable",
     Fate.BODILESS: "never had any IL",
@@ -126,7 +129,11 @@ def methods_table(selection: Selection, main: str) -> Table:
             if fate is Fate.FOLDED and method in index.survivors
             else ""
         )
-        if fate in _HAS_CODE:
+        if fate is Fate.OPTIMIZED_AWAY and (guess := likely[method]):
+            remark = f"probably {guess}"
+        elif fate is Fate.INLINED and inliners:
+            remark = _inliners(inliners[method] or (), main)
+        elif fate in _HAS_CODE:
             size = totals.code_sizes.item(method) if totals.all_sized.item(method) else None
         if fate is Fate.AMBIGUOUS:
             size, remark = None, "shares a pool" if size is None else f"shares {plural(size, 'byte')}"
@@ -136,9 +143,17 @@ def methods_table(selection: Selection, main: str) -> Table:
         remarks = position_text(start), "generated" * generated, remark
         return [size, fate_cell(fate), address, name, Styled(", ".join(filter(None, remarks)), "dim")]
 
-    fates = picked(list(Fate), index.fates(methods))
+    fates = picked(FATES, index.fates(methods))
+    likely = dict(zip(methods.tolist(), picked([*FATES, None], index.probably(methods)), strict=True))
+    inliners = index.inliners if Fate.INLINED in fates else None
     generated = map(is_generated, column(Source.types_of), column(_names))
     return Table(_COLUMNS, map(row, methods.tolist(), fates, column(shown), generated, column(Source.starts)))
+
+
+def _inliners(methods: Sequence[MethodIdentity], main: str) -> str:
+    if len(methods) != 1:
+        return f"into {plural(len(methods), 'method')}"
+    return f"into {method_name(methods[0], assembly=methods[0].assembly != main)}"
 
 
 def _survivor(index: ManagedNativeIndex, method: int, main: str) -> str:
@@ -180,7 +195,16 @@ def _json_rows(listing: MethodListing) -> Iterator[Struct]:
 
 _CSV_TITLES = (
     *("assembly", "token", "type", "name", "signature", "method", "status", "fate", "native_size"),
-    *("shared_candidate_size", "addresses", "reflectable", "folded_into", "file", "line", "generated"),
+    *(
+        "shared_candidate_size",
+        "addresses",
+        "reflectable",
+        "folded_into",
+        "file",
+        "line",
+        "generated",
+        "probably",
+    ),
 )
 
 
@@ -203,4 +227,5 @@ def _csv_row(method: MethodCorrelation) -> list[Cell]:
         method.file,
         method.line,
         str(method.generated).lower(),
+        method.probably,
     ]

@@ -72,6 +72,7 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
 def _facts(build: Build, method: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
     labelled: list[tuple[str, Cell]] = [
         ("Fate", Styled(f"{method.fate}: {FATE_MEANINGS[method.fate]}", FATE_STYLES[method.fate])),
+        ("Probably", method.probably),
         *(("" if n else "Evidence", each.detail) for n, each in enumerate(method.evidence)),
         ("Folded into", _name(build, method.folded_into) if method.folded_into else None),
         ("Source", f"{method.file}:{method.line}" if method.position else None),
@@ -126,7 +127,7 @@ def _inliners(build: Build, method: MethodDetails, limit: int | None) -> Iterato
         yield Table(columns, (row for caller in callers[:limit] for row in _caller_rows(build, caller)))
         yield from rows_left_out(len(callers), limit)
     elif callers is not None:
-        hint = _ELSEWHERE * (method.fate is Fate.INLINED)
+        hint = _ELSEWHERE * (Fate.INLINED in (method.fate, method.probably))
         yield Paragraph(f"No compiled method that was searched calls it in the IL.{hint}")
 
 

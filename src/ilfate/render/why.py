@@ -41,13 +41,11 @@ _VERBS = {
     "Body of a reflectable method": "reflects on",
     "Reflectable type": "reflects on",
 }
-STEP_MARKS = {
-    Fate.INLINED: "inlined",
-    Fate.ELIMINATED: "eliminated",
-    Fate.FOLDED: "folded",
-    Fate.ABSENT: "probably inlined",
-}
 _STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME))
+
+
+def fate_text(subject: Step | Match) -> str:
+    return f"probably {subject.probably}" if subject.probably else str(subject.fate)
 
 
 def why_view(result: Explanations, *, raw_reasons: bool = False) -> View:
@@ -63,7 +61,7 @@ def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterat
     yield Paragraph(_verdict(answer), "bold")
     yield from (Paragraph(note) for note in answer.notes)
     if len(answer.matches) > 1:
-        rows = [(str(match.fate), str(match.identity)) for match in answer.matches]
+        rows = [(fate_text(match), str(match.identity)) for match in answer.matches]
         yield from _listed((Column("Fate"), Column("Method", Kind.NAME)), rows, limit)
     elif answer.matches and answer.instantiations is None and answer.matches[0].fate is not Fate.COMPILED:
         yield Paragraph(_evidence(answer.matches[0]))
@@ -87,7 +85,7 @@ def _verdict(answer: Explanation) -> str:
         return f"{subject} matches {len(answer.matches):,} methods, which have {size_text(answer.size)}."
     if answer.matches and answer.matches[0].fate is not Fate.COMPILED:
         where = "is in the image" if answer.in_image else "has no code of its own in the image"
-        return f"{subject} {where}: its fate is {answer.matches[0].fate}."
+        return f"{subject} {where}: its fate is {fate_text(answer.matches[0])}."
     if not answer.in_image:
         return f"{subject} is not in the image."
     return f"{subject} is in the image" + (
@@ -115,6 +113,12 @@ def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
         yield Paragraph("__Canon stands for every reference type: those share one body.", "dim")
 
 
+def step_mark(step: Step) -> str | None:
+    if step.fate is Fate.ABSENT:
+        return "no body"
+    return None if step.fate in (None, Fate.COMPILED) else fate_text(step)
+
+
 def step_verb(step: Step, first: bool) -> str:
     if step.reason.startswith("Startup Code Main Method"):
         return "entry point"
@@ -126,7 +130,7 @@ def step_verb(step: Step, first: bool) -> str:
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
     for number, step in enumerate(path):
-        mark = None if step.fate is None else STEP_MARKS.get(step.fate)
+        mark = step_mark(step)
         verb = step.reason if raw_reasons else step_verb(step, number == 0)
         name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
         yield Styled(f"  {verb}", "dim"), Styled(name, "bold" if step.own else "")

@@ -73,7 +73,7 @@ class NativeFiles:
         # A file that an interrupted publish cut short is ruled out before it is read.
         if (doubt := self.doubt(role)) or role is Role.RESPONSE:
             return doubt
-        mstat = self.unchecked_mstat(role)
+        mstat = self._unchecked_mstat()
         return self._mismatch_with_symbols(mstat) or self._mismatch_with_image(mstat)
 
     def doubt(self, role: Role) -> str | None:
@@ -188,13 +188,13 @@ class NativeFiles:
     @property
     @stage
     def mstat(self) -> "Mstat | None":
-        return self.unchecked_mstat(Role.MSTAT) if self.has(Role.MSTAT) else None
+        return self._unchecked_mstat() if self.has(Role.MSTAT) else None
 
     @stage
-    def unchecked_mstat(self, role: Role) -> "Mstat":
+    def _unchecked_mstat(self) -> "Mstat":
         from ilfate.formats.mstat import Mstat
 
-        return Mstat(self.manifest.files[role].buffer, self.stages)
+        return Mstat(self.manifest.files[Role.MSTAT].buffer, self.stages)
 
     @stage
     def unchecked_log(self, role: Role) -> "Dgml":
@@ -211,7 +211,7 @@ class NativeFiles:
     @stage
     def _symbol_rows(self) -> Ints:
         """Return the row of `symbols.code_symbols` that is the body of each mstat row, or NONE."""
-        names = self.unchecked_mstat(Role.MSTAT).methods.names
+        names = self._unchecked_mstat().methods.names
         assert self.symbols is not None and names is not None
         return _rows_by_name(self.symbols.code_symbols, names)
 

@@ -25,7 +25,7 @@ from ilfate.base.stages import Notes, stage, stored
 from ilfate.base.texts import Lookup, Texts
 from ilfate.builds.manifest import AssemblyEntry, Origin, Role
 from ilfate.formats.ecma335.schema import Table, make_token
-from ilfate.formats.signatures import NO_VARIABLES, Variables
+from ilfate.formats.signatures import NO_VARIABLES, Variables, awaited
 from ilfate.index.catalog import Catalog, Outline
 from ilfate.index.claims import Claims
 from ilfate.index.mangling import (
@@ -252,6 +252,10 @@ class Inputs:
                 groups.setdefault((method.type, method.name), []).append(method)
         methods: list[Named] = []
         for _, group in sorted(groups.items(), key=lambda item: item[0][0]):
+            variants = {awaited(each.signature) for each in group if len(group) > 1 and each.signature} - {
+                None
+            }
+            group = [each for each in group if not variants or each.signature not in variants]
             distinct = {(each.signature if exact else _loose(each)): each for each in group if len(group) > 1}
             methods += distinct.values() or group
         keys = self._mangled().get(name, {})

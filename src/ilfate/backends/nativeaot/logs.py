@@ -1,6 +1,5 @@
-"""The compiler's two dependency logs, and its run without inlining. Each is used only if it belongs."""
+"""The compiler's two dependency logs. Each is used only if it belongs."""
 
-from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,6 @@ from ilfate.index.mangling import CORELIB_PREFIX
 if TYPE_CHECKING:
     from ilfate.formats.dgml import Dgml
     from ilfate.formats.dgml.words import Words
-    from ilfate.formats.mstat import Mstat
 
 _TYPE_PREFIXES = ("_ZTV", "??_7")
 # Code generation drops up to a tenth of the types that the scan took to be created.
@@ -36,11 +34,6 @@ class Logs:
     def codegen(self) -> "Dgml | None":
         return self._files.unchecked_log(Role.CODEGEN_LOG) if self.has(Role.CODEGEN_LOG) else None
 
-    @property
-    def no_inlining_mstat(self) -> "Mstat | None":
-        role = Role.NO_INLINING_MSTAT
-        return self._files.unchecked_mstat(role) if self.has(role) else None
-
     def release(self) -> None:
         """Free the columns. Whoever asks for a log again has it mapped or read again."""
         self._files.stages.forget(NativeFiles.unchecked_log)
@@ -48,22 +41,12 @@ class Logs:
 
     @stage
     def has(self, role: Role) -> bool:
-        files = self._files
-        if role not in files.manifest.files:
-            return False
-        if role is Role.NO_INLINING_MSTAT and (files.dotnet_version or 9) < 9:
-            # Its JIT ignores JitNoInline (dotnet/runtime#101798), so nothing would seem inlined.
-            cause = "the compiler of .NET 8 cannot switch inlining off, so it proves nothing"
-            self.stages.warn(f"ignored {files.manifest.files[role].label}: {cause}; delete it")
-            return False
-        return files.admit(role, self._objection(role))
+        return role in self._files.manifest.files and self._files.admit(role, self._objection(role))
 
     @stored
     def _objection(self, role: Role) -> str | None:
         if doubt := self._files.doubt(role):
             return doubt
-        if role is Role.NO_INLINING_MSTAT:
-            return self._unscanned_method(self._files.unchecked_mstat(role))
         log = self._files.unchecked_log(role)
         if role is Role.CODEGEN_LOG:
             return self._lacked_method(log, 0) or self._extra_types(log, 1)
@@ -72,17 +55,6 @@ class Logs:
             self._lacked_method(log, 2)
             or self._extra_types(log, _MOST_SCANNED_PER_TYPE)
             or self._contradiction_with_il(log)
-        )
-
-    def _unscanned_method(self, mstat: "Mstat") -> str | None:
-        from ilfate.formats.dgml import label_fingerprints
-
-        if (scan := self.scan) is None:
-            return "there is no scan log to check it against"
-        names = mstat.methods.names or ()
-        unscanned = compress(names, ~scan.may_have(label_fingerprints(names)))
-        return next(
-            (f"{name} was not scanned" for name in unscanned if not name.startswith(CORELIB_PREFIX)), None
         )
 
     def _lacked_method(self, log: "Dgml", tolerated: int) -> str | None:

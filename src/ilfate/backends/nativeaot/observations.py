@@ -1,6 +1,7 @@
 """Asking a Native AOT build's files about the methods that have no body."""
 
 from collections.abc import Container, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,15 +24,33 @@ from ilfate.index.sources import AssemblySource
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.resolution import Definition, Resolver
 
+if TYPE_CHECKING:
+    from ilfate.backends.nativeaot.record import CodegenRecord
+
 _FEW_PREFIXES = 6
 
 
-def observe(files: NativeFiles, inputs: Inputs, logs: Logs, owned: Ownership, asked: Bools) -> Observations:
+def observe(
+    files: NativeFiles,
+    inputs: Inputs,
+    logs: Logs,
+    record: "CodegenRecord | None",
+    owned: Ownership,
+    asked: Bools,
+) -> Observations:
     catalog = owned.catalog
     folded, survivors = find_folded(files, owned, inputs)
     found = Observations(catalog.has_il, folded=folded, survivors=survivors)
-    scan, codegen = logs.scan, logs.codegen
-    if scan is None and codegen is None:
+    if record is not None:
+        inlined, may_be_inlined = record.observe(owned, record.inlined[0])
+        generated, may_be_generated = record.observe(owned, record.tables.roots.methods)
+        never = ~(may_be_inlined | may_be_generated)
+        found = replace(
+            found, inlined=inlined, never_inlined=never, generated=generated & (owned.pool_sizes == 1)
+        )
+    # A record says all that the codegen log would, except of an instantiation that runs on shared code.
+    scan, codegen = logs.scan, None if record and not owned.instantiations else logs.codegen
+    if scan is None and codegen is None and record is None:
         return found
 
     with progress("Working out fates"):
@@ -49,9 +68,8 @@ def observe(files: NativeFiles, inputs: Inputs, logs: Logs, owned: Ownership, as
             if codegen is not None:
                 vanished = (~logged & alone & asked)[methods]
                 found = _with_walk(found, scan, codegen, nodes[vanished], methods[vanished], inputs)
-            found = replace(found, compiled_without_inlining=_compiled_without_inlining(logs, owned))
             logged |= scanned
-        elif codegen is not None and files.is_optimised is False:
+        elif (codegen or record) and files.is_optimised is False:
             found = replace(found, unoptimised=True, is_intrinsic=_intrinsics(catalog))
         return replace(found, pool_is_logged=logged & ~alone)
 
@@ -104,18 +122,11 @@ def _with_walk(
     pairs = list(zip(methods.tolist(), walk.obstacles, strict=True))
     undecided = {method for method, reason in pairs if reason is None}
     obstacles = {
-        method: Evidence("scan_log", f"inferred: scanned but not compiled, and not inlined, since {reason}")
+        method: Evidence("scan_log", f"scanned but not compiled, and probably not inlined, since {reason}")
         for method, reason in pairs
         if method not in undecided
     }
     return replace(found, absorbed=absorbed, obstacles=obstacles)
-
-
-def _compiled_without_inlining(logs: Logs, owned: Ownership) -> Bools | None:
-    if (mstat := logs.no_inlining_mstat) is None:
-        return None
-    members = owned.find(list(mstat.methods.names or ()))
-    return _pool_flags(owned, members[members != NONE])
 
 
 def _intrinsics(catalog: Catalog) -> Bools:

@@ -25,7 +25,7 @@ from ilfate.queries.show.machine_code import has_disassembler
 from ilfate.queries.show.nativeaot import NativeAotCode
 from ilfate.queries.show.results import CompiledCaller, MethodDetails, NativeBody, ShownMethods
 
-_MAYBE_INLINED = (Fate.INLINED, Fate.ABSENT)
+_MAYBE_INLINED = (Fate.INLINED, Fate.OPTIMIZED_AWAY, Fate.ABSENT)
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
 
 

@@ -15,13 +15,11 @@ from ilfate.builds.manifest import Origin
 from ilfate.formats.signatures import NamedType
 from ilfate.index.items import DeclaringType, ItemKind, Items
 from ilfate.index.mangling import GENERATED_ASSEMBLY
-from ilfate.index.model import Fate
+from ilfate.index.model import FATES, Fate
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.matching import UNPAIRED, KeyedRows, KeyWriter, loosened, pair
 from ilfate.managed.patterns import Pattern
 from ilfate.queries.size.levels import Classifier
-
-_FATES = list(Fate)
 
 
 class FateChange(NamesMethod, Struct, frozen=True):
@@ -60,7 +58,7 @@ def changed_fates(
         for listed, side in zip(names, sides, strict=True)
     )
     changes = (
-        FateChange(methods[row], _FATES[before.values[partner]], _FATES[after.values[row]])
+        FateChange(methods[row], FATES[before.values[partner]], FATES[after.values[row]])
         for row, partner in enumerate(pair(before, after))
         if partner != UNPAIRED
     )
@@ -110,7 +108,7 @@ def _fates(build: Build, items: Items) -> _Fates:
     code = np.flatnonzero(items.of_types(is_listed) & items.of_kind(ItemKind.CODE))
     rows = np.sort(items.definitions(code)[0]).tolist()
     names = [(items.type(row).assembly, items.type(row).name or "", items.name(row)) for row in rows]
-    return _Fates(names, [_FATES.index(Fate.COMPILED)] * len(rows), lambda n: items.identity(rows[n]))
+    return _Fates(names, [FATES.index(Fate.COMPILED)] * len(rows), lambda n: items.identity(rows[n]))
 
 
 def _keyed(side: _Fates, rows: Sequence[int]) -> tuple[list[MethodIdentity], KeyedRows]:
@@ -120,7 +118,8 @@ def _keyed(side: _Fates, rows: Sequence[int]) -> tuple[list[MethodIdentity], Key
 
 
 def _differ(old: Fate, new: Fate) -> bool:
-    """`absent` may be any fate but `compiled`, and `ambiguous` any at all."""
+    """`absent` may be any fate but `compiled`, `optimized_away` one of two, and `ambiguous` any at all."""
     if Fate.AMBIGUOUS in (old, new) or (Fate.ABSENT in (old, new) and Fate.COMPILED not in (old, new)):
         return False
-    return old != new
+    is_vaguer = Fate.OPTIMIZED_AWAY in (old, new) and {Fate.INLINED, Fate.ELIMINATED} & {old, new}
+    return old != new and not is_vaguer

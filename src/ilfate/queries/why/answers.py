@@ -29,6 +29,7 @@ class Step(Struct, HasPosition, frozen=True, gc=False):
     own: bool
     """Whether it is a method of the project, or of a project that it references."""
     fate: Fate | None
+    probably: Fate | None
     position: LibraryOnly[SourcePosition | None]
     """In the user's own methods: the line that leads to the next step, or failing that the first line."""
 
@@ -81,6 +82,7 @@ class Match(Struct, NamesMethod, frozen=True):
     fate: Fate
     evidence: str | None = None
     folded_into: MethodIdentity | None = None
+    probably: Fate | None = None
 
 
 class Explanation(Answer, frozen=True):

@@ -3,20 +3,21 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache, partial
 from itertools import chain, compress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from ilfate.backends.nativeaot.inlining import walk_up
 from ilfate.base.arrays import NONE, Bools, picked
 from ilfate.base.stages import stored
-from ilfate.base.texts import Lookup
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import LinkKind
 from ilfate.index import labels
 from ilfate.index.fates import Observations, decide
-from ilfate.index.model import Evidence, Fate
+from ilfate.index.mangling import argument_groups, async_part, definition_keys
+from ilfate.index.model import FATES, Evidence, Fate
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.why.answers import Chain, Step
 from ilfate.queries.why.graph import SpanningTree
@@ -122,6 +123,8 @@ class Chains:
         earlier, later = self.nodes[one], self.nodes[other]
         if earlier.kind == later.kind == "virtual_call":
             return not self._all_nodes and earlier.member == later.member
+        if earlier.name == later.name and any(async_part(node.symbol or "") for node in (earlier, later)):
+            return not self._all_nodes
         return not self._all_nodes and (earlier.symbol or earlier.name) == (later.symbol or later.name)
 
     def steps(self, dependencies: Sequence[Dependency], *, lead_on: bool) -> list[Step]:
@@ -134,10 +137,10 @@ class Chains:
         found = []
         for each, node, used in zip(dependencies, nodes, [*nodes[1:], None], strict=False):
             also, place = each.condition or (None, None)
-            own, fate = self._graph.own.item(each.node), fates.get(node.symbol or "")
+            own, (fate, likely) = self._graph.own.item(each.node), fates.get(node.symbol or "", (None, None))
             position = self.position(each.node, used if lead_on else None) if node.symbol else None
             found.append(
-                Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, position)
+                Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, likely, position)
             )
         return found
 
@@ -200,33 +203,56 @@ class Chains:
         return next(chain(direct, filter(self._is_method, above)), None)
 
 
-def fates_of(build: Build, symbols: list[str]) -> dict[str, Fate]:
-    """Return the fate of each instantiation that a log names. The rule is the one for whole methods."""
-    found = dict.fromkeys(symbols if len(build.bodies) else (), Fate.COMPILED)
-    if gone := list(compress(found, build.bodies.rows_named(symbols) == NONE)):
-        found |= zip(gone, picked(list(Fate), decide(_observe(build, gone)).fates), strict=True)
+def fates_of(build: Build, symbols: list[str]) -> dict[str, tuple[Fate, Fate | None]]:
+    """Return the fate and the probable one of each instantiation, by the rule for whole methods."""
+    found = dict.fromkeys(symbols if len(build.bodies) else (), (Fate.COMPILED, cast("Fate | None", None)))
+    gone = list(compress(found, build.bodies.rows_named(symbols) == NONE))
+    if gone and (build.native.dotnet_version or 0) >= 11:
+        gone = [symbol for symbol in gone if _instantiation(symbol) not in _async_variants(build)]
+    if gone:
+        verdicts = decide(_observe(build, gone))
+        likely = picked([*FATES, None], verdicts.probably)
+        found |= zip(gone, zip(picked(FATES, verdicts.fates), likely, strict=True), strict=True)
     return found
+
+
+def _instantiation(symbol: str) -> tuple[str, str]:
+    return definition_keys([symbol])[0], argument_groups(symbol)
+
+
+@stored
+def _async_variants(build: Build) -> set[tuple[str, str]]:
+    """The code of such a method lies under another symbol than its own."""
+    return {
+        _instantiation(each) for each in build.bodies.table.symbols if async_part(each) == "async_variant"
+    }
 
 
 def _observe(build: Build, symbols: list[str]) -> Observations:
     all_ = np.ones(len(symbols), np.bool_)
+    found = Observations(all_)
+    if build.record is not None:
+        inlined, possible = build.record.observe_symbols(symbols, build.record.inlined[0])
+        generated, may_be = build.record.observe_symbols(symbols, build.record.tables.roots.methods)
+        found = Observations(
+            all_, scanned=all_, generated=generated, inlined=inlined, never_inlined=~(possible | may_be)
+        )
+        if (generated | (inlined & ~may_be) | ~(possible | may_be)).all():
+            return found
     if Role.CODEGEN_LOG not in build.manifest.files:
-        return Observations(all_)
+        return found
     generated = in_codegen_log(build, symbols)
     # Asking may have shown that the codegen log is another build's.
     if Role.CODEGEN_LOG in build.native.left_out:
-        return Observations(all_)
+        return found
     if (scan := build.logs.scan) is None:
-        return Observations(all_, generated=generated)
-    if (proof := _compiled_without_inlining(build)) is not None:
-        has_body = proof.find(symbols) != NONE
-        return Observations(all_, generated=generated, scanned=all_, compiled_without_inlining=has_body)
+        return replace(found, generated=generated)
     nodes, absorbed = scan.find(symbols), ~all_
-    rows = np.flatnonzero(~generated & (nodes != NONE))
+    rows = np.flatnonzero(~generated & (nodes != NONE) & (all_ if found.inlined is None else ~found.inlined))
     absorbed[rows], causes = walk_up(scan, partial(in_codegen_log, build), nodes[rows], build.inputs)
     pairs = zip(rows.tolist(), causes, strict=True)
     obstacles = {row: Evidence("scan_log", cause) for row, cause in pairs if cause}
-    return Observations(all_, generated=generated, absorbed=absorbed, obstacles=obstacles)
+    return replace(found, scanned=all_, generated=generated, absorbed=absorbed, obstacles=obstacles)
 
 
 def in_codegen_log(build: Build, texts: Sequence[str]) -> Bools:
@@ -243,9 +269,3 @@ def in_codegen_log(build: Build, texts: Sequence[str]) -> Bools:
 @stored
 def _folded_methods(build: Build) -> set[tuple[str, str]]:
     return {(fold.loser.type, fold.loser.name) for fold in build.folds.within()}
-
-
-@stored
-def _compiled_without_inlining(build: Build) -> Lookup | None:
-    mstat = build.logs.no_inlining_mstat
-    return None if mstat is None or mstat.methods.names is None else Lookup(mstat.methods.names)

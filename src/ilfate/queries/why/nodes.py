@@ -120,10 +120,21 @@ def identity_of(method: Named) -> MethodIdentity:
     return MethodIdentity(method.assembly, method.type, method.name, method.signature)
 
 
+def declared_at(build: Build, row: int) -> Named | None:
+    """Return the method of a body. Only the IL has the signature that an async variant was declared with."""
+    declared, is_possible = build.bodies.declared[row], (build.native.dotnet_version or 0) >= 11
+    return (
+        build.inputs.identity(declared)
+        if declared and is_possible and build.bodies.async_part(row)
+        else declared
+    )
+
+
 def definitions_of(build: Build, symbols: Sequence[str]) -> list[Named | None]:
     """Return the definition that each symbol is the code of, where the files say."""
-    declared = build.bodies.declared
-    found = [None if row == NONE else declared[row] for row in build.bodies.rows_named(symbols).tolist()]
+    found = [
+        None if row == NONE else declared_at(build, row) for row in build.bodies.rows_named(symbols).tolist()
+    ]
     missing = [position for position, known in enumerate(found) if known is None]
     keys = definition_keys([symbols[position] for position in missing])
     distinct = list(dict.fromkeys(keys))

@@ -39,6 +39,7 @@ from ilfate.queries.why.graph import log_of, method_nodes
 from ilfate.queries.why.nodes import (
     arguments_of,
     compiled_types,
+    declared_at,
     definitions_of,
     describe,
     identity_of,
@@ -183,7 +184,7 @@ def _declared_in(build: Build, assemblies: Sequence[str], pattern: Pattern) -> S
 
 def _with_bodies(build: Build, types: Iterable[TypeKey], pattern: Pattern) -> list[MethodIdentity]:
     """Return the compiled methods of some types that a pattern may mean."""
-    declared = (build.bodies.declared[row] for key in types for row in build.bodies.by_type.get(key, ()))
+    declared = (declared_at(build, row) for key in types for row in build.bodies.by_type.get(key, ()))
     named = (method for method in declared if method and pattern.matches_name(method.type, method.name))
     return list(dict.fromkeys(map(identity_of, named)))
 
@@ -209,7 +210,7 @@ def _only_scanned(build: Build, types: Sequence[TypeKey], pattern: Pattern) -> S
         return None
     symbols = method_nodes(build, _type_prefixes(build, types), ()).symbols
     methods = dict.fromkeys(map(identity_of, filter(None, definitions_of(build, symbols))))
-    evidence = "scanned but not compiled; with its IL at hand, inlined could be told from eliminated"
+    evidence = "the scan reached it, but it has no body; only its IL could tell more"
     matches = [Match(method, Fate.ABSENT, evidence) for method in methods if pattern.matches(method)]
     return _of_methods(pattern, matches) if matches else None
 
@@ -220,7 +221,13 @@ def _type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
 
 def _from_index(pattern: Pattern, index: ManagedNativeIndex, methods: list[int]) -> Subject:
     matches = [
-        Match(identity, one.fate, one.evidence[0].detail if one.evidence else None, one.folded_into)
+        Match(
+            identity,
+            one.fate,
+            one.evidence[0].detail if one.evidence else None,
+            one.folded_into,
+            one.probably,
+        )
         for identity, one in zip(map(index.catalog.identity, methods), index.outcomes(methods), strict=True)
     ]
     return _of_methods(pattern, matches)
@@ -251,7 +258,9 @@ class Contents:
         self._keys, self._methods = set(subject.types), {match.identity for match in subject.matches}
         bodies, mstat, compiled = build.bodies, build.native.mstat, compiled_types(build)
         rows = [row for key in subject.types for row in bodies.by_type.get(key, ())]
-        taken = self._taken([bodies.declared[row] for row in rows], [bodies.names[row] or "" for row in rows])
+        taken = self._taken(
+            [declared_at(build, row) for row in rows], [bodies.names[row] or "" for row in rows]
+        )
         self.bodies = [rows[position] for position in taken]
         keys = () if subject.kind == "method" else subject.types
         self.types = [row for assembly, name in keys for row in compiled.rows.get(assembly, {}).get(name, ())]

@@ -28,7 +28,7 @@ from ilfate.render.diff import basis_text
 from ilfate.render.document import position_text
 from ilfate.render.methods import FATE_MEANINGS
 from ilfate.render.size import BASES
-from ilfate.render.why import STEP_MARKS, step_verb
+from ilfate.render.why import step_mark, step_verb
 
 Section: TypeAlias = dict[str, object]
 
@@ -212,7 +212,7 @@ def _chains(chains: ChainForest, listed: Sequence[str]) -> Section:
         "names": _unless_listed((step.name for step in steps), chains.methods, listed),
         "methods": _deltas(chains.methods),
         "verbs": _coded(verbs),
-        "marks": _coded(step.fate and STEP_MARKS.get(step.fate) for step in steps),
+        "marks": _coded(map(step_mark, steps)),
         "own": _coded(step.own for step in steps),
         "starts": _coded(position_text(step.position) for step in steps),
         "uses": _coded(map(position_text, chains.uses)),

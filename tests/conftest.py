@@ -145,7 +145,7 @@ def corpus(bundled, request):
 @pytest.fixture(scope="session")
 def sdk_environment(shared):
     """An environment in which `dotnet` publishes with Native AOT."""
-    script = f'eval "$({shlex.quote(str(shared / "tools" / "sdk"))})" && env -0'
+    script = f'eval "$({shlex.quote(str(shared / "tools" / "sdk"))} net8 net9 net11)" && env -0'
     pairs = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
     return dict(pair.split("=", 1) for pair in pairs if "=" in pair)
 

@@ -12,11 +12,11 @@ from functools import cache
 import pytest
 
 import ilfate
+from ilfate.formats.native.disassembly import disassemble
 from ilfate.managed.il_listing import list_il
 from ilfate.managed.resolution import Definition
 from ilfate.managed.xrefs import Callers
 from ilfate.queries.show.details import show_methods
-from ilfate.queries.show.machine_code import disassemble
 from tests.fuzzing import fuzz
 from tests.native_builds import native_files
 from tests.truth import addresses, copy_build, read_tsv
@@ -339,7 +339,7 @@ def test_source_that_changed_is_not_quoted(show, corpus, tmp_path):
 
 
 def test_without_capstone_the_rest_is_shown(show, monkeypatch):
-    monkeypatch.setattr("ilfate.queries.show.machine_code.find_spec", lambda _: None)
+    monkeypatch.setattr("ilfate.formats.native.disassembly.find_spec", lambda _: None)
     result = show("fates-net10", "WithFunclets")
     assert (result.status, "IL_0000" in result.out, "Machine code" in result.out) == (0, True, False)
     assert "needs capstone" in result.err

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
+from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.code_items import code_items, is_nameless
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.inputs import Inputs
@@ -17,6 +18,7 @@ from ilfate.builds.manifest import Manifest, Role
 from ilfate.index.items import Basis, Item, ItemKind, Items, tabulate
 
 if TYPE_CHECKING:
+    from ilfate.backends.nativeaot.record import CodegenRecord
     from ilfate.backends.readytorun import Precompiled
 
 _OTHER_ARCHITECTURES = "[other architectures]"
@@ -38,6 +40,8 @@ class OpenBuild(Protocol):
     inputs: Inputs
     precompiled: "Precompiled | None"
 
+    @property
+    def record(self) -> "CodegenRecord | None": ...
     def note_missing(self, role: Role, consequence: str) -> None: ...
     def lacks(self, role: Role, need: str) -> InputError: ...
 
@@ -139,6 +143,15 @@ def file_sections(build: OpenBuild) -> dict[str, int]:
         sizes[part.name] += part.size
     sizes[_OTHER_ARCHITECTURES] = (file_size(build) or 0) - len(image.buffer)
     return dict(+sizes)
+
+
+@stored
+def items_by_inlinee(build: OpenBuild) -> Items:
+    from ilfate.backends.nativeaot.inlinee_items import inlinee_items
+
+    if build.record is None:
+        raise build.lacks(Role.RECORD, "says which code was inlined")
+    return inlinee_items(sized_items(build), native_bodies(build.native), build.record)
 
 
 def file_items(build: OpenBuild, *, with_methods: bool) -> Items:

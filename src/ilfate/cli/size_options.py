@@ -19,7 +19,7 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
         "--by",
         action="append",
         metavar="LEVEL[,...]",
-        help="package, assembly, namespace, type, method, generic, kind or section; several nest",
+        help="package, assembly, namespace, type, method, generic, kind, section or inlinee; several nest",
     )
     group = parser.add_argument_group("budgets (a breach exits 1)")
     group.add_argument(

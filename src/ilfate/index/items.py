@@ -176,6 +176,10 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
         """Each item's label in the compiler's graphs, or an empty text."""
         return [*self.first_symbols, *[""] * (len(self) - len(self.first_symbols))]
 
+    @cached_property
+    def has_runtime_async(self) -> bool:
+        return int(self.versions.get(CORELIB, "11").partition(".")[0]) >= 11
+
     @property
     def has_symbol(self) -> Bools:
         return np.pad(self.first_symbols.initials != 0, (0, len(self) - len(self.first_symbols)))
@@ -255,14 +259,18 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
             found[rows] = np.array(fits, np.bool_)[groups]
         return found
 
+    def repeated(self, rows: Ints, sizes: Ints, section_rows: Ints, sections: list[str]) -> Self:
+        """Return the table with some rows once more at its end, and with other sizes and sections for all."""
+        longer = {name: np.append(column, column[rows]) for name, column in self._columns().items()}
+        return replace(self, **longer | {"sizes": sizes, "section_rows": section_rows}, sections=sections)
+
+    def _columns(self) -> dict[str, Ints]:
+        fields = {name: getattr(self, name) for name in self.__struct_fields__}
+        return {name: field for name, field in fields.items() if isinstance(field, np.ndarray)}
+
     def extended(self, sizes: Mapping[ItemKind, int]) -> Self:
         """Return the table with one more item for each kind, of which nothing else is known."""
-        columns = {name: getattr(self, name) for name in self.__struct_fields__}
-        longer = {
-            name: np.pad(column, (0, len(sizes)))
-            for name, column in columns.items()
-            if isinstance(column, np.ndarray)
-        }
+        longer = {name: np.pad(column, (0, len(sizes))) for name, column in self._columns().items()}
         longer["sizes"][len(self) :], longer["kinds"][len(self) :] = list(sizes.values()), list(sizes)
         return replace(self, **longer)
 

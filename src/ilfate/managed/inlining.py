@@ -91,7 +91,7 @@ class DecidedMethod(Struct, NamesMethod, frozen=True, eq=False):
 
     @property
     def is_looked_up(self) -> bool:
-        """Whether it is a generic virtual method, whose call is to the code generator just an indirect one."""
+        """Whether it is a generic virtual method, which the code generator knows as an indirect call."""
         return isinstance(self.names, Call)
 
     @property

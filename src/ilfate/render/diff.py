@@ -7,6 +7,7 @@ from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.index.items import Basis
 from ilfate.queries.size.diff import Growth, NoBaseline, SizeDiff
+from ilfate.queries.size.inlining import InliningChange
 from ilfate.queries.size.report import SizeReport
 from ilfate.queries.size.tree import DiffRow
 from ilfate.render.build import build_title
@@ -21,6 +22,7 @@ from ilfate.render.document import (
     Table,
     View,
     position_text,
+    rows_left_out,
     size_text,
 )
 from ilfate.render.size import BASES, budget_blocks, csv_table, outline, size_view
@@ -100,7 +102,18 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
         if hidden := len(diff.fates) - len(fates):
             fates.append((Styled(f"[{plural(hidden, 'other')}]", "dim"), None, None))
         yield Table([Column("Method", Kind.NAME), Column("Old"), Column("New")], fates)
+    if diff.inlining:
+        yield Heading(f"Inlining changed for {plural(len(diff.inlining), 'call')} in your code")
+        columns = [Column("Now"), Column("Call", Kind.NAME), Column("At")]
+        yield Table(columns, (row for change in diff.inlining[:limit] for row in _inlining_rows(change)))
+        yield from rows_left_out(len(diff.inlining), limit)
     yield from budget_blocks(diff.budgets)
+
+
+def _inlining_rows(change: InliningChange) -> Iterator[Sequence[Cell]]:
+    verdict = Styled("inlined", "cyan") if change.inlined else Styled("refused", "yellow")
+    yield verdict, f"{change.callee} in {change.caller}", position_text(change.position)
+    yield None, Styled(f"  {'was refused: ' * change.inlined}{change.reason}", "dim"), None
 
 
 def _causes_table(growth: Growth, limit: int | None) -> Table:

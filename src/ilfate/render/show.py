@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.calls.results import CallSite
 from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.il_listing import il_label
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.show.results import CompiledCaller, MethodDetails, NativeBody, ShownMethods
+from ilfate.queries.show.results import CompiledCaller, DecidedCall, MethodDetails, NativeBody, ShownMethods
 from ilfate.render.build import build_title
 from ilfate.render.document import (
     Block,
@@ -67,6 +66,7 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
                 columns, (row for site in method.call_sites for row in _site(site, rows)), header=False
             )
         yield from _machine_code(method, shown.address, limit, encodings)
+        yield from _inlined_code(method, limit, encodings) if not method.bodies or limit is None else ()
 
 
 def _facts(build: Build, method: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
@@ -96,7 +96,15 @@ def _bodies(method: MethodDetails, limit: int | None) -> Iterator[Block]:
     if not bodies:
         return
     is_pool = method.fate is Fate.AMBIGUOUS
-    title = "Bodies that could be its own" if is_pool else "Instantiations" if len(bodies) > 1 else "Body"
+    title = (
+        "Bodies that could be its own"
+        if is_pool
+        else "Body"
+        if len(bodies) == 1
+        else "Bodies"
+        if any(body.role for body in bodies)
+        else "Instantiations"
+    )
     yield Heading(f"{title}: {len(bodies):,}" if len(bodies) > 1 else title)
     columns = [Column("Address"), Column("Bytes", Kind.BYTES), Column("Name", Kind.NAME)]
     yield Table(columns, (row for body in bodies[:limit] for row in _body_rows(body, limit)))
@@ -106,6 +114,7 @@ def _bodies(method: MethodDetails, limit: int | None) -> Iterator[Block]:
 def _body_rows(body: NativeBody, limit: int | None) -> Iterator[Sequence[Cell]]:
     yield [address_text(body.address), body.size, body.name]
     notes = [f"folded into {body.folded_into}"] if body.folded_into else []
+    notes += [body.role.replace("_", " ")] if body.role else []
     notes += [body.symbol] if body.symbol and body.symbol != body.name and not body.folded_into else []
     notes += [f"could be {name}" for name in body.candidates[:limit]]
     notes += [f"shared with {method_name(other)}" for other in body.shared_with[:limit]]
@@ -141,15 +150,26 @@ def _caller_rows(build: Build, caller: CompiledCaller) -> Iterator[Sequence[Cell
     yield from ([None, Styled(f"  {note}", "dim"), None] for note in notes)
 
 
-def _site(site: CallSite, limit: int | None) -> Iterator[Sequence[Cell]]:
+def _site(site: DecidedCall, limit: int | None) -> Iterator[Sequence[Cell]]:
     callee = "a function pointer" if site.callee is None else method_name(site.callee)
     label = Styled(il_label(site.il_offset), "dim")
+    verdict = "inlined" if site.inlined else site.reason and f"refused: {site.reason}"
     if not site.open and site.targets == (site.callee,):
-        yield [label, Styled(site.kind, "dim"), callee, None]
+        yield [
+            label,
+            Styled(site.kind, "dim"),
+            callee,
+            verdict and Styled(verdict, "cyan" if site.inlined else "dim"),
+        ]
         return
     known = plural(len(site.targets), "target")
     remark = known if not site.open else f"{known} or more" if site.targets else "targets unknown"
-    yield [label, Styled(site.kind, "yellow"), callee, Styled(remark, "dim")]
+    yield [
+        label,
+        Styled(site.kind, "yellow"),
+        callee,
+        Styled("; ".join(filter(None, (remark, verdict))), "dim"),
+    ]
     yield from ([None, None, f"  -> {method_name(target)}", None] for target in site.targets[:limit])
     if limit is not None and len(site.targets) > limit:
         yield [None, None, Styled(f"  and {len(site.targets) - limit:,} more", "dim"), None]
@@ -163,10 +183,24 @@ def _machine_code(
     bodies = [body for body in method.bodies if distinct.get(body.address) is body]
     bodies = [body for body in bodies if body.offset_of(address) is not None] or bodies
     for body in bodies[:limit]:
-        size = plural(body.size or 0, "byte")
-        yield Heading(f"Machine code of {body.folded_into or body.name}: {size}")
+        size, role = plural(body.size or 0, "byte"), f", {body.role.replace('_', ' ')}" if body.role else ""
+        yield Heading(f"Machine code of {body.folded_into or body.name}{role}: {size}")
         yield Listing(code_lines(body, dict(method.source_text), address, encodings=encodings))
     yield from rows_left_out(len(bodies), limit)
+
+
+def _inlined_code(method: MethodDetails, limit: int | None, encodings: bool) -> Iterator[Block]:
+    for each in (method.inlined_code or ())[:limit]:
+        yield Heading(
+            f"Inside {each.body.name}" + f", at {position_text(each.position)}" * bool(each.position)
+        )
+        if not each.body.instructions:
+            yield Paragraph("No instruction is known to come from it.", "dim")
+            continue
+        if each.is_merged:
+            yield Paragraph("Its code has merged with that of this statement.", "dim")
+        yield Listing(code_lines(each.body, dict(method.source_text), None, encodings=encodings))
+    yield from rows_left_out(len(method.inlined_code or ()), limit)
 
 
 class _Part(NamedTuple):

@@ -67,11 +67,14 @@ def code_lines(
     operands_width = min(max(named, default=0), _WIDEST_OPERANDS)
     width = max((len(one.mnemonic) for one in instructions if one.operands), default=0) + 1
     encoding_width = max((3 * len(one.encoding) + 1 for one in instructions), default=0)
-    shown = None
+    shown = inlinee = None
     for one in instructions:
         if one.address in funclets:
             shown = None
             yield [Styled(funclets[one.address], "magenta")]
+        if one.inlined_from != inlinee:
+            inlinee, shown = one.inlined_from, None
+            yield [Styled(f"inlined from {inlinee}:" if inlinee else f"back in {body.name}:", "magenta")]
         if one.position not in (None, shown) and (shown := one.position):
             yield _source(shown, texts)
         is_marked = marked is not None and 0 <= marked - one.address < len(one.encoding)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ilfate.queries.symbolicate.results import Frame, Symbolication
+from ilfate.queries.symbolicate.results import Frame, Place, Symbolication
 from ilfate.render.document import Block, Cell, Column, Kind, Paragraph, Table, View, address_text, token_text
 
 _CSV_TITLES = (
@@ -16,6 +16,8 @@ _CSV_TITLES = (
     "file",
     "line",
     "first_line",
+    "lines",
+    "inlined",
 )
 
 
@@ -44,11 +46,13 @@ def _names(frame: Frame) -> str | None:
     return "; ".join(map(str, frame.methods)) or None
 
 
-def _source(frame: Frame) -> str | None:
-    return frame.file if frame.line is None else f"{frame.file}:{frame.line}"
+def _source(place: Place) -> str | None:
+    lines = " or ".join(map(str, filter(None, (place.line, *place.lines))))
+    return f"{place.file}:{lines}" if lines else place.file
 
 
 def _csv_row(frame: Frame) -> list[Cell]:
     method = frame.assembly, token_text(frame.token), _names(frame)
-    position = frame.offset, frame.file, frame.line, frame.first_line
-    return [frame.input, address_text(frame.address), frame.symbol, *method, *position]
+    position = frame.offset, frame.file, frame.line, frame.first_line, " ".join(map(str, frame.lines))
+    inlined = "; ".join(f"{place.method} {_source(place) or ''}".strip() for place in frame.inlined)
+    return [frame.input, address_text(frame.address), frame.symbol, *method, *position, inlined]

@@ -141,9 +141,18 @@ class Inputs:
     def as_written(self, method: MethodIdentity) -> MethodIdentity:
         """Return a method with what only its IL shows: its generic parameters' names, a lambda's line."""
         is_plain = not (method.generic_arity or "`" in method.type or written(method.type, method.name))
-        source = None if is_plain or not method.assembly else self.belonging(method.assembly)
+        return method if is_plain else self.as_declared(method)
+
+    def as_declared(self, method: MethodIdentity) -> MethodIdentity:
+        source = self.belonging(method.assembly) if method.assembly else None
         found = () if source is None else source.candidates(method)
         return source.identity(found[0]) if source is not None and len(found) == 1 else method
+
+    def is_async(self, method: MethodIdentity | None) -> bool | None:
+        """Return whether a method uses runtime async, if its IL is at hand and has given it a token."""
+        source = self.belonging(method.assembly) if method and method.assembly and method.token else None
+        position = source.position(method.token or 0) if source and method else None
+        return None if source is None or position is None else source.is_async(position)
 
     def type_parameters(self, assembly: str | None, name: str) -> Variables:
         """Return the names of a type's generic parameters, where its IL is at hand."""

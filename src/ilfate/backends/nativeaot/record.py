@@ -16,7 +16,7 @@ from ilfate.base.stages import stage, stored
 from ilfate.builds.manifest import Role
 from ilfate.formats.ecma335.schema import Table, make_token
 from ilfate.formats.record import Record, read_record
-from ilfate.formats.signatures import ArrayType, GenericInstance, TypeSig, definition_of
+from ilfate.formats.signatures import Arguments, ArrayType, GenericInstance, TypeSig, definition_of
 from ilfate.index.catalog import Catalog
 from ilfate.index.instantiations import Instantiation
 from ilfate.index.mangling import argument_groups, async_part, mangled_arguments
@@ -107,11 +107,21 @@ class CodegenRecord:
     def _body_method(self, row: int) -> Hashable:
         declared = native_bodies(self._files).declared[row]
         method = self._inputs.identity(declared) if declared else None
-        return (method.assembly, method.token) if method else None
+        arguments = native_bodies(self._files).arguments(row) or ((), ())
+        return (method.assembly, method.token, self._assemblies_in(arguments)) if method else None
 
     def _root_method(self, root: int) -> Hashable:
-        method = self.identity(self.tables.roots.methods.item(root))
-        return method.assembly, method.token if method.signature else None
+        method = self.identity(row := self.tables.roots.methods.item(root))
+        return (
+            method.assembly,
+            method.token if method.signature else None,
+            self._assemblies_in(self.tables.arguments(row)),
+        )
+
+    def _assemblies_in(self, arguments: Arguments) -> Hashable:
+        """Several assemblies may each have a copy of one type."""
+        types = (definition_of(each)[0] for each in (*arguments[0], *arguments[1]) if self.tables.dotnet > 8)
+        return tuple(named and named.assembly for named in types)
 
     def root_of(self, row: int) -> int | None:
         """Return the root of a row of the bodies, unless it cannot be told from another's of its size."""

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import cache, cached_property
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from ilfate.base.answers import Rows
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
+from ilfate.formats.native.disassembly import has_disassembler
 from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.index.model import Fate
 from ilfate.index.sources import AssemblySource
@@ -21,9 +22,8 @@ from ilfate.managed.xrefs import Callers
 from ilfate.queries.call_sites import call_sites
 from ilfate.queries.methods import listing_of
 from ilfate.queries.show.addresses import select
-from ilfate.queries.show.machine_code import has_disassembler
 from ilfate.queries.show.nativeaot import NativeAotCode
-from ilfate.queries.show.results import CompiledCaller, MethodDetails, NativeBody, ShownMethods
+from ilfate.queries.show.results import CompiledCaller, DecidedCall, MethodDetails, NativeBody, ShownMethods
 
 _MAYBE_INLINED = (Fate.INLINED, Fate.OPTIMIZED_AWAY, Fate.ABSENT)
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
@@ -57,8 +57,10 @@ class _Reader:
     def __init__(self, build: Build, index: ManagedNativeIndex, *, code: bool) -> None:
         self._build, self._index, self._code = build, index, code
         self._text = cache(lambda lines: SourceText(lines, build.location))
+        self._native: NativeAotCode | None = None
         if build.precompiled is None:
-            self._bodies = NativeAotCode(build, index, disassemble=code and has_disassembler()).bodies
+            self._native = NativeAotCode(build, index, disassemble=code and has_disassembler())
+            self._bodies = self._native.bodies
         else:
             from ilfate.queries.show.readytorun import ReadyToRunCode
 
@@ -92,10 +94,20 @@ class _Reader:
         points = (
             SourcePosition(point.file, point.line) for point in lines.sequence_points(rid) if point.line
         )
+        recorded, sites = (
+            self._native and self._native.recorded,
+            call_sites(self._build, definition) if calls else None,
+        )
+        inlined = (
+            recorded.inlined_code(method, self._native.body)
+            if recorded and self._native and self._code
+            else None
+        )
+        bodies = [*found.bodies, *(each.body for each in inlined or ())]
         places = [
             found.position,
             *points,
-            *(one.position for body in found.bodies for one in body.instructions or ()),
+            *(one.position for body in bodies for one in body.instructions or ()),
         ]
         move_next, text = lines.move_next(rid), self._text(lines)
         return replace(
@@ -103,8 +115,13 @@ class _Reader:
             state_machine=assembly.identity(move_next)
             if move_next and move_next <= assembly.method_count
             else None,
-            compiled_callers=self._compiled_callers(definition) if found.fate in _MAYBE_INLINED else None,
-            call_sites=call_sites(self._build, definition) if calls else None,
+            compiled_callers=self._compiled_callers(definition)
+            if found.fate in _MAYBE_INLINED and not recorded
+            else None,
+            inlined_code=inlined,
+            call_sites=recorded.decided(method, sites)
+            if recorded and sites
+            else sites and tuple(DecidedCall(*astuple(site)) for site in sites),
             il=list_il(assembly, rid, lines) if il else None,
             source_text=tuple(
                 (at, line) for at in dict.fromkeys(places) if at and (line := text.at(at)) is not None

@@ -1,6 +1,7 @@
 """The bodies of a Native AOT method, and the names of what their code refers to."""
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,14 +14,23 @@ from ilfate.index.labels import type_symbol
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
+from ilfate.managed.statements import Statement
 from ilfate.queries.show.machine_code import instructions_of
 from ilfate.queries.show.results import NativeBody, Target
 from ilfate.queries.symbolicate.names import MethodNames
 from ilfate.queries.why.nodes import type_of
 
+if TYPE_CHECKING:
+    from ilfate.queries.show.recorded import RecordedMethods
+
 
 class NativeAotCode:
     def __init__(self, build: Build, index: ManagedNativeIndex, *, disassemble: bool) -> None:
+        self.recorded: RecordedMethods | None = None
+        if build.record is not None:
+            from ilfate.queries.show import recorded
+
+            self.recorded = recorded.RecordedMethods(build.record, index.catalog)
         self._build, self._index, self._disassemble = build, index, disassemble
         self._native, self._table = build.native, build.bodies
         self._methods = MethodNames(build, framework_tokens=False)
@@ -34,6 +44,10 @@ class NativeAotCode:
         if self._index.ownership.shares[method]:
             return self._pool(method, placed or unplaced)
         own = [self._tied(row, identity, unplaced if placed else []) for row in placed or unplaced]
+        own = [
+            replace(body, role=self._index.role(method, row))
+            for body, row in zip(own, placed or unplaced, strict=True)
+        ]
         return own + self._listed_folds(method, identity) or self._survivor(method, identity)
 
     def _pool(self, method: int, rows: list[int]) -> list[NativeBody]:
@@ -41,7 +55,7 @@ class NativeAotCode:
         holders = self._index.ownership.holder_of
         members = list(map(self._index.catalog.identity, np.flatnonzero(holders == holders[method]).tolist()))
         names = tuple(map(method_name, members))
-        bodies = (self._body(row, members[0]) for row in rows)
+        bodies = (self.body(row, members[0]) for row in rows)
         return [replace(body, name=body.symbol or " or ".join(names), candidates=names) for body in bodies]
 
     def _row_name(self, method: MethodIdentity, row: int) -> str:
@@ -50,13 +64,13 @@ class NativeAotCode:
 
     def _tied(self, row: int, method: MethodIdentity, unplaced: list[int]) -> NativeBody:
         """Without symbols, only its size can tell which of the mstat's rows a body is."""
-        body, table, image = self._body(row, method), self._table, self._native.image
+        body, table, image = self.body(row, method), self._table, self._native.image
         if image is not None and image.extents.exact:
             unplaced = [other for other in unplaced if table.mstat_sizes[other] == body.size]
         names = tuple(self._row_name(method, other) for other in unplaced)
         return replace(body, name=names[0]) if len(names) == 1 else replace(body, candidates=names)
 
-    def _body(self, row: int, method: MethodIdentity) -> NativeBody:
+    def body(self, row: int, method: MethodIdentity) -> NativeBody:
         table, image = self._table, self._native.image
         address, size = optional(table.addresses[row]), optional(table.sizes[row])
         body = NativeBody(self._row_name(method, row), table.names[row], address, size)
@@ -72,7 +86,9 @@ class NativeAotCode:
             return body
         code = bytes(image.read(address, size, "a method's code").view)
         rows = [] if self._native.symbols is None else self._native.symbols.lines(address, size)
-        lines = [(each.address, SourcePosition(each.file, each.line)) for each in rows]
+        lines = [(each.address, Statement(None, SourcePosition(each.file, each.line))) for each in rows]
+        mapped = self.recorded.lines(row, address) if self.recorded else None
+        lines = mapped if mapped and (not lines or any(at.position for _, at in mapped)) else lines
         found = instructions_of(image.architecture, address, code, funclets, lines, self._target)
         return replace(body, instructions=found)
 
@@ -98,7 +114,7 @@ class NativeAotCode:
         return [self._standing_in(placed[0], kept, method_name(identity))] if len(placed) == 1 else []
 
     def _standing_in(self, row: int, survivor: MethodIdentity, name: str) -> NativeBody:
-        body = self._body(row, survivor)
+        body = self.body(row, survivor)
         return replace(body, name=name, folded_into=body.name, shared_with=())
 
     def _name_target(self, address: int) -> Target:

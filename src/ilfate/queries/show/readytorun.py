@@ -12,6 +12,7 @@ from ilfate.index.correlations import ManagedNativeIndex
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.il_listing import InstantiatedMethod, method_of_token, quoted
+from ilfate.managed.statements import Statement
 from ilfate.queries.show.machine_code import instructions_of
 from ilfate.queries.show.results import NativeBody, Target
 
@@ -31,7 +32,7 @@ class ReadyToRunCode:
         if self._disassemble:
             pdb, rid = self._build.inputs.source_lines(method.assembly or ""), (method.token or 0) & RID_MASK
             lines = [
-                (at, None if il is None or pdb is None else pdb.at(rid, il))
+                (at, Statement(None, None if il is None or pdb is None else pdb.at(rid, il)))
                 for at, il in file.il_offsets(body)
             ]
             code, target = bytes(file.code(body).view), partial(self._target, file, method.variables)

@@ -9,7 +9,7 @@ from ilfate.base.ids import Address
 from ilfate.build import BuildInfo
 from ilfate.calls.results import CallSite
 from ilfate.formats.native.extents import Funclet
-from ilfate.index.model import Fate, MethodCorrelation
+from ilfate.index.model import BodyRole, Fate, MethodCorrelation
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.il_listing import IlListing
 from ilfate.managed.positions import HasPosition
@@ -32,6 +32,8 @@ class MachineInstruction(Struct, HasPosition, frozen=True):
     operands: str
     target: Target | None
     position: LibraryOnly[SourcePosition | None]
+    inlined_from: MethodIdentity | None = None
+    """The innermost inlined method whose statement it is of. Only a record tells."""
 
     @published
     def bytes(self) -> str:
@@ -52,6 +54,7 @@ class NativeBody(Struct, frozen=True):
     """Other methods that were folded into it."""
     candidates: tuple[str, ...] = ()
     """The overloads or instantiations that it could be, where no file ties one to its address."""
+    role: BodyRole | None = None
     funclets: tuple[Funclet, ...] | None = None
     instructions: tuple[MachineInstruction, ...] | None = None
     """None where they were not asked for, or cannot be had."""
@@ -60,6 +63,23 @@ class NativeBody(Struct, frozen=True):
         """Return how far into the body an address lies, if it does."""
         offset = -1 if address is None or self.address is None else address - self.address
         return offset if 0 <= offset < (self.size or 1) else None
+
+
+class InlinedCode(Struct, HasPosition, frozen=True):
+    """The instructions that one inlined call left in a body."""
+
+    body: NativeBody
+    position: LibraryOnly[SourcePosition | None]
+    """Of the call, in the body's own method."""
+    is_merged: bool
+    """Whether they are those of the whole statement, with which the method's own have merged."""
+
+
+class DecidedCall(CallSite, frozen=True):
+    """A call with the code generator's verdict. That is None without a record, or if verdicts differ."""
+
+    inlined: bool | None = None
+    reason: str | None = None
 
 
 class CompiledCaller(Struct, HasPosition, NamesMethod, frozen=True):
@@ -83,8 +103,10 @@ class MethodDetails(MethodCorrelation, frozen=True):
     state_machine: MethodIdentity | None = None
     """For an async or iterator method, the `MoveNext` that holds its statements."""
     compiled_callers: tuple[CompiledCaller, ...] | None = None
-    """Only for a method of a Native AOT build that is `inlined` or `absent`."""
-    call_sites: tuple[CallSite, ...] | None = None
+    """Only for a method of a Native AOT build that is `optimized_away` or `absent`."""
+    inlined_code: tuple[InlinedCode, ...] | None = None
+    """In the first few bodies that it was inlined into. Only a record tells."""
+    call_sites: tuple[DecidedCall, ...] | None = None
     il: IlListing | None = None
     source_text: LibraryOnly[tuple[tuple[SourcePosition, str], ...]] = ()
     """Its lines, from those source files here whose checksums are the compiled ones'."""

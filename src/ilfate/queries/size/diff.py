@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from ilfate.backends.sizes import comparable_items, file_items, file_sections, file_size
+from ilfate.backends.sizes import comparable_items, file_items, file_sections, file_size, items_by_inlinee
 from ilfate.base.answers import LibraryOnly, Nested, published
 from ilfate.base.arrays import NONE, Ints
 from ilfate.build import Build, BuildInfo, question
@@ -18,6 +18,7 @@ from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.size.budgets import SizeBudget, check_budget, parse_budgets
 from ilfate.queries.size.fates import FateChange, changed_fates
+from ilfate.queries.size.inlining import InliningChange, changed_inlining
 from ilfate.queries.size.levels import Classifier, Level, parse_levels
 from ilfate.queries.size.matching import find_renamed
 from ilfate.queries.size.report import Budgeted, SizeReport
@@ -66,6 +67,8 @@ class _Diff(Budgeted, frozen=True, kw_only=True):
     """None if it was not traced, for which the new build needs a graph."""
     settings: tuple[SettingChange, ...] = ()
     fates: tuple[FateChange, ...] | None = None
+    inlining: tuple[InliningChange, ...] | None = None
+    """None unless both builds have a record."""
 
     @published
     def causes(self) -> tuple[Cause, ...]:
@@ -143,13 +146,16 @@ def diff_builds(
     whole = shown = compare(tables)
     if Level.SECTION in levels:
         shown = compare([file_items(build, with_methods=len(levels) > 1 or bool(parsed)) for build in builds])
+    elif Level.INLINEE in levels:
+        shown = compare(list(map(items_by_inlinee, builds)))
     meant = [resolve_pattern(pattern, builds, tables) for pattern in parsed]
     before, after = select_items(shown.old.items, meant), select_items(shown.new.items, meant)
     verdicts = tuple(check_budget(budget, whole.new, whole) for budget in limits)
-    growth = fates = None
+    growth = fates = inlining = None
     if explain:
         growth = _growth(whole, after if shown is whole else select_items(whole.new.items, meant))
         fates = changed_fates(whole.old, whole.new, meant)
+        inlining = changed_inlining(old, new, meant)
     return SizeDiff(
         basis=shown.new.items.basis,
         by=levels,
@@ -163,6 +169,7 @@ def diff_builds(
         growth=growth,
         settings=tuple(changed_settings(old, new, [items.versions for items in tables])),
         fates=fates,
+        inlining=inlining,
         budgets=verdicts,
         sections=_section_changes(file_sections(old), file_sections(new)),
         old_build=old.info(),

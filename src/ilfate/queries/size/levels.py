@@ -11,9 +11,9 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import UsageError
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
-from ilfate.formats.signatures import GenericInstance, NamedType, namespace_of
+from ilfate.formats.signatures import GenericInstance, NamedType, awaited, namespace_of
 from ilfate.index.items import DeclaringType, ItemKind, Items, group_rows, intern
-from ilfate.index.mangling import GENERATED_ASSEMBLY
+from ilfate.index.mangling import GENERATED_ASSEMBLY, async_part, body_role
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter
@@ -30,6 +30,7 @@ class Level(StrEnum):
     GENERIC = "generic"
     KIND = "kind"
     SECTION = "section"
+    INLINEE = "inlinee"
 
 
 FINE_LEVELS = (Level.TYPE, Level.METHOD, Level.GENERIC)
@@ -41,6 +42,8 @@ def parse_levels(by: Iterable[str] | str) -> tuple[Level, ...]:
     names = [name.strip().lower() for name in (by.split(",") if isinstance(by, str) else by)]
     if not names or not set(names) <= set(Level) or len(set(names)) < len(names):
         raise UsageError(f"cannot group by '{','.join(names)}'; choose from {', '.join(Level)}, each once")
+    if {Level.SECTION, Level.INLINEE} <= set(names):
+        raise UsageError("cannot group by both section and inlinee; ask for each alone")
     return tuple(map(Level, names))
 
 
@@ -83,7 +86,7 @@ class Classifier:
 
     def _find_codes(self, level: Level) -> Ints:
         items, kinds = self.items, self.items.kinds.astype(np.int64)
-        if level in (Level.KIND, Level.SECTION):
+        if level in (Level.KIND, Level.SECTION, Level.INLINEE):
             return ~kinds if level is Level.KIND else ~items.section_rows.astype(np.int64)
         if level not in FINE_LEVELS:
             scopes = intern([self._scope(level, each) for each in items.types], None)[0][items.type_rows]
@@ -128,7 +131,7 @@ class Classifier:
         """Return what a row's group is called."""
         items, found = self.items, None
         declaring, kind = items.type(row), items.kinds.item(row)
-        if level in (Level.KIND, Level.SECTION):
+        if level in (Level.KIND, Level.SECTION, Level.INLINEE):
             return Label(ItemKind(kind).title if level is Level.KIND else items.section(row))
         if level not in FINE_LEVELS:
             scope = self._scope(level, declaring)
@@ -152,8 +155,20 @@ class Classifier:
         elif kind == ItemKind.CODE and declaring.mangled:
             found = items.symbol(row)
         elif kind == ItemKind.CODE:
-            found = method_name(self._method(row), *items.instantiation(row))
+            found = method_name(self._method(row), *items.instantiation(row)) + self._role(row)
         return Label(found, declaring.assembly) if found else Label(_BUCKETS[kind])
+
+    def _role(self, row: int) -> str:
+        """Return what a body is to its method under runtime async."""
+        if not self.items.has_runtime_async:
+            return ""
+        method, part = self.items.identity(row), async_part(self.items.symbol(row))
+        is_async = (
+            self._inputs.is_async(self._inputs.as_declared(method))
+            if part or (method.signature and awaited(method.signature))
+            else None
+        )
+        return f" [{role.replace('_', ' ')}]" if (role := body_role(part, is_async)) else ""
 
     def definition_name(self, declaring: DeclaringType) -> str:
         name = declaring.name or ""

@@ -3,17 +3,21 @@
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
 from ilfate.backends.nativeaot.mstat_items import QUOTED_LITERAL
 from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
+from ilfate.formats.signatures import type_text
 from ilfate.index.items import Basis, DeclaringType, ItemKind, Items, group_rows
+from ilfate.index.mangling import async_part
 from ilfate.managed.matching import KeyedRows, KeyWriter, loosened, pair, pair_in_order
 
 # As both a type's name and a symbol have it.
 _NUMBERED_TYPE = re.compile(r"(?:d__|DisplayClass)[0-9]+")
 _MANGLED_ORDINAL = re.compile(r"(?<=_)[0-9]+|(?<=DisplayClass)[0-9]+")
+_STATE_MACHINE = re.compile(r"(.*)\+<(.*)>d(?:__[0-9]+)?(?:`[0-9]+)?")
 _OBJECTS = (ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
 
 
@@ -80,7 +84,23 @@ def match_items(old: Items, new: Items) -> Ints:
     pairing.pair_by_name(pairing.left[0], pairing.left[1])
     if renamed := _renumbered_types(pairing):
         _pair_again(pairing, renamed)
-    return pairing.partners
+    if not (old.has_runtime_async or new.has_runtime_async):
+        return pairing.partners
+    # Under runtime async, a method's variant has the code that its state machine's `MoveNext` had.
+    rest = _Pairing(old, new, pairing.partners)
+    rest.pair_equal(lambda items, rows: [_async_code(items, row) or object() for row in rows.tolist()])
+    return np.where(pairing.partners == NONE, rest.partners, pairing.partners)
+
+
+def _async_code(items: Items, row: int) -> Hashable:
+    """Return the async method whose statements an item holds."""
+    owner, name = items.type(row).name or "", items.name(row)
+    if name == "MoveNext" and (machine := _STATE_MACHINE.fullmatch(owner)):
+        owner, name = machine.groups()
+    elif async_part(items.symbol(row)) != "async_variant":
+        return None
+    arguments = tuple(map(type_text, chain(*items.instantiation(row))))
+    return items.type(row).assembly, loosened(owner), loosened(name), arguments
 
 
 def find_renamed(old: Items, new: Items, partners: Ints, is_own: Callable[[DeclaringType], bool]) -> Bools:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ilfate.backends.sizes import file_items, file_size, sized_items
+from ilfate.backends.sizes import file_items, file_size, items_by_inlinee, sized_items
 from ilfate.base.answers import Answer, LibraryOnly, Nested
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Role
@@ -65,6 +65,8 @@ def measure_size(
     levels = levels or _default_levels(items, meant)
     if Level.SECTION in levels:
         shown = file_items(build, with_methods=len(levels) > 1 or bool(parsed))
+    elif Level.INLINEE in levels:
+        shown = items_by_inlinee(build)
     if Level.PACKAGE in levels and Role.RESPONSE not in build.manifest.files:
         build.warn("no response file (.ilc.rsp), which names the packages; give the project's folder")
     selected = select_items(shown, meant)

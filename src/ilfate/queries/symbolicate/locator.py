@@ -4,22 +4,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.build import Build
+from ilfate.index.mangling import async_part, body_role
 from ilfate.managed.identity import MethodIdentity
 from ilfate.queries.symbolicate.frames import AddressKind, LogFrame
+from ilfate.queries.symbolicate.lines import Context, Function, Lines
 from ilfate.queries.symbolicate.names import BodyMethods, MethodNames, PrintedMethod
 from ilfate.queries.symbolicate.results import Frame, FrameCandidate
-
-
-class _Function(Struct, frozen=True):
-    start: int
-    size: int
-    symbol: str | None
-    managed: bool
 
 
 class Locator:
@@ -29,7 +23,8 @@ class Locator:
         self._image, self._symbols, self._names = build.native.image, build.native.symbols, names
         if (binary := self._image or self._symbols) is None:
             raise InputError(build.location, "no Native AOT binary or symbol file", "give the publish folder")
-        self.binary = binary
+        self.binary, self._build, self._lines = binary, build, Lines(build, names, self._function)
+        self.context = Context()
         self._code = [(s.address - binary.base, s.size) for s in binary.sections if s.executable]
 
     def holds_code(self, image_offset: int) -> bool:
@@ -66,19 +61,19 @@ class Locator:
             addresses[name] = address if addresses.get(name, address) == address else None
         return addresses
 
-    def _function(self, address: int) -> _Function | None:
+    def _function(self, address: int) -> Function | None:
         if self._symbols is not None:
             code = self._symbols.code_symbols
             if (row := code.ranges.find(address)) is None:
                 return None
-            return _Function(
+            return Function(
                 code.addresses.item(row), code.spans.item(row), code.names[row], code.managed.item(row)
             )
         assert self._image is not None
         extents = self._image.extents
         if (row := extents.ranges.find(address)) is None:
             return None
-        return _Function(int(extents.starts[row]), int(extents.sizes[row]), None, managed=True)
+        return Function(int(extents.starts[row]), int(extents.sizes[row]), None, managed=True)
 
     def _judge(self, address: int, kind: AddressKind) -> tuple[int, bool | None]:
         """Return an address inside the frame's instruction, and whether a return address follows a call."""
@@ -119,7 +114,7 @@ class Locator:
     def _frame(
         self,
         logged: LogFrame,
-        function: _Function,
+        function: Function,
         address: int | None = None,
         instruction: int | None = None,
         fits: bool | None = None,
@@ -127,33 +122,65 @@ class Locator:
         start, symbol, symbols = function.start, function.symbol, self._symbols
         named = self._names.at(start, symbol) if function.managed else BodyMethods()
         first = symbols.first_line(start, function.size or 1) if symbols else None
-        row = symbols.line_at(instruction, start) if symbols and instruction is not None else None
-        shown = first if instruction is None else row
+        place = (
+            {} if instruction is None else self._lines.at(function, named.method, instruction, self.context)
+        )
+        file = place.pop("file", None) or (first.file if first and instruction is None else None)
+        part = async_part(symbol or "")
         return Frame(
             logged.text,
             address=address,
             offset=None if address is None else address - start,
             symbol=symbol,
             method=named.method,
-            file=shown.file if shown else None,
-            line=row.line if row else None,
-            first_line=first.line if first and shown and first.file == shown.file else None,
+            file=file,
+            first_line=first.line if first and first.file == file else None,
+            role=body_role(part, self._build.inputs.is_async(named.method))
+            if part or self._is_async_possible
+            else None,
             candidates=tuple(FrameCandidate(method=method, symbol=symbol) for method in named.candidates),
             shared_body=named.shared,
             fits_build=fits,
+            **place,
         )
+
+    @cached_property
+    def _is_async_possible(self) -> bool:
+        return (self._build.native.dotnet_version or 0) >= 11
 
     def _printed(self, logged: LogFrame, printed: PrintedMethod) -> Frame | None:
         """Each overload and instantiation that fits the text is tried, and the call before it decides."""
         functions = [function for start in self._names.starts(printed) if (function := self._function(start))]
         frames = [self._in_function(logged, function) for function in functions]
+        if logged.offset is None:
+            frames = self._without_offsets(functions, frames)
         frames = [frame for frame in frames if frame.fits_build is not False] or frames
         # The top of a trace need not follow a call, but where one body has a call there, it was that one.
         if logged.kind is AddressKind.EITHER:
             frames = [frame for frame in frames if frame.fits_build] or frames
         return _merge(frames) if frames else None
 
-    def _in_function(self, logged: LogFrame, function: _Function) -> Frame:
+    def _without_offsets(self, functions: list[Function], frames: list[Frame]) -> list[Frame]:
+        """Return a frame for each method, with the lines that any of its bodies can be at."""
+        readings: dict[object, list[tuple[Function, Frame]]] = {}
+        for function, frame in zip(functions, frames, strict=True):
+            if frame.role != "resume_stub":
+                readings.setdefault((frame.method, frame.method and frame.method.token), []).append(
+                    (function, frame)
+                )
+        found = []
+        for pairs in readings.values():
+            bodies = [pair for pair in pairs if pair[1].role != "async_thunk"] or pairs
+            frame = _merge([frame for _, frame in bodies])
+            place = (
+                self._lines.without_offset([function for function, _ in bodies], frame.method, self.context)
+                if frame.method
+                else {}
+            )
+            found.append(replace(frame, **place) if place.get("file") else frame)
+        return found
+
+    def _in_function(self, logged: LogFrame, function: Function) -> Frame:
         if logged.offset is None:
             return self._frame(logged, function)
         if logged.offset > function.size:
@@ -168,9 +195,13 @@ class Locator:
 def _agreed(frames: Sequence[Frame], *fields: str) -> dict[str, Any]:
     """Return the position and the other fields in which all the frames agree. A line needs its file."""
     if frames[0].file and all(frame.file == frames[0].file for frame in frames):
-        fields += ("file", "line", "first_line")
+        fields += ("file", "first_line")
     values = {field: {getattr(frame, field) for frame in frames} for field in fields}
-    return {field: found.pop() for field, found in values.items() if len(found) == 1}
+    agreed = {field: found.pop() for field, found in values.items() if len(found) == 1}
+    if "file" in agreed and all(frame.line or frame.lines for frame in frames):
+        lines = sorted({line for frame in frames for line in frame.lines or [frame.line or 0]})
+        agreed |= {"line": lines[0]} if len(lines) == 1 else {"lines": tuple(lines)}
+    return agreed
 
 
 def _merge(frames: list[Frame]) -> Frame:
@@ -193,5 +224,5 @@ def _merge(frames: list[Frame]) -> Frame:
         method=methods.pop() if len(methods) == 1 else None,
         offset=frames[0].offset,
         candidates=candidates if len(candidates) > 1 else (),
-        **_agreed(frames, "fits_build"),
+        **_agreed(frames, "fits_build", "role", "inlined"),
     )

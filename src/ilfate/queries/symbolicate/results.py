@@ -7,25 +7,31 @@ from msgspec import Struct
 from ilfate.base.answers import Answer, LibraryOnly, published
 from ilfate.base.ids import Address
 from ilfate.build import BuildInfo
+from ilfate.index.model import BodyRole
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 
 
-class FrameCandidate(Struct, NamesMethod, frozen=True, kw_only=True):
+class Place(Struct, NamesMethod, frozen=True, kw_only=True):
     """A place in a method. Whatever the files at hand cannot say is None."""
 
     method: LibraryOnly[MethodIdentity | None] = None
     """For a folded body, the method whose name it bears. For overloads, their name without a signature."""
-    address: Address | None = None
-    """As linked. A return address is given as it is, though its call was looked up."""
-    symbol: str | None = None
     file: str | None = None
     line: int | None = None
-    first_line: int | None = None
-    """Where the method starts, which is all that a frame without an offset has."""
+    lines: tuple[int, ...] = ()
+    """The candidates, where no one line can be proved."""
 
     @property
     def identity(self) -> MethodIdentity | None:
         return self.method
+
+
+class FrameCandidate(Place, frozen=True, kw_only=True):
+    address: Address | None = None
+    """As linked. A return address is given as it is, though its call was looked up."""
+    symbol: str | None = None
+    first_line: int | None = None
+    """Where the method starts."""
 
 
 class Frame(FrameCandidate, frozen=True):
@@ -39,6 +45,11 @@ class Frame(FrameCandidate, frozen=True):
     """Every method that shares the body or fits the text; empty if there is only one."""
     shared_body: bool = False
     """Whether the candidates were folded into one body, so that `file` and `line` may be any one's."""
+    role: BodyRole | None = None
+    inlined: tuple[Place, ...] = ()
+    """The methods that were inlined at this place, the innermost first. Only a record has them."""
+    inlined_here: tuple[MethodIdentity, ...] = ()
+    """Others that the statement inlined, whose code cannot be told from its own."""
     fits_build: bool | None = None
     """Whether this build could have given the address; None if nothing can be checked."""
 

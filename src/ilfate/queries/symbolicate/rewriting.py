@@ -6,18 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import webencodings
+from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.base.text import printable
 from ilfate.managed.display import method_name
 from ilfate.queries.symbolicate.escapes import regex
 from ilfate.queries.symbolicate.frames import Edit, LogFrame
-from ilfate.queries.symbolicate.results import Frame, FrameCandidate
+from ilfate.queries.symbolicate.results import Frame, FrameCandidate, Place
 from ilfate.queries.symbolicate.scanner import JSON_STRING
 
 _MAX_LINE = 4 << 20
 """A longer line is cut, so that a file without line breaks is not held whole."""
 _SAMPLE = 4096
+_NAMED = 3
+_PLAIN_START = r"\s*(?:at )?"
 _CONTROLS = r"[\x00-\x06\x0e-\x1a\x1c-\x1f]+"
 _OFFSET_MEMBER = r'(?P<indent>\s*+)"imageOffset"(?P<colon>\s*+:\s*+)\d++'
 
@@ -69,8 +72,19 @@ def rewritten(text: str, frames: Iterable[tuple[LogFrame, Frame]]) -> str:
     parts, position = list[str](), 0
     for logged, frame in frames:
         if frame.method or frame.symbol or frame.candidates:
-            edited = _edited(text[logged.start : logged.end], logged, frame)
-            parts += text[position : logged.start], edited
+            before, own_lines = text[position : logged.start], ""
+            if (
+                frame.inlined
+                and not (position or logged.escapes)
+                and logged.edit is not Edit.APPLE_JSON
+                and regex(_PLAIN_START).fullmatch(before)
+            ):
+                ending = text[len(text.rstrip("\r\n")) :] or "\n"
+                own_lines = "".join(
+                    f"{before}{printable(_inlined(place))} [inlined]{ending}" for place in frame.inlined
+                )
+                frame = replace(frame, inlined=())
+            parts += own_lines, before, _edited(text[logged.start : logged.end], logged, frame)
             position = logged.end
     return "".join(parts) + text[position:]
 
@@ -91,10 +105,17 @@ def _edited(old: str, logged: LogFrame, frame: Frame) -> str:
     return f"{old} {text}" if logged.edit is Edit.APPEND else text
 
 
-def _position(frame: FrameCandidate) -> str:
+def _inlined(place: Place) -> str:
+    return f"{place.method}{_position(place)}"
+
+
+def _position(frame: Place) -> str:
     if frame.line is not None:
         return f" in {frame.file}:line {frame.line}"
-    if frame.file is not None and frame.first_line is not None:
+    if frame.lines:
+        *others, last = frame.lines
+        return f" in {frame.file}:line {', '.join(map(str, others))} or {last}"
+    if isinstance(frame, FrameCandidate) and frame.file is not None and frame.first_line is not None:
         return f" in {frame.file} (starts at line {frame.first_line})"
     return ""
 
@@ -103,7 +124,14 @@ def _remarks(frame: Frame) -> str:
     # Methods that share one body are told apart by name; overloads have their own positions too.
     shared = frame.shared_body
     names = [f"{one.method}{'' if shared else _position(one)}" for one in frame.candidates]
-    return f" [{'body shared by' if shared else 'one of'}: {'; '.join(names)}]" if names else ""
+    remarks = {
+        "body shared by" if shared else "one of": names,
+        "inlined": list(map(_inlined, frame.inlined)),
+        "this line inlined": list(map(str, frame.inlined_here[:_NAMED]))
+        + ["..."] * (len(frame.inlined_here) > _NAMED),
+    }
+    role = f" [{frame.role.replace('_', ' ')}]" if frame.role and frame.role != "async_variant" else ""
+    return role + "".join(f" [{title}: {'; '.join(texts)}]" for title, texts in remarks.items() if texts)
 
 
 def _with_members(frame: str, members: Mapping[str, str | int | None]) -> str:

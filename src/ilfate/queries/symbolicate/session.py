@@ -12,6 +12,7 @@ from ilfate.builds.manifest import Role
 from ilfate.formats.native.sections import Binary
 from ilfate.queries.symbolicate.escapes import regex
 from ilfate.queries.symbolicate.frames import AddressKind, LogFrame, Module
+from ilfate.queries.symbolicate.lines import Context
 from ilfate.queries.symbolicate.locator import Locator
 from ilfate.queries.symbolicate.names import MethodNames, PrintedMethod
 from ilfate.queries.symbolicate.results import Frame, Symbolication, Verdict
@@ -21,6 +22,8 @@ from ilfate.queries.symbolicate.scanner import Passage, Scanner
 _PAGE_SIZE = 4096
 
 _HEADER = r"Exception(?: \(\w+\))?: |Process terminated\. (?P<violation>Access Violation)?"
+_EXCEPTION = r"(\w+Exception)(?: \(\w+\))?: "
+_MACHINERY = r"System\.Runtime\.(?:Compiler|Exception)Services\.|ThrowHelpers?\."
 _LONGEST_GAP = 20
 _LONGEST_HELD = 10_000
 # The runtime's functions that lie between a faulting instruction and its exception.
@@ -86,7 +89,7 @@ class Symbolicator:
         self._locator = Locator(build, self._names)
         module = _module_of(build, self._locator.binary, options.module)
         self._scanner = Scanner(options.log_name, module, options.base)
-        self._counts = _Counts()
+        self._counts, self._exceptions = _Counts(), list[str]()
         self._trace: _Trace | None = None
         self._held: list[tuple[str, list[tuple[LogFrame, Frame]], _Trace | None]] = []
 
@@ -187,6 +190,14 @@ class Symbolicator:
         if ("Exception" in text or "terminated" in text) and (header := regex(_HEADER).search(text)):
             is_inner = "---" in text[: header.start()]
             trace = trace if is_inner else _Trace(may_fault=bool(header["violation"]))
+            # The frames of the innermost exception come first.
+            self._exceptions = self._exceptions[-_LONGEST_GAP:] * is_inner + regex(_EXCEPTION).findall(text)
+            self._locator.context = Context("".join(self._exceptions[-1:]))
+        elif "--- End of inner" in text:
+            del self._exceptions[-1:]
+            self._locator.context = Context("".join(self._exceptions[-1:]))
+        elif "--- End of" in text:
+            self._locator.context.is_rethrown = True
         found = []
         if passage.frames:
             trace = trace or _Trace()
@@ -209,6 +220,8 @@ class Symbolicator:
             trace.may_fault = False
             frame = self._locator.locate(replace(logged, kind=AddressKind.NULL_REFERENCE))
         trace.under_handler = is_handler
+        if not regex(_MACHINERY).search(logged.text):
+            self._locator.context = Context(above=frame.methods if frame else ())
         # An id is proof, so a debugger's odd frame says nothing. A trace may be of another run in the log.
         if frame and frame.fits_build is False and self.proven and not logged.by_runtime:
             frame = replace(frame, fits_build=None)

@@ -12,7 +12,7 @@ from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.layout import byte_counts
 from ilfate.formats.readytorun.signatures import MethodHandle, Module
-from ilfate.formats.signatures import Arguments, definition_of
+from ilfate.formats.signatures import Arguments, BodyRole, definition_of
 from ilfate.index.bodies import ListedBodies
 from ilfate.index.catalog import Catalog
 from ilfate.index.correlations import Backend, Inliners
@@ -37,6 +37,9 @@ class PrecompiledBodies(ListedBodies):
     def arguments(self, row: int) -> Arguments:
         method = self.code[row][1].method
         return definition_of(method.owner)[1] if method.owner else (), method.method_arguments
+
+    def async_part(self, row: int) -> BodyRole | None:
+        return "async_variant" if self.code[row][1].method.is_async_variant else None
 
     def rows_at(self, address: int) -> list[int]:
         if not 0 <= address < 1 << 32:
@@ -107,11 +110,16 @@ class Precompiled(Backend):
     def observe(self, owned: Ownership, asked: Bools) -> Observations:
         return Observations(owned.catalog.has_il, ready_to_run=True)
 
-    def inliners(self, owned: Ownership) -> Inliners:
+    def inliners(self, owned: Ownership) -> Inliners | None:
         # The application may have inlined the framework, but never the other way round.
         names = [*self._inputs.application, *owned.catalog.assemblies]
         found: dict[int, dict[tuple[str | None, int | None], MethodIdentity]] = {}
         for file in self._files_of(dict.fromkeys(names)):
+            if not file.has_inlining_data:
+                self.stages.warn(
+                    f"{file.buffer.name}: its inlining data was stripped, so inliners are unknown"
+                )
+                return None
             for inlinee, rows, complete in file.inliner_lists:
                 if not complete:
                     self.stages.warn(

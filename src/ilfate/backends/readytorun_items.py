@@ -7,7 +7,7 @@ import numpy as np
 from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.readytorun import Precompiled
 from ilfate.formats.readytorun.layout import CODE
-from ilfate.formats.signatures import NamedType
+from ilfate.formats.signatures import ASYNC_VARIANT, NamedType
 from ilfate.index.items import Basis, DeclaringType, Item, ItemKind, Items, tabulate
 
 _KINDS = {
@@ -33,6 +33,7 @@ def precompiled_items(inputs: Inputs, precompiled: Precompiled) -> Items:
                     name=method.name,
                     signature=method.signature,
                     arguments=body.method.method_arguments,
+                    symbol=ASYNC_VARIANT * body.method.is_async_variant,
                 )
             rows.append(item)
             rest[CODE] -= body.size

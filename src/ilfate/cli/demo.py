@@ -19,6 +19,7 @@ _OPENING = (
 _TOUR = [
     ("What became of each method?", ["methods", _BUILD, "--sort", "fate", "-n", "0"]),
     ("Where did that inlined method go?", ["show", _BUILD, "Till.Money::Times"]),
+    ("What else was inlined there, and what was refused?", ["inlining", _BUILD, "Till.Receipt::Print"]),
     ("Where are the bytes?", ["size", _BUILD, "-n", "5"]),
     (
         "Why is a sorting algorithm in there?",

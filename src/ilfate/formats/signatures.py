@@ -1,7 +1,7 @@
 """Types and method signatures as values. Metadata, mstat, stripped images and JIT events decode to these."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -242,6 +242,8 @@ ASYNC_VARIANT = "__<AsyncCallable>"
 """In a symbol: what stands between a type and the method of it whose async variant this is."""
 RESUME_STUB = "Internal_CompilerGenerated__Module___<Resume>"
 """The symbol of the variant follows."""
+BodyRole: TypeAlias = Literal["async_variant", "async_thunk", "resume_stub"]
+"""What a body is to its method under runtime async: its code, an adapter for a task, or what resumes it."""
 _TASKS = {f"System.Threading.Tasks.{name}{arity}" for name in ("Task", "ValueTask") for arity in ("", "`1")}
 
 
@@ -252,3 +254,10 @@ def awaited(signature: Signature) -> Signature | None:
         return None
     result = arguments[0] if arguments else NamedType("System.Void")
     return Signature(result, signature.parameters, signature.generic_arity, signature.has_this)
+
+
+def body_role(part: BodyRole | None, is_async: bool | None) -> BodyRole | None:
+    """A method that only returns a task has a variant too, and there that is the thunk."""
+    if is_async is None or part == "resume_stub":
+        return part
+    return part if is_async == (part is not None) else "async_thunk"

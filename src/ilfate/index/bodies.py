@@ -12,9 +12,9 @@ from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Groups, Ints, Ranges, optional
 from ilfate.base.stages import Stages, stored
 from ilfate.base.texts import Lookup, Texts
-from ilfate.formats.signatures import Arguments
+from ilfate.formats.signatures import Arguments, BodyRole
 from ilfate.index.mangling import async_part
-from ilfate.index.model import BodyRole, MstatData, MstatMethod, NativeSymbol
+from ilfate.index.model import MstatData, MstatMethod, NativeSymbol
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import Named
 

@@ -11,15 +11,14 @@ from ilfate.base.answers import Rows
 from ilfate.base.arrays import NONE, Bools, Ints, flags
 from ilfate.base.stages import Stages, stage, stored
 from ilfate.base.text import plural
+from ilfate.formats.signatures import BodyRole, body_role
 from ilfate.index.bodies import plain_bodies
 from ilfate.index.catalog import Catalog
 from ilfate.index.fates import Observations, Verdicts, decide
 from ilfate.index.instantiations import Instantiation
-from ilfate.index.mangling import body_role
 from ilfate.index.model import (
     FATE_OF_STATUS,
     FATES,
-    BodyRole,
     Evidence,
     Fate,
     ManagedMethodSource,

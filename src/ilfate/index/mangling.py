@@ -7,8 +7,15 @@ import numpy as np
 
 from ilfate.base.arrays import Bools, Bytes
 from ilfate.formats.ecma335.decoder import CORELIB
-from ilfate.formats.signatures import ASYNC_VARIANT, RESUME_STUB, Arguments, ArrayType, TypeSig, definition_of
-from ilfate.index.model import BodyRole
+from ilfate.formats.signatures import (
+    ASYNC_VARIANT,
+    RESUME_STUB,
+    Arguments,
+    ArrayType,
+    BodyRole,
+    TypeSig,
+    definition_of,
+)
 from ilfate.managed.identity import MethodIdentity
 
 GENERATED_ASSEMBLY = "System.Private.CompilerGenerated"
@@ -143,13 +150,6 @@ def async_part(symbol: str) -> BodyRole | None:
     if not (is_variant and method.startswith(owner.partition("<")[0])) or "__<" in method:
         return None
     return "resume_stub" if symbol.startswith(RESUME_STUB) else "async_variant"
-
-
-def body_role(part: BodyRole | None, is_async: bool | None) -> BodyRole | None:
-    """A method that only returns a task has a variant too, and there that is the thunk."""
-    if is_async is None or part == "resume_stub":
-        return part
-    return part if is_async == (part is not None) else "async_thunk"
 
 
 def _without_groups(text: Bytes) -> Bytes:

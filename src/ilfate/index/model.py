@@ -9,15 +9,13 @@ from msgspec.structs import force_setattr
 
 from ilfate.base.answers import LibraryOnly, published
 from ilfate.base.ids import Address, Token
-from ilfate.formats.signatures import Signature
+from ilfate.formats.signatures import BodyRole, Signature
 from ilfate.managed.generated import is_generated
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
 
 Overloads: TypeAlias = Literal["prove", "pool"]
-BodyRole: TypeAlias = Literal["async_variant", "async_thunk", "resume_stub"]
-"""What a body is to its method under runtime async: its code, an adapter for a task, or what resumes it."""
 
 
 class MethodCorrelationStatus(StrEnum):

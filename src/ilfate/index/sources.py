@@ -12,7 +12,7 @@ from ilfate.formats.ecma335.spelling import signature_texts
 from ilfate.formats.signatures import Signature, awaited
 from ilfate.index.mangling import is_compiler_made, make_unique, sanitise_all, type_stems
 from ilfate.index.model import MethodDefInfo
-from ilfate.managed.assembly import Assembly, ImplFlags
+from ilfate.managed.assembly import Assembly
 from ilfate.managed.bulk_names import method_names
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
@@ -256,9 +256,7 @@ class AssemblySource(Source):
         )
 
     def is_async(self, position: int) -> bool:
-        return bool(
-            self.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[position + 1] & ImplFlags.ASYNC.value
-        )
+        return self.assembly.is_async(position + 1)
 
     def start(self, position: int) -> SourcePosition | None:
         return self.assembly.lines.start(position + 1) if self.has_lines else None

@@ -13,7 +13,7 @@ from ilfate.base.errors import InputError
 from ilfate.base.ids import Token
 from ilfate.formats.nettrace.names import is_exact, parse_signature, parse_type, parse_type_argument
 from ilfate.formats.nettrace.runtime import Names
-from ilfate.formats.signatures import Signature, TypeSig
+from ilfate.formats.signatures import BodyRole, Signature, TypeSig, awaited, body_role
 from ilfate.managed.display import method_name
 from ilfate.managed.generated import written
 from ilfate.managed.identity import MethodIdentity, NamesMethod
@@ -168,8 +168,8 @@ class TracedMethod:
         signature, module = parse_signature(self.names[2]), self.module
         # The file also has the names of generic parameters, and leads to a lambda's line.
         is_plain = is_exact(self.names[2]) and "`" not in self.type and not written(self.type, self.name)
-        file = module.file if self.token and signature and not is_plain and module and module.path else None
-        if file and (rid := self.row_in(file)):
+        file = module.file if self.token and signature and module and module.path else None
+        if file and (file.has_runtime_async or not is_plain) and (rid := self.row_in(file)):
             self._is_from_file = True
             return file.identity(rid)
         if signature and self._argument_names:
@@ -183,11 +183,19 @@ class TracedMethod:
             return None
         found = file.identity(rid)
         is_named = (found.assembly, found.type, found.name) == (self.assembly, self.type, self.name)
-        return (
-            rid
-            if is_named and self.short_signature in (None, traced_signature(file.signature(rid)))
-            else None
-        )
+        declared = traced_signature(file.signature(rid))
+        return rid if is_named and self.short_signature in (None, declared, _variant_of(file, rid)) else None
+
+    @property
+    def role(self) -> BodyRole | None:
+        """What this code is to its method under runtime async, as far as the trace and the file tell."""
+        if self.is_dynamic:
+            return "resume_stub" if self.name == "IL_STUB_AsyncResume" else None
+        file = self.module.file if self.token and self.module and self.module.path else None
+        if not (file and file.has_runtime_async and (rid := self.row_in(file))):
+            return None
+        is_variant = self.short_signature == _variant_of(file, rid)
+        return body_role("async_variant" if is_variant else None, file.is_async(rid))
 
     @property
     def short_signature(self) -> Signature | None:
@@ -199,6 +207,11 @@ class TracedMethod:
     def is_exact(self) -> bool:
         """Whether `identity` surely has the signature that metadata gives."""
         return is_exact(self.names[2]) or (self.signature is not None and self._is_from_file)
+
+
+def _variant_of(file: "Assembly", rid: int) -> Signature | None:
+    variant = awaited(file.signature(rid)) if file.has_runtime_async else None
+    return variant and traced_signature(variant)
 
 
 class NamesTracedMethod(NamesMethod):

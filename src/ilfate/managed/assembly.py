@@ -13,7 +13,7 @@ from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.base.ids import Token
 from ilfate.base.stages import Stages
-from ilfate.formats.ecma335.decoder import Decoder
+from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.il import MethodBody, read_body
 from ilfate.formats.ecma335.metadata import Metadata, cli_header
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
@@ -25,6 +25,7 @@ from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.source_lines import SourceLines
 
+_STRIPPED_IL, _STAND_IN = 0x200, 2
 _REFERENCE_ASSEMBLY = "System.Runtime.CompilerServices.ReferenceAssemblyAttribute"
 
 
@@ -175,6 +176,10 @@ class Assembly:
             self._overloads[type_rid, name] = {self.signature(rid): rid for rid in reversed(rids)}
         return self._overloads[type_rid, name].get(signature)
 
+    def is_async(self, rid: int) -> bool:
+        """Return whether the code generator, and no state machine, makes a method asynchronous."""
+        return bool(self.metadata.cells(Table.MethodDef, "ImplFlags")[rid] & ImplFlags.ASYNC.value)
+
     def signature(self, rid: int) -> Signature:
         return self.decoder.signature(self.signature_offsets[rid])
 
@@ -248,7 +253,23 @@ class Assembly:
 
     def body(self, rid: int) -> MethodBody | None:
         offset = int(self.body_offsets[rid])
-        return None if offset == NONE else read_body(self.file.buffer, offset)
+        body = None if offset == NONE else read_body(self.file.buffer, offset)
+        return None if body and len(body.code) == _STAND_IN and self.is_il_stripped else body
+
+    @cached_property
+    def is_il_stripped(self) -> bool:
+        """Whether crossgen2 left only a stand-in for the IL of each method that it compiled."""
+        what, header = "the ReadyToRun header", cli_header(self.pe).uint(64, 4, "the CLI header")
+        return bool(header and self.pe.at(header, None, what).uint(8, 4, what) & _STRIPPED_IL)
+
+    @cached_property
+    def has_runtime_async(self) -> bool:
+        """Whether it is for .NET 11 or later, where a method that returns a task can have two signatures."""
+        names = self.metadata.names(Table.AssemblyRef)
+        rows = [
+            (Table.AssemblyRef, row) for row, name in enumerate(names) if name in ("System.Runtime", CORELIB)
+        ]
+        return any(self.metadata.version(*row)[0] >= 11 for row in rows or [(Table.Assembly, 1)])
 
     def attribute_rows(self, attribute: str) -> Ints:
         """Return the CustomAttribute rows of an attribute that is neither nested nor generic."""

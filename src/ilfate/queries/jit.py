@@ -12,6 +12,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from ilfate.base.answers import Answer, LibraryOnly, Rows, published
 from ilfate.base.budgets import BudgetResult
+from ilfate.formats.signatures import BodyRole
 from ilfate.jit.compilations import Compilation, Completeness, JitCause, TraceAnswer
 from ilfate.jit.methods import UNKNOWN_METHOD, TracedMethod, UnknownMethod
 from ilfate.jit.selection import MethodFilter, config_beside, newly_compiled, nothing_matches
@@ -35,6 +36,10 @@ class ListedCompilation(Compilation):
     @published
     def callers(self) -> tuple[TracedMethod | UnknownMethod, ...] | None:  # type: ignore[override]
         return tuple(frame or UNKNOWN_METHOD for frame in super().callers) if self.with_callers else None
+
+    @published
+    def role(self) -> BodyRole | None:
+        return self.traced.role
 
     @published
     def precompiled(self) -> str | None:

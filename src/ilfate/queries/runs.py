@@ -5,11 +5,14 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from ilfate.base.errors import InputError
 from ilfate.base.files import StrPath
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.nettrace import runtime
+from ilfate.formats.signatures import awaited
 from ilfate.index.sources import AssemblySource
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.monitor import JitMonitor
@@ -106,7 +109,17 @@ class TraceMatcher:
         A key without an assembly, as an inlining event gives, is looked for in all.
         """
         named = self._named.get((unnumbered(key.type), unnumbered(key.name)), ())
-        return [n for n in named if could_be(key, traced_key(self.catalog.identity(n)))]
+        methods = {n: self.catalog.identity(n) for n in named}
+        found = [n for n, method in methods.items() if could_be(key, traced_key(method))]
+        # The JIT names an async variant by what its task holds.
+        variants = (
+            (n, method, method.signature and awaited(method.signature)) for n, method in methods.items()
+        )
+        return found or [
+            n
+            for n, method, each in variants
+            if each and could_be(key, traced_key(replace(method, signature=each)))
+        ]
 
     def knows_type(self, key: MethodKey) -> bool:
         """Return whether the compiler is known to have seen a method's type."""

@@ -45,6 +45,7 @@ _LIVE_WIDTHS = (8, 18, 6, 5, 6, 6, 0)
 
 def _marks(compilation: Compilation) -> str:
     marks = {
+        (compilation.traced.role or "").replace("_", " "): compilation.traced.role,
         "tracing": compilation.caused_by_tracing,
         "again": not compilation.first,
         "was precompiled": compilation.first and compilation.replaces_code,

@@ -16,7 +16,7 @@ _HAS_END = 0x1
 # The size and the type of a row.
 _ROW_FORMS = (bytes((16, 1)), bytes((24, 1)))
 
-_DOTNET_VERSIONS = {9: 8, 10: 9, 16: 10, 26: 11}
+_DOTNET_VERSIONS = {9: 8, 10: 9, 16: 10} | dict.fromkeys(range(26, 36), 11)
 """The release of .NET for each major version of the header."""
 
 

@@ -28,10 +28,10 @@ from ilfate.formats.readytorun.tables import (
     module_inliners,
 )
 
-_VERSIONS = range(5, 27)
+_VERSIONS = range(5, 36)
 """From .NET 6 to .NET 11."""
 _HAS_MANIFEST_MODULE = (6, 3)
-_COMPONENT, _MULTI_MODULE = 0x20, 0x40
+_COMPONENT, _MULTI_MODULE, _NO_INLINING_DATA = 0x20, 0x40, 0x400
 _MACHINES: dict[int, Architecture] = {0x8664: "x64", 0xAA64: "arm64"}
 _SYSTEMS: dict[int, OperatingSystem] = {0: "win", 0x7B79: "linux", 0x4644: "osx"}
 _ARM64_LENGTH_MASK = (1 << 18) - 1
@@ -82,6 +82,7 @@ class ReadyToRun:
         if magic != b"RTR\0":
             raise self.buffer.damaged("no ReadyToRun signature")
         self.version: tuple[int, int] = major, minor
+        self.has_inlining_data = not self._flags & _NO_INLINING_DATA
         if major not in _VERSIONS:
             cause = f"ReadyToRun version {major}.{minor} is unknown"
             raise InputError(self.buffer.name, cause, "publish with .NET 6 to 11, or upgrade ilfate")

@@ -13,6 +13,7 @@ from ilfate.formats.signatures import CANON, NamedType, TypeSig, definition_of
 
 _CANON, _IN_MODULE = 0x3E, 0x3F
 _HAS_ARGUMENTS, _IS_REFERENCE, _HAS_OWNER, _HAS_MODULE = 0x04, 0x10, 0x40, 0x80
+_IS_ASYNC_VARIANT = 0x100
 
 
 class Module(NamedTuple):
@@ -30,6 +31,7 @@ class MethodHandle:
     token: int
     owner: TypeSig | None = None
     method_arguments: tuple[TypeSig, ...] = ()
+    is_async_variant: bool = False
 
     @property
     def type_arguments(self) -> tuple[TypeSig, ...]:
@@ -92,7 +94,8 @@ class Signatures(Decoder):
         if flags & _HAS_ARGUMENTS:
             arguments, position = self.read_types(data, position, 0)
         table = Table.MemberRef if flags & _IS_REFERENCE else Table.MethodDef
-        return MethodHandle(module, self.token(module, table, rid), owner, arguments), position
+        token = self.token(module, table, rid)
+        return MethodHandle(module, token, owner, arguments, bool(flags & _IS_ASYNC_VARIANT)), position
 
     def read_field(self, data: Octets, position: int) -> FieldReference | None:
         """Return None if its module is not at hand."""

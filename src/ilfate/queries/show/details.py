@@ -91,6 +91,10 @@ class _Reader:
         assembly, rid = definition = Definition(source.assembly, position + 1)
         lines = self._build.inputs.source_lines(assembly.name)
         assert lines is not None
+        if assembly.is_il_stripped:
+            self._build.warn(
+                f"{assembly.file.label}: its IL was stripped; pass the one in obj with --reference"
+            )
         points = (
             SourcePosition(point.file, point.line) for point in lines.sequence_points(rid) if point.line
         )

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from ilfate.backends.readytorun import PrecompiledBodies
 from ilfate.build import Build
 from ilfate.formats.ecma335.schema import RID_MASK
@@ -19,13 +21,22 @@ from ilfate.queries.show.results import NativeBody, Target
 
 class ReadyToRunCode:
     def __init__(self, build: Build, index: ManagedNativeIndex, *, disassemble: bool) -> None:
-        self._build, self._ownership, self._disassemble = build, index.ownership, disassemble
+        self._build, self._index, self._ownership, self._disassemble = (
+            build,
+            index,
+            index.ownership,
+            disassemble,
+        )
 
     def bodies(self, method: int) -> list[NativeBody]:
         table = self._ownership.bodies
         assert isinstance(table, PrecompiledBodies)
-        rows = [(table.code[row], table.declared[row]) for row in self._ownership.rows(method)]
-        return [self._body(*code, owner) for code, owner in rows if isinstance(owner, MethodIdentity)]
+        rows = [(row, table.declared[row]) for row in self._ownership.rows(method)]
+        return [
+            replace(self._body(*table.code[row], owner), role=self._index.role(method, row))
+            for row, owner in rows
+            if isinstance(owner, MethodIdentity)
+        ]
 
     def _body(self, file: ReadyToRun, body: Body, method: MethodIdentity) -> NativeBody:
         funclets, found = tuple(file.funclets(body)), None

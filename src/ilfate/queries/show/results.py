@@ -9,7 +9,8 @@ from ilfate.base.ids import Address
 from ilfate.build import BuildInfo
 from ilfate.calls.results import CallSite
 from ilfate.formats.native.extents import Funclet
-from ilfate.index.model import BodyRole, Fate, MethodCorrelation
+from ilfate.formats.signatures import BodyRole
+from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 from ilfate.managed.il_listing import IlListing
 from ilfate.managed.positions import HasPosition

@@ -11,9 +11,9 @@ from ilfate.base.arrays import Ints
 from ilfate.base.errors import UsageError
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
-from ilfate.formats.signatures import GenericInstance, NamedType, awaited, namespace_of
+from ilfate.formats.signatures import GenericInstance, NamedType, awaited, body_role, namespace_of
 from ilfate.index.items import DeclaringType, ItemKind, Items, group_rows, intern
-from ilfate.index.mangling import GENERATED_ASSEMBLY, async_part, body_role
+from ilfate.index.mangling import GENERATED_ASSEMBLY, async_part
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.build import Build
-from ilfate.index.mangling import async_part, body_role
+from ilfate.formats.signatures import body_role
+from ilfate.index.mangling import async_part
 from ilfate.managed.identity import MethodIdentity
 from ilfate.queries.symbolicate.frames import AddressKind, LogFrame
 from ilfate.queries.symbolicate.lines import Context, Function, Lines

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ilfate.base.answers import Answer, LibraryOnly, published
 from ilfate.base.ids import Address
 from ilfate.build import BuildInfo
-from ilfate.index.model import BodyRole
+from ilfate.formats.signatures import BodyRole
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 
 

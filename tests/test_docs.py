@@ -126,6 +126,7 @@ def test_python_examples_run(block, fates, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     given = {
         "build_path": fates,
+        "demo_path": ROOT / "src/ilfate/demo/till.zip",
         "assembly_path": ROOT / "tests/fixtures/calls/built/Rules.dll",
     }
     exec(block, given)

@@ -97,7 +97,9 @@ def test_a_log_that_turns_up_later_is_used(fates, tmp_path, tables):
     assert ilfate.list_methods(ilfate.open_build(folder), "Plain.Inlined").fate_counts == {"absent": 1}
     for log in fates.rglob("*.dgml.xml"):
         shutil.copy2(log, folder / log.relative_to(fates))
-    assert ilfate.list_methods(ilfate.open_build(folder), "Plain.Inlined").fate_counts == {"inlined": 1}
+    assert ilfate.list_methods(ilfate.open_build(folder), "Plain.Inlined").fate_counts == {
+        "optimized_away": 1
+    }
 
 
 def start(fates):

@@ -8,12 +8,13 @@ import pkgutil
 import jsonschema
 import pytest
 
-import ilfate.render
+import ilfate.queries
+import ilfate.render.cache
 from ilfate.base.answers import Answer
 from ilfate.render.shapes import json_schema
 from tests.conftest import ROOT
 
-for module in pkgutil.walk_packages(ilfate.render.__path__, "ilfate.render."):
+for module in pkgutil.walk_packages(ilfate.queries.__path__, "ilfate.queries."):
     importlib.import_module(module.name)
 
 
@@ -30,7 +31,9 @@ def schema_of(command):
     if len(schemas) == 1:
         return schemas[0]
     head = {key: schema.pop(key) for schema in schemas for key in ("$schema", "title")}
-    definitions = {name: record for schema in schemas for name, record in schema.pop("$defs").items()}
+    pairs = [pair for schema in schemas for pair in schema.pop("$defs").items()]
+    definitions = dict(pairs)
+    assert [name for name, record in pairs if definitions[name] != record] == []
     return {**head, "anyOf": schemas, "$defs": definitions}
 
 

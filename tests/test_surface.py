@@ -102,6 +102,7 @@ def test_json_of_builds(run, fates):
     till = DEMO / "till.zip"
     commands = [
         ["methods", fates],
+        ["methods", till],
         ["show", till, "Till.Receipt::Print"],
         ["show", till, "Till.Money::Times"],
         ["symbolicate", till, DEMO / "crash.txt"],

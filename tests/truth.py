@@ -31,7 +31,9 @@ def assert_true(index, truth_file, *, has_logs=True, has_addresses=True):
             )
             continue
         missing = Fate.ABSENT if not has_logs else Fate.INLINED if row["inlined_in"] else Fate.TRIMMED
-        assert (sorted(found), method.fate) == (own * has_addresses, Fate.COMPILED if own else missing), row
+        expected = own * has_addresses, Fate.COMPILED if own else missing
+        assert (sorted(found), method.probably or method.fate) == expected, row
+        assert method.fate is not Fate.INLINED or method.inlined_into
     expected = next((addresses(row["own"]) for row in rows if row["type"] == "Fates.Folded"), [])
     assert sharing_a_marker == expected * has_addresses
     assert index.ambiguous_count == 0

@@ -45,7 +45,7 @@ def test_closing_frees_the_tables_and_leaves_answers_usable(fates):
         build.index.select("*")
     with ilfate.open_build(fates) as build:
         listing = ilfate.list_methods(build, "Plain.Inlined")
-    assert [(method.fate, method.method.name) for method in listing.methods] == [("inlined", "Inlined")]
+    assert [(method.probably, method.method.name) for method in listing.methods] == [("inlined", "Inlined")]
 
 
 def test_work_can_be_cancelled_at_any_point_and_then_be_done(fates, monkeypatch):
@@ -60,4 +60,4 @@ def test_work_can_be_cancelled_at_any_point_and_then_be_done(fates, monkeypatch)
         build, asked = ilfate.open_build(fates), iter(range(len(told)))
         with pytest.raises(ilfate.CancelledError), ilfate.watching(cancelled=lambda: next(asked) >= point):  # noqa: B023
             ilfate.list_methods(build)
-        assert ilfate.list_methods(build, "Plain.Inlined").fate_counts == {"inlined": 1}
+        assert ilfate.list_methods(build, "Plain.Inlined").fate_counts == {"optimized_away": 1}

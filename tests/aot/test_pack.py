@@ -312,7 +312,8 @@ def test_a_ready_to_run_baseline_holds_no_assembly(elsewhere, corpus, run, entry
     stored, built = (
         unnamed(answer(run, "size", each, "--by", "method")) for each in (archive, corpus(entry))
     )
-    assert stored == built
+    # Only the IL tells which of a method's two bodies is the thunk.
+    assert re.sub(r" \[async \w+\]", "", str(stored)) == re.sub(r" \[async \w+\]", "", str(built))
     assert members(archive).keys() == {"ilfate.json", "sizes.json"}
     same = answer(run, "diff", archive, corpus(entry), "--by", "method", "--budget", "growth=0")
     assert [same[field] for field in ("rows", "settings", "fates")] == [[]] * 3

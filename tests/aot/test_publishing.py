@@ -19,6 +19,7 @@ from ilfate.formats.dgml import Dgml
 from ilfate.queries.why.causes import retained_sizes
 from ilfate.queries.why.explain import explain
 from tests.aot.test_why import GROWTH, MAIN, grown_items
+from tests.truth import addresses, assert_true, read_tsv
 
 SIDECARS = {
     "Fates.mstat",
@@ -26,6 +27,7 @@ SIDECARS = {
     "Fates.codegen.dgml.xml",
     "Fates.ilc.rsp",
     "Fates.ilfate.sha256",
+    "Fates.ilfate.record",
 }
 IL = {"il/Fates.dll", "il/Fates.pdb", "il/Fates.Lib.dll", "il/Fates.Lib.pdb"}
 NATIVE = "App/obj/Release/net10.0/linux-x64/native"
@@ -44,7 +46,7 @@ internal static class Store
 
 @pytest.fixture(scope="module")
 def published(shared, sdk_environment, spawn, tmp_path_factory):
-    """The sample with its use of `Regex` and without `PublishAot`, after `ilfate publish --prove-inlining`.
+    """The sample with its use of `Regex` and without `PublishAot`, after `ilfate publish`.
 
     `folder` is a copy of the collected folder; `root` is the project's, which later fixtures change.
     """
@@ -65,7 +67,7 @@ def published(shared, sdk_environment, spawn, tmp_path_factory):
         assert result.status == 0, result.out + result.err
         return result
 
-    result = publish("--prove-inlining")
+    result = publish()
     folder = shutil.copytree(root / COLLECTED, base / "collected")
     return SimpleNamespace(root=root, folder=folder, project=unpublished, result=result, publish=publish)
 
@@ -98,7 +100,7 @@ def files_in(folder):
 
 def test_it_collects_a_build_without_editing_the_project(published):
     folder = published.folder
-    assert files_in(folder) == {"Fates", "Fates.dbg", "Fates.noinline.mstat"} | SIDECARS | IL
+    assert files_in(folder) == {"Fates", "Fates.dbg"} | SIDECARS | IL
     assert Dgml(DiskFile(folder / "Fates.scan.dgml.xml").buffer).is_full
     assert (published.root / "App/Fates.csproj").read_bytes() == published.project
     assert "Fates.csproj does not set PublishAot" in published.result.out
@@ -110,12 +112,18 @@ def test_the_projects_own_hook_still_runs(published):
     assert "the project's own hook ran" in published.result.out
 
 
-def test_the_second_compilation_has_bodies_for_what_was_inlined(published, oracle):
-    def has_body(name):
-        return any("InlinedTwoDeep" in "".join(row) for row in oracle("mstatdump", published.folder / name))
-
-    assert has_body("Fates.noinline.mstat")
-    assert not has_body("Fates.mstat")
+def test_inlined_into_is_where_the_markers_are(published, oracle, shared):
+    methods = oracle("ildump", *published.folder.glob("il/*.dll"))
+    command = [sys.executable, shared / "tools/truth.py", published.folder / "Fates"]
+    truth = published.root / "truth.tsv"
+    truth.write_bytes(subprocess.check_output(command, input="\n".join(map("\t".join, methods)).encode()))
+    index = open_build(published.folder).index
+    assert_true(index, truth)
+    inlined = [row for row in read_tsv(truth) if row["type"] != "Fates.Folded"]
+    assert sum(bool(row["inlined_in"]) for row in inlined) > 5
+    for row in inlined:
+        holders = {index.find_by_address(address).identity for address in addresses(row["inlined_in"])}
+        assert set(index.find(row["assembly"], int(row["token"], 16)).inlined_into) == holders, row
 
 
 def test_stale_sidecars_are_remade_and_fresh_ones_are_not(published, republished):
@@ -126,7 +134,7 @@ def test_stale_sidecars_are_remade_and_fresh_ones_are_not(published, republished
 
 def test_the_printed_targets_work_with_dotnet_alone(published, republished):
     assert files_in(republished.folder) == {"Fates", "Fates.dbg", "notes.txt", "il/Mine.dll"} | SIDECARS | IL
-    assert not (published.root / NATIVE / "Fates.noinline.mstat").exists()
+    assert open_build(republished.folder).index.select("InlinedTwoDeep")[0].fate == "inlined"
 
 
 @pytest.mark.parametrize(
@@ -172,10 +180,10 @@ def fake_dotnet(tmp_path, monkeypatch):
 
 def test_arguments_and_status_pass_through(fake_dotnet, run, monkeypatch):
     monkeypatch.setenv("STATUS", "7")
-    result = run("publish", "--", "My App", "-o", "out", "--prove-inlining")
+    result = run("publish", "--", "My App", "-o", "out", "--no-record")
     assert result.status == 7
-    assert result.out.splitlines()[-4:] == ["My App", "-o", "out", "--prove-inlining"]
-    assert "IlfateProveInlining" not in result.out
+    assert result.out.splitlines()[-4:] == ["My App", "-o", "out", "--no-record"]
+    assert "IlfateRecord" not in result.out
 
 
 def test_a_project_that_is_not_compiled_ahead_of_time_is_pointed_out(fake_dotnet, run):
@@ -207,12 +215,6 @@ def test_it_ends_with_the_size_summary(published):
     summary = published.result.out.partition("own hook ran")[2]
     assert "System.Text.RegularExpressions" in summary
     assert published.result.err == ""
-
-
-def test_the_folder_is_a_build_in_which_inlining_is_proven(published, run):
-    [method] = run("methods", published.folder, "InlinedAcrossAssemblies", "--json").json["methods"]
-    assert method["fate"] == "inlined"
-    assert "proven" in method["evidence"][0]["detail"]
 
 
 def test_a_full_graph_gives_several_paths(published):

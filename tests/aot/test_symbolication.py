@@ -111,10 +111,10 @@ def test_folded_methods_are_kept_apart_from_the_survivor(frames):
     assert ("Frames.SharedValue`1", "Name") in bodies
 
 
-def test_a_frame_without_an_offset_has_only_the_first_line(corpus):
+def test_a_frame_without_an_offset_has_the_line_that_leads_to_the_one_above(corpus):
     result = symbolicate(corpus("fates-net11"), log_of(corpus, "fates-net11").read_bytes())
-    assert [(frame.line, frame.first_line) for frame in result.frames[1:3]] == [(None, 227), (None, 226)]
-    assert b"Program.cs (starts at line 227)" in result.output
+    assert [(frame.line, frame.first_line) for frame in result.frames[1:3]] == [(227, 227), (226, 226)]
+    assert b"Program.cs:line 227" in result.output
 
 
 @pytest.mark.parametrize("entry", ["fates-net10-folded", "fates-net10-notrace"])

@@ -99,7 +99,7 @@ def test_inlined_is_exactly_what_gains_a_body_with_the_inliner_off(corpus, sdk):
         (row["assembly"], int(row["token"], 16)) for row in rows if row["assembly"].startswith("Fates")
     }
     methods = ilfate.open_build(folder).index.methods
-    kept = [method for method in methods if method.fate in (Fate.COMPILED, Fate.INLINED)]
+    kept = [method for method in methods if (method.probably or method.fate) in (Fate.COMPILED, Fate.INLINED)]
     assert {(method.assembly_name, method.method.token) for method in kept} == expected
 
 

@@ -66,7 +66,7 @@ def test_an_override_shows_both_halves_of_its_reason(run, corpus, line_of, entry
 def test_inlined_steps_are_marked_and_each_has_the_line_of_its_call(fates, line_of):
     answer = explain(fates, "Fates.Plain::InlinedTwoDeep")
     assert not answer.in_image
-    assert [(step.name, step.fate, step.position.line) for step in answer.paths[0]] == [
+    assert [(step.name, step.probably or step.fate, step.position.line) for step in answer.paths[0]] == [
         (MAIN, "compiled", line_of("Plain.Inlined();")),
         ("Fates.Plain::Inlined()", "inlined", line_of("0x5EED0102")),
         ("Fates.Plain::InlinedTwoDeep()", "inlined", line_of("0x5EED0103")),

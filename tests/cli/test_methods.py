@@ -36,7 +36,7 @@ def test_each_fate_is_the_one_that_the_source_arranges(fates, run):
     methods = {(m["type"], m["name"]): m for m in run("methods", fates, "--json").json["methods"]}
     expected = {
         ("Fates.Plain", "InlinedAndCompiled"): "compiled",
-        ("Fates.Plain", "InlinedTwoDeep"): "inlined",
+        ("Fates.Plain", "InlinedTwoDeep"): "optimized_away",
         ("Fates.Plain", "CalledOnlyByTrimmed"): "trimmed",
         ("Fates.Folded", "Third"): "folded",
         ("Fates.Preinitialised", ".cctor"): "preinitialized",
@@ -82,7 +82,7 @@ def test_the_framework_is_listed_only_when_asked_for(fates, run):
 
 
 def test_expect(fates, run):
-    assert run("methods", fates, "Fates.Plain::Inlined", "--expect", "inlined").status == 0
+    assert run("methods", fates, "Fates.Plain::Inlined", "--expect", "optimized_away").status == 0
     failed = run("methods", fates, "Fates.Plain::Inlined*", "--expect", "inlined")
     assert failed.status == 1
     assert "Fates.Plain::InlinedAndCompiled() is compiled" in failed.err

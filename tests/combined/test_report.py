@@ -68,7 +68,7 @@ def test_each_marked_method_is_where_its_machine_code_is(report, fates):
     for truth in marked:
         row, own = rows[truth["assembly"], int(truth["token"], 16)], addresses(truth["own"])
         assert sorted(body.address for body in bodies(table, row)) == own
-        expected = Fate.COMPILED if own else Fate.INLINED if truth["inlined_in"] else Fate.TRIMMED
+        expected = Fate.COMPILED if own else Fate.OPTIMIZED_AWAY if truth["inlined_in"] else Fate.TRIMMED
         assert list(Fate)[table.fates[row]] is expected
         assert (report.chains.ends[row] != -1) == (expected is not Fate.TRIMMED)
 

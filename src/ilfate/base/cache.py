@@ -110,13 +110,16 @@ def _code_stamps() -> list[object]:
     return [__version__, sorted((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats)]
 
 
+_rooms: dict[Path, int] = {}
+"""How much may be written to each folder before it is listed again."""
+
+
 class Cache:
     """The tables that were made from one set of inputs, which `key` stands for."""
 
     def __init__(self, folder: Path, key: object) -> None:
         self._folder = folder
         self._key = hashlib.sha256(ascii((_code_stamps(), key)).encode()).digest()
-        self._room = 0
 
     @classmethod
     def open(cls, key: Callable[[], object]) -> "Cache | None":
@@ -191,14 +194,14 @@ class Cache:
                 self._write(self._path(name), pieces, len(rest))
 
     def _make_room(self, size: int) -> bool:
-        if self._room < size <= LIMIT // 2:
+        room = _rooms.get(self._folder, 0)
+        if room < size <= LIMIT // 2:
             entries = _entries(self._folder)
             free = LIMIT - sum(used for _, used in entries)
             # Others fill the folder too, so look again soon.
-            self._room = min(free + _evict(entries, size - free), size + LIMIT // 200)
-        fits = size <= self._room
-        self._room -= size * fits
-        return fits
+            room = min(free + _evict(entries, size - free), size + LIMIT // 200)
+        _rooms[self._folder] = room - size * (size <= room)
+        return size <= room
 
     def _write(self, path: Path, pieces: Iterable[memoryview | bytes], rest: int) -> None:
         partial = path.with_name(os.urandom(16).hex() + _SUFFIXES[1])

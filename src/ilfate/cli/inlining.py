@@ -69,12 +69,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_build(argument: str) -> bool:
-    """A trace is known by its name or its first bytes. A pipe can only be one."""
-    path = Path(argument)
-    if path.is_file() and not argument.lower().endswith(".nettrace"):
-        with path.open("rb") as file:
-            return not b"Nettrace".startswith(file.read(8))
-    return path.is_dir() or split_build(argument, [])[0] is None
+    """Any other file is read as a trace, whose reader says what it is instead."""
+    from ilfate.builds.sites import PROJECT_SUFFIXES, SOLUTION_SUFFIXES, sidecar_role
+    from ilfate.formats.binaries import MAGICS
+
+    path, name = Path(argument), argument.lower()
+    if not path.is_file():
+        return path.is_dir() or split_build(argument, [])[0] is None
+    if name.endswith((".dll", ".etl.zip")):
+        return path.with_suffix(".ilfate.record").exists()
+    with path.open("rb") as file:
+        is_binary = file.read(4).startswith((*MAGICS, b"PK"))
+    return (
+        is_binary or bool(sidecar_role(name)) or name.endswith((*PROJECT_SUFFIXES, *SOLUTION_SUFFIXES, ".cs"))
+    )
 
 
 def _of_build(args: argparse.Namespace) -> int:

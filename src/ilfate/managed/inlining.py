@@ -6,6 +6,7 @@ true caller is the innermost method being inlined whose IL has that call.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
@@ -101,6 +102,7 @@ class DecidedMethod(Struct, NamesMethod, frozen=True, eq=False):
 
 class Verdict(NamedTuple):
     caller: Method
+    """False where the compiler judged the root itself, and found that no caller can inline it."""
     callee: Method | None
     """None for an indirect call."""
     reason: str | None
@@ -249,6 +251,8 @@ class InlineTree:
         self.places: dict[int, Place] = {}
         self._path, early, inlined = [_Frame(self.root, 0, calls_of(root))], list[int](), 0
         for number, (caller, callee, reason, _) in enumerate(verdicts):
+            if not caller:
+                continue
             # What is refused while a callee is read comes just before the verdict on that callee.
             if caller.names != root.names and reason is not None:
                 early.append(number)
@@ -301,6 +305,11 @@ class InlineTree:
         # An indirect call is refused as soon as it is read.
         if not (self.root.placed and verdict.callee):
             return 0
-        return next(
-            (depth for depth, frame in frames if frame.use(verdict.callee)), 0 if len(frames) == 1 else None
+        unused = (depth for depth, frame in frames if frame.use(verdict.callee))
+        # Guarded devirtualisation weighs several targets for one call.
+        guarded = (
+            depth
+            for depth, frame in frames
+            if frame.fitting(verdict.callee, [call for call in frame.calls or () if call.is_virtual])
         )
+        return next(chain(unused, guarded), 0 if len(frames) == 1 else None)

@@ -1,6 +1,7 @@
 """The statements of a method that can have done something, as far as its IL tells."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +21,7 @@ _AWAITS = ("Await", "AwaitAwaiter", "UnsafeAwaitAwaiter")
 _ON_A_TASK = ("ConfigureAwait", "GetAwaiter")
 _NEVER_THE_USERS = {("System.Threading.Tasks.Task", "Yield"), ("System.Threading.Tasks.Task", "Delay")}
 _DEEPEST_INLINING = 6
+_CAN_FAULT = re.compile(r"elem|ldlen|ind\.|[dt]fld|[dt]obj|blk|ovf|^div|^rem|call|unbox")
 
 
 class Statement(NamedTuple):
@@ -65,6 +67,21 @@ class Statements:
 
     def calling_anything(self, method: Definition) -> set[SourcePosition]:
         return self._where(method, lambda _, token: token)
+
+    def merged_into(
+        self, method: Definition, starts: Collection[SourcePosition], placed: Collection[object]
+    ) -> set[SourcePosition]:
+        """Return those that can fault, and follow one of `starts` with no statement between that is `placed`.
+
+        A statement that begins while a value is on the IL's stack is part of the one before, in any map.
+        """
+        found, is_merged, body = set(), False, method.assembly.body(method.rid)
+        for each in body.instructions() if body else ():
+            position = method.assembly.lines.at(method.rid, each.offset)
+            is_merged = position in starts or (is_merged and position not in placed)
+            if position and is_merged and _CAN_FAULT.search(each.opcode.name):
+                found.add(position)
+        return found
 
     def creating(self, method: Definition, wanted: Callable[[str], bool]) -> set[SourcePosition]:
         return self._where(method, lambda called, _: called[1] == ".ctor" and wanted(called[0]))

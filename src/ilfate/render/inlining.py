@@ -61,7 +61,7 @@ def build_inlining_view(title: str, answer: "BuildInlining", *, summary_only: bo
     def blocks(rows: int | None) -> Iterator[Block]:
         yield Paragraph(title, "bold")
         yield from _calls(answer.calls, rows)
-        busy = [body for body in answer.bodies if body.decisions]
+        busy = [body for body in answer.bodies if body.tree.root.children]
         for body in busy[:rows]:
             places = [position_text(each.position) for each in body.decisions]
             yield Listing([[Styled(str(body.method), "bold")], *_branches(body.tree.root, places)])
@@ -86,9 +86,10 @@ def _calls(decisions: "Sequence[InliningDecision | RecordedDecision]", rows: int
         if isinstance(each, InliningDecision):
             detail = f"  [{each.tier or 'unknown tier'}]"
         else:
-            detail = f"  through {each.caller}" * (each.caller is not each.root)
+            detail = f"  through {each.caller}" * (bool(each.caller) and each.caller is not each.root)
             detail += f"  at {position_text(each.position)}" * bool(each.position)
-        by_callee.setdefault(str(each.callee), Counter())[each.reason, str(each.root), detail] += 1
+        root = str(each.root) if each.caller else "any caller"
+        by_callee.setdefault(str(each.callee), Counter())[each.reason, root, detail] += 1
     for callee, counts in list(by_callee.items())[:rows]:
         inlined = sum(count for (reason, _, _), count in counts.items() if reason is None)
         yield Heading(f"Calls of {callee}: {inlined:,} inlined, {counts.total() - inlined:,} refused")
@@ -167,7 +168,7 @@ def _csv(decisions: "Sequence[InliningDecision | RecordedDecision]") -> Table:
             each.root.assembly,
             name(each.root),
             each.tier if isinstance(each, InliningDecision) else None,
-            name(each.caller),
+            name(each.caller) if each.caller else None,
             name(each.callee) if each.callee else None,
             str(each.inlined).lower(),
             each.reason,

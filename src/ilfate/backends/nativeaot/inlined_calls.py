@@ -25,7 +25,8 @@ class RecordedDecision(Struct, HasPosition, frozen=True):
 
     root: Recurring[DecidedMethod]
     caller: Recurring[DecidedMethod]
-    """The root, too, where no IL at hand says through which inlined method."""
+    """The root, too, where no IL at hand says through which inlined method. Its fields are None where the
+    compiler judged the root itself, and found that no caller can inline it."""
     callee: Recurring[DecidedMethod]
     """Its fields are None for an indirect call."""
     reason: str | None
@@ -105,10 +106,10 @@ class InlinedCalls:
             tables.nodes.il_offsets[tables.rows("nodes", root)].tolist(),
         )
         found = []
-        for number, ((_, callee, reason, _), node) in enumerate(
+        for number, ((named, callee, reason, _), node) in enumerate(
             zip(verdicts, np.cumsum(results == 0).tolist(), strict=True)
         ):
-            caller, parent, offsets = tree.places.get(number, (method, None, ()))
+            caller, parent, offsets = tree.places.get(number, (named and method, None, ()))
             assert isinstance(caller, DecidedMethod) and isinstance(callee, DecidedMethod | None)
             # A node's own offset counts only where the IL has that call. One of 0 may just be unset.
             if reason is None and node < len(said) and said[node] > 1 and said[node] - 1 in offsets:

@@ -119,9 +119,7 @@ class _Reader:
             state_machine=assembly.identity(move_next)
             if move_next and move_next <= assembly.method_count
             else None,
-            compiled_callers=self._compiled_callers(definition)
-            if found.fate in _MAYBE_INLINED and not recorded
-            else None,
+            compiled_callers=self._compiled_callers(definition) if found.fate in _MAYBE_INLINED else None,
             inlined_code=inlined,
             call_sites=recorded.decided(method, sites)
             if recorded and sites

@@ -104,7 +104,7 @@ class MethodDetails(MethodCorrelation, frozen=True):
     state_machine: MethodIdentity | None = None
     """For an async or iterator method, the `MoveNext` that holds its statements."""
     compiled_callers: tuple[CompiledCaller, ...] | None = None
-    """Only for a method of a Native AOT build that is `optimized_away` or `absent`."""
+    """Only for a method of a Native AOT build that is `inlined`, `optimized_away` or `absent`."""
     inlined_code: tuple[InlinedCode, ...] | None = None
     """In the first few bodies that it was inlined into. Only a record tells."""
     call_sites: tuple[DecidedCall, ...] | None = None

@@ -273,9 +273,12 @@ class Lines:
         statements, symbol = self._statements, (callee.symbol or "") if callee else ""
         wanted = THROW if symbol in (*_THROWS, _RETHROWS) else called and (called.type, called.name)
         leading = statements.leading_to(definition, wanted) if wanted else set()
+        merged = set[SourcePosition]()
+        if not (self._image and self._image.follows_call(instruction + 1)):
+            merged = statements.merged_into(definition, listed, self._placed(function)) - listed
         if root is not None:
             # A statement can lose its row, and then its code seems to be that of the one before.
-            missed = leading if leading.isdisjoint(listed) else set()
+            missed = merged | (leading if leading.isdisjoint(listed) else set())
             placed = [origin for origin in origins if origin[-1].position]
             return placed + _own(method, missed) or _own(method, statements.all(definition))
         if statements.is_async(definition):
@@ -284,7 +287,14 @@ class Lines:
             return _own(method, leading or statements.all(definition))
         if leading and not listed <= leading:
             listed = leading | (listed & statements.calling_anything(definition))
-        return _own(method, listed or leading)
+        return _own(method, listed | merged or leading)
+
+    def _placed(self, function: Function) -> set[SourcePosition | None]:
+        """Return the statements that have a row."""
+        if (root := self._root(function)) is not None:
+            return {origin[-1].position for _, origin in self._map.runs(root)}
+        rows = self._symbols.lines(function.start, function.size) if self._symbols else ()
+        return {SourcePosition(row.file, row.line) for row in rows}
 
 
 def _may_be_async(method: MethodIdentity | None, function: Function) -> bool:

@@ -8,14 +8,14 @@ import pkgutil
 import jsonschema
 import pytest
 
-import ilfate.queries
-import ilfate.render.cache
+import ilfate
 from ilfate.base.answers import Answer
 from ilfate.render.shapes import json_schema
 from tests.conftest import ROOT
 
-for module in pkgutil.walk_packages(ilfate.queries.__path__, "ilfate.queries."):
-    importlib.import_module(module.name)
+for module in pkgutil.walk_packages(ilfate.__path__, "ilfate."):
+    if module.name.startswith(("ilfate.queries", "ilfate.render")):
+        importlib.import_module(module.name)
 
 
 def descendants(kind):

@@ -28,6 +28,8 @@ from ilfate.index.ownership import Ownership
 if TYPE_CHECKING:
     from ilfate.backends.nativeaot.record import CodegenRecord
     from ilfate.backends.readytorun import Precompiled
+    from ilfate.backends.trimmed.backend import Trimmed
+    from ilfate.backends.trimmed.graph import LinkerGraph
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -43,6 +45,7 @@ _REMEDIES = {
     Role.SCAN_LOG: ("scan log", _SWITCH.format("IlcGenerateDgmlFile")),
     Role.CODEGEN_LOG: ("codegen log", _SWITCH.format("IlcGenerateDgmlFile")),
     Role.RECORD: ("record", "publish with 'ilfate publish'"),
+    Role.LINKER_LOG: ("log of the trimmer", "publish with 'ilfate publish'"),
 }
 
 
@@ -59,7 +62,7 @@ class BuildInfo(Struct, frozen=True):
 
 
 class Build:
-    """A Native AOT or ReadyToRun build. Nothing is read until an answer needs it.
+    """A published build of any kind. Nothing is read until an answer needs it.
 
     Public: `name`, `location`, `rid`, `files`, `warnings`, `index` and `close`. The rest is ilfate's own.
     """
@@ -88,10 +91,16 @@ class Build:
         self.logs = Logs(self.native, self.inputs)
         self.folds = Folds(self.native)
         self.precompiled: Precompiled | None = None
-        if self.manifest.ready_to_run:
-            from ilfate.backends import readytorun
+        self.trimmed: Trimmed | None = None
+        if deployment := self.manifest.deployment:
+            from ilfate.backends import readytorun, shipped
+            from ilfate.backends.trimmed import backend
 
-            self.precompiled = readytorun.Precompiled(self.inputs)
+            self.precompiled = readytorun.Precompiled(
+                shipped.ShippedAssemblies(self.inputs), self.manifest.composites
+            )
+            if deployment.is_trimmed:
+                self.trimmed = backend.Trimmed(self.precompiled, is_precompiled=deployment.is_precompiled)
 
     def __enter__(self) -> Self:
         return self
@@ -137,6 +146,8 @@ class Build:
         from ilfate.backends.nativeaot.observations import find_folded, generated_methods
 
         def belongs(role: Role) -> bool:
+            if role is Role.LINKER_LOG:
+                return self.linker_graph is not None
             is_log = role in (Role.SCAN_LOG, Role.CODEGEN_LOG)
             return (
                 bool(self.record) if role is Role.RECORD else (self.logs if is_log else self.native).has(role)
@@ -168,13 +179,15 @@ class Build:
         present = role in self.manifest.files or (role is Role.SYMBOLS and self.native.has_symbols)
         if role in self.native.left_out:
             self.warn(f"without {self.manifest.files[role].name}, {consequence}")
-        elif not present and not self.manifest.ready_to_run:
+        elif not present and (role is Role.LINKER_LOG or not self.manifest.deployment):
             title, remedy = _REMEDIES[role]
             self.warn(f"no {title}, so {consequence}; {remedy}")
 
     def lacks(self, role: Role, need: str) -> InputError:
         """Return the error for a question that cannot be answered without a file."""
         title, remedy = _REMEDIES[role]
+        if self.manifest.deployment and role is not Role.LINKER_LOG:
+            remedy = "give a Native AOT build"
         return self.native.left_out.get(role) or InputError(
             self.location, f"no {title}, which {need}", remedy
         )
@@ -188,6 +201,17 @@ class Build:
         from ilfate.backends.nativeaot.record import CodegenRecord
 
         return record if (record := CodegenRecord(self.native, self.inputs)).belongs() else None
+
+    @property
+    @stage
+    def linker_graph(self) -> "LinkerGraph | None":
+        """Why ILLink kept each thing, if its log is at hand."""
+        if self.precompiled is None or Role.LINKER_LOG not in self.manifest.files:
+            return None
+        from ilfate.backends.trimmed.graph import read_graph
+
+        graph, objection = read_graph(self.precompiled.shipped, self.manifest.files[Role.LINKER_LOG])
+        return graph if self.native.admit(Role.LINKER_LOG, objection) else None
 
     @property
     def bodies(self) -> Bodies:
@@ -223,7 +247,8 @@ class Build:
         bodies = self.precompiled.bodies(names) if self.precompiled else self.bodies
         owned = Ownership(catalog, bodies, self._overloads, self.stages.within(*names))
         return ManagedNativeIndex(
-            owned, self.precompiled or NativeAot(self.native, self.inputs, self.logs, self.record)
+            owned,
+            self.trimmed or self.precompiled or NativeAot(self.native, self.inputs, self.logs, self.record),
         )
 
     def _note_missing_il(self, names: Sequence[str]) -> None:
@@ -235,6 +260,14 @@ class Build:
             self.warn(f"no IL for {listed}, {outcome}; give the project's folder, or pass --reference")
         if len(own) < len(missing):
             self.warn(f"no IL for the framework, {outcome}; restore the project, or set NUGET_PACKAGES")
+        if self.trimmed and (
+            alone := [each.name for each in map(self.inputs.entry, names) if each.file is each.shipped]
+        ):
+            listed = ", ".join(alone[:3]) + (f" and {len(alone) - 3} more" if len(alone) > 3 else "")
+            outcome = "so what was trimmed is not listed, and 'kept' may be rewritten"
+            self.warn(
+                f"no IL from before trimming for {listed}, {outcome}; give the project's folder, or use 'ilfate publish'"
+            )
 
 
 def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:

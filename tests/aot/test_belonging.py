@@ -71,7 +71,9 @@ def fates(run, build, *patterns):
     if result.status:
         assert result.refusal(result.status)
         return None
-    return {f"{each['type']}::{each['name']}": each["fate"] for each in result.json["methods"]}
+    return {
+        f"{each['type']}::{each['name']}": each["probably"] or each["fate"] for each in result.json["methods"]
+    }
 
 
 def test_an_untouched_build_is_used_whole(stages, run):
@@ -106,7 +108,10 @@ def test_an_archive_holds_no_mixture(stages, run, tmp_path):
 
 @pytest.mark.parametrize("name", ["Fates.scan.dgml.xml", "Fates.codegen.dgml.xml", "Fates.mstat"])
 def test_a_file_of_a_larger_build_is_left_out_or_refused(stages, run, tmp_path, name):
-    project = shutil.copytree(stages.published, tmp_path / "project")
+    # With a record, no fate needs the codegen log.
+    project = shutil.copytree(
+        stages.published, tmp_path / "project", ignore=shutil.ignore_patterns("*.record")
+    )
     larger = stages.failed / f"App/obj/{PIVOT}/native" / name
     option = "--mstat" if name.endswith("mstat") else "--graph"
     assert "another build" in run("methods", project / "App", option, larger).refusal()

@@ -286,7 +286,11 @@ def test_a_shared_library_with_another_name_in_the_artifacts_layout(sdk, tmp_pat
     (address,) = (int(line.split()[0], 16) for line in exports if line.split()[2].partition("@")[0] == "add")
     for path in (project, tmp_path, library):
         opened = ilfate.open_build(path)
-        assert [method.fate for method in opened.index.select("Add")] == ["trimmed", "compiled", "inlined"]
+        assert [method.fate for method in opened.index.select("Add")] == [
+            "trimmed",
+            "compiled",
+            "optimized_away",
+        ]
         assert str(opened.index.find_by_address(address).identity) == "Api::Add(int, int)"
         assert opened.warnings == ()
 

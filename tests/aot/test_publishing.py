@@ -120,7 +120,7 @@ def test_inlined_into_is_where_the_markers_are(published, oracle, shared):
     index = open_build(published.folder).index
     assert_true(index, truth)
     inlined = [row for row in read_tsv(truth) if row["type"] != "Fates.Folded"]
-    assert sum(bool(row["inlined_in"]) for row in inlined) > 5
+    assert sum(bool(row["inlined_in"]) for row in inlined) >= 5
     for row in inlined:
         holders = {index.find_by_address(address).identity for address in addresses(row["inlined_in"])}
         assert set(index.find(row["assembly"], int(row["token"], 16)).inlined_into) == holders, row

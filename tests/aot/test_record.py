@@ -174,8 +174,8 @@ def test_a_publish_goes_on_without_the_record(publish, tool, tmp_path, monkeypat
 
 
 def test_a_publish_goes_on_without_graphs_that_cannot_be_written(publish):
-    printed, build = publish(
-        "build", program=PROGRAM.replace("WriteLine(kept)", r'WriteLine("\u0001\uFFFF" + kept)')
-    )
+    native = r'[System.Runtime.InteropServices.DllImport("a\u0001")] public static extern void Native();'
+    program = PROGRAM.replace("/*mark*/", native).replace("object kept", "Numbers.Native(); object kept")
+    printed, build = publish("build", program=program)
     assert "without the graphs" in printed
     assert fates_in(build)["Twice"] == "inlined"

@@ -16,6 +16,7 @@ from ilfate.formats.nativeformat.maps import RuntimeMaps
 from ilfate.queries.symbolicate.ranking import symbolicate
 from tests.fuzzing import fuzz
 from tests.native_builds import TARGETS, native_files
+from tests.truth import read_tsv
 
 SOURCE = Path(__file__).parent.parent / "fixtures" / "frames" / "Program.cs"
 CRASH_LINES = [233, 227, 226, 76]
@@ -54,6 +55,10 @@ def test_every_log_gives_its_expected_rows(run, corpus, sdk, entry):
             csv.DictReader(log.with_suffix(".expected.tsv").read_text().splitlines(), delimiter="\t")
         )
         document = run("symbolicate", corpus(entry), log, "--json").json
+        if entry == "fates-net11":
+            # It prints no offsets. The same crash on .NET 10 shows the lines.
+            lines = read_tsv(corpus("fates-net10") / "oracle/logs" / log.with_suffix(".expected.tsv").name)
+            expected = [row | {"line": known["line"]} for row, known in zip(expected, lines, strict=True)]
         for frame in document["frames"]:
             frame["file"] = PureWindowsPath(frame["file"] or "").name
         assert [
@@ -84,7 +89,9 @@ def test_every_way_that_the_runtime_prints_a_method(frames, tmp_path, kept):
             assert [str(method)[14:] for method in frame.methods] == ["Twin(List<int>)", "Twin(List<string>)"]
             assert kept == "image" or line in [candidate.line for candidate in frame.candidates]
         else:
-            assert (frame.line, frame.candidates) == (None if kept == "image" else line, ()), frame.input
+            # Without the IL, nothing can check the table's line in an async method.
+            is_known = kept == "everything" or (kept == "symbols" and "<Later>" not in frame.input)
+            assert (frame.line, frame.candidates) == (line if is_known else None, ()), frame.input
             assert (frame.method.token is not None) == (kept == "everything")
 
 

@@ -11,7 +11,7 @@ from ilfate.base.errors import InputError
 from ilfate.build import open_build
 from ilfate.builds.manifest import Role
 from ilfate.queries.why.causes import find_causes, retained_sizes
-from ilfate.queries.why.chains import fates_of, in_codegen_log
+from ilfate.queries.why.compiled_fates import fates_of, in_codegen_log
 from ilfate.queries.why.explain import explain
 from tests.fuzzing import fuzz
 
@@ -206,7 +206,7 @@ def test_a_step_on_shared_code_has_the_fate_of_that_code(corpus, sdk):
     """The shared code lies below the step in the log, off the chain. `OrderBy` only makes an iterator."""
     paths = explain(open_build(corpus("shop-net10")), "Dispose").paths
     steps = [step for path in paths for step in path if "::OrderBy<Order, int>" in step.name]
-    assert {step.fate for step in steps} == {"inlined"}
+    assert {step.probably for step in steps} == {"inlined"}
 
 
 @pytest.mark.parametrize("entry", ["fates-net10", "fates-net10-folded", "fates-net9-folded", "fates-net11"])
@@ -224,7 +224,7 @@ def test_the_mstat_answers_for_the_codegen_log_only_as_that_would(corpus, sdk, e
 def test_an_inlined_step_needs_no_codegen_log_where_the_mstat_lists_what_was_folded(corpus, sdk):
     build = open_build(corpus("fates-net10-folded"))
     fates = fates_of(build, ["Fates_Fates_Plain__InlinedTwoDeep"])
-    assert list(fates.values()) == ["inlined"]
+    assert list(fates.values()) == [("optimized_away", "inlined")]
     assert Role.CODEGEN_LOG not in build.native.used
 
 

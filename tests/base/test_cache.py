@@ -92,6 +92,7 @@ def test_the_tables_used_longest_ago_go_first(folder, monkeypatch):
     for count in (1000, 1002):
         check(Owner(), count)
     monkeypatch.setattr(cache, "LIMIT", cache.cache_status().size + 2000)
+    monkeypatch.setattr(cache, "_rooms", {})
     check(Owner(), 1003)
     assert cache.cache_status().size <= cache.LIMIT
     assert [check(Owner(), count) for count in (1000, 1002, 1003, 1001)] == [0, 0, 0, 1]

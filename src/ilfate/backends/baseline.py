@@ -7,7 +7,6 @@ import msgspec
 
 from ilfate.base.files import InputFile
 from ilfate.base.limits import MAX_NESTING
-from ilfate.builds.archive import Size
 from ilfate.formats import signatures as sigs
 from ilfate.index.items import Basis, DeclaringType, Item, ItemKind, Items, tabulate
 
@@ -21,7 +20,7 @@ class _Type(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class _Item(msgspec.Struct, array_like=True, gc=False):
-    size: Size
+    size: Annotated[int, msgspec.Meta(gt=-(1 << 40), lt=1 << 40)]
     kind: ItemKind
     type: DeclaringType
     owner: _Type | None

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.code_items import code_items, is_nameless
@@ -14,7 +15,7 @@ from ilfate.backends.nativeaot.mstat_items import mstat_items
 from ilfate.base.errors import InputError
 from ilfate.base.progress import progress
 from ilfate.base.stages import Stages, stored
-from ilfate.builds.manifest import Manifest, Role
+from ilfate.builds.manifest import Manifest, Role, ShippedFile
 from ilfate.index.items import Basis, Item, ItemKind, Items, tabulate
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class OpenBuild(Protocol):
 
 @stored
 def _table(build: OpenBuild, detail: Literal["all", "format 2.0", "code"]) -> Items:
-    """`detail` says how much of an mstat to use."""
+    """`detail` says how much of an mstat to use. Of assemblies, `code` leaves out the other files."""
     native, recorded = build.native, build.manifest.recorded
     with progress("Reading sizes"):
         if recorded and recorded.size_table:
@@ -56,9 +57,12 @@ def _table(build: OpenBuild, detail: Literal["all", "format 2.0", "code"]) -> It
 
             return read_table(recorded.size_table)
         if build.precompiled is not None:
+            from ilfate.backends.file_items import shipped_items
             from ilfate.backends.readytorun_items import precompiled_items
 
-            return precompiled_items(build.inputs, build.precompiled)
+            if detail == "all" and _shipped_files(build.manifest):
+                return shipped_items(build.precompiled, build.manifest)
+            return precompiled_items(build.precompiled, build.manifest.composites)
         if native.mstat is not None and detail != "code":
             return mstat_items(native.mstat, itemised=detail == "all")
         code = code_items(native, build.inputs, placed=False)
@@ -81,7 +85,9 @@ def comparable_items(*builds: OpenBuild) -> list[Items]:
     """Return the most detailed tables that all builds allow, so that no difference is one of evidence."""
     tables = [_table(build, "all") for build in builds]
     bases = {items.basis for items in tables}
-    if Basis.READY_TO_RUN in bases:
+    if bases == {Basis.READY_TO_RUN, Basis.FILES}:
+        return [_only_assemblies(_table(build, "code")) for build in builds]
+    if any(build.manifest.deployment for build in builds):
         tables = list(map(sized_items, builds))
     elif bases != {Basis.MSTAT}:
         for n, build in enumerate(builds):
@@ -93,6 +99,21 @@ def comparable_items(*builds: OpenBuild) -> list[Items]:
     if any(file_size(build) is None for build in builds):
         return tables
     return list(map(_with_rest_of_file, builds, tables))
+
+
+def _only_assemblies(items: Items) -> Items:
+    return replace(
+        items, basis=Basis.READY_TO_RUN, sizes=items.sizes * items.of_types(lambda each: each.assembly)
+    )
+
+
+def _shipped_files(manifest: Manifest) -> tuple[ShippedFile, ...]:
+    return manifest.deployment.files if manifest.deployment else ()
+
+
+def measured_size(build: OpenBuild, items: Items) -> int | None:
+    """Return the size of what is shipped, as far as a table of a comparison counts it."""
+    return items.total if items.basis is Basis.READY_TO_RUN else file_size(build)
 
 
 def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
@@ -124,13 +145,20 @@ def names_methods(build: OpenBuild) -> bool:
 
 
 def file_size(build: OpenBuild) -> int | None:
-    """Return the size of the shipped binary; for ReadyToRun, of all the assemblies."""
+    """Return the size of the shipped binary or files; for plain ReadyToRun, of all the assemblies."""
     manifest = build.manifest
-    if manifest.ready_to_run and not is_baseline(manifest):
-        return sum(len(entry.file.buffer) for entry in manifest.assemblies if entry.file is not None)
+    if files := _shipped_files(manifest):
+        return sum(file.stored for file in files)
+    if manifest.deployment and not is_baseline(manifest):
+        assemblies = filter(None, (entry.shipped for entry in manifest.assemblies))
+        return sum(file.size for file in (*assemblies, *manifest.composites))
     if Role.IMAGE in manifest.files:
         return len(manifest.files[Role.IMAGE].buffer)
     return None if manifest.recorded is None else manifest.recorded.file_size
+
+
+def download_size(build: OpenBuild) -> int | None:
+    return build.manifest.deployment.download_size if build.manifest.deployment else None
 
 
 def file_sections(build: OpenBuild) -> dict[str, int]:
@@ -156,7 +184,7 @@ def items_by_inlinee(build: OpenBuild) -> Items:
 
 def file_items(build: OpenBuild, *, with_methods: bool) -> Items:
     """Return every byte of the shipped file, each in its section."""
-    return sized_items(build) if build.manifest.ready_to_run else _image_items(build, with_methods)
+    return sized_items(build) if build.manifest.deployment else _image_items(build, with_methods)
 
 
 @stored

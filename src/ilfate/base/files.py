@@ -106,6 +106,15 @@ class InputFile(ABC):
         return self._load()
 
     @property
+    def size(self) -> int:
+        return len(self.buffer)
+
+    @property
+    def stored_size(self) -> int:
+        """The bytes that it takes in what holds it."""
+        return self.size
+
+    @property
     def is_read(self) -> bool:
         return "buffer" in vars(self)
 

@@ -58,6 +58,14 @@ class ZipMember(InputFile):
     def version(self) -> object:
         return self._file.version, self._info.header_offset
 
+    @property
+    def size(self) -> int:
+        return self._info.file_size
+
+    @property
+    def stored_size(self) -> int:
+        return self._info.compress_size
+
     def check_unchanged(self) -> None:
         self._file.check_unchanged()
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Annotated, TypeAlias
 
 import msgspec
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
-from ilfate.builds.manifest import AssemblyEntry, Manifest, Origin, Recorded, Role
+from ilfate.builds.manifest import AssemblyEntry, Deployment, Manifest, Origin, Recorded, Role, Size
 
 INDEX_NAME = "ilfate.json"
 FORMAT = "ilfate-archive"
-VERSION = 1
+VERSION = 2
+"""Native AOT and plain ReadyToRun builds are still written as 1, which older releases read."""
 
 _PACK_AGAIN = "copy or pack the archive again"
-Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]
 
 
 class _Header(msgspec.Struct):
@@ -34,6 +33,8 @@ class IndexedAssembly(msgspec.Struct, omit_defaults=True):
     in_response: bool = False
     package: str | None = None
     package_version: str | None = None
+    shipped: str | None = None
+    is_removed: bool = False
 
 
 class IndexedSection(msgspec.Struct):
@@ -42,7 +43,7 @@ class IndexedSection(msgspec.Struct):
 
 
 class Index(_Header, kw_only=True):
-    """Format 1. Fields and roles may be added to it, so those that are not known here are skipped."""
+    """Fields and roles may be added, so those that are not known here are skipped."""
 
     written_by: str | None = None
     contents: str = "all"
@@ -60,10 +61,12 @@ class Index(_Header, kw_only=True):
     assemblies: list[IndexedAssembly] = []
     size_table: str | None = None
     scopes: tuple[list[str], list[str]] | None = None
+    deployment: Deployment | None = None
+    composites: list[str] = []
 
 
 class _LeftOut(InputFile):
-    """A ReadyToRun assembly of a baseline. Were it merely missing, it would seem to have no methods."""
+    """A shipped assembly of a baseline. Were it merely missing, it would seem to have no methods."""
 
     version = None
 
@@ -87,24 +90,32 @@ def read_archive(label: str, members: Sequence[InputFile]) -> Manifest | None:
         return by_name[name]
 
     table = None if index.size_table is None else member(index.size_table)
-    left_out = table is not None and index.ready_to_run
-    assemblies = tuple(
-        AssemblyEntry(
-            listed.name,
-            listed.origin,
-            member(listed.file) if listed.file else _LeftOut(listed.name, label) if left_out else None,
-            tuple(map(member, listed.pdbs)),
-            listed.in_response,
-            listed.package,
-            listed.package_version,
+    deployment = index.deployment or (Deployment("ready_to_run") if index.ready_to_run else None)
+
+    def entry(listed: IndexedAssembly) -> AssemblyEntry:
+        file = (
+            member(listed.file)
+            if listed.file
+            else _LeftOut(listed.name, label)
+            if table and deployment
+            else None
         )
-        for listed in index.assemblies
-    )
+        shipped = (
+            member(listed.shipped)
+            if listed.shipped
+            else file
+            if deployment and not listed.is_removed
+            else None
+        )
+        pdbs, home = tuple(map(member, listed.pdbs)), (listed.package, listed.package_version)
+        return AssemblyEntry(listed.name, listed.origin, file, pdbs, listed.in_response, *home, shipped)
+
+    assemblies = tuple(map(entry, index.assemblies))
     sections = tuple((section.name, section.size) for section in index.sections)
     if sections and sum(size for _, size in sections) != index.file_size:
         raise InputError(label, "the sections in its index do not add up to the file's size", _PACK_AGAIN)
     has_code = table or index.files.keys() & {Role.IMAGE, Role.SYMBOLS, Role.MSTAT}
-    if not (any(entry.file for entry in assemblies) if index.ready_to_run else has_code):
+    if not ((any(each.file for each in assemblies) or deployment.files) if deployment else has_code):
         raise InputError(label, "its index lists no compiled code", _PACK_AGAIN)
     return Manifest(
         index.name,
@@ -114,7 +125,8 @@ def read_archive(label: str, members: Sequence[InputFile]) -> Manifest | None:
         index.rid,
         index.configuration,
         index.target_framework,
-        index.ready_to_run,
+        deployment,
+        composites=tuple(map(member, index.composites)),
         recorded=Recorded(
             index.contents,
             index.app_version,

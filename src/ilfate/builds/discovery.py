@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from operator import eq
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.base.errors import InputError
+from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.builds.folders import DiskTree, Tree, ZipTree, is_dsym
 from ilfate.builds.manifest import AssemblyEntry, Manifest, Origin, Role
@@ -19,10 +20,13 @@ from ilfate.builds.sites import (
     Search,
     Site,
     build_name,
-    is_precompiled,
+    modified,
     sidecar_role,
 )
-from ilfate.formats.binaries import FileKind, sniff
+from ilfate.formats.binaries import MAGICS, FileKind, sniff
+
+if TYPE_CHECKING:
+    from ilfate.builds.shipments import Shipment
 
 _RESPONSE_OPTIONS = {Role.MSTAT: "--mstat", Role.SCAN_LOG: "--scandgmllog", Role.CODEGEN_LOG: "--dgmllog"}
 _DSYM_CONTENTS = ("Contents", "Resources", "DWARF")
@@ -46,6 +50,8 @@ class Overrides(Struct, frozen=True):
 class _Candidate(Struct, frozen=True):
     site: Site
     given: Mapping[Role, InputFile]
+    shipment: "Shipment | None" = None
+    """Of a single file, a package or an assembly that was named."""
 
 
 def find_build(path: StrPath, overrides: Overrides) -> Manifest:
@@ -75,7 +81,13 @@ def find_builds(path: StrPath, overrides: Overrides) -> list[Manifest]:
         if packed := read_archive(file.label, members):
             _check_choice(packed, overrides, path)
             return [_overridden(packed, overrides)]
-        candidates = _in_folder(ZipTree(file.label, members), ZipTree.root)
+        from ilfate.builds.shipments import of_package
+
+        inside = ZipTree(file.label, members)
+        if package := of_package(file, members):
+            candidates = [_Candidate(Site(inside, package.name, (inside.root,), managed=True), {}, package)]
+        else:
+            candidates = _in_folder(inside, inside.root)
     manifests = [_manifest(candidate) for candidate in _chosen(candidates, overrides, path)]
     return [_overridden(manifest, overrides) for manifest in manifests]
 
@@ -86,7 +98,7 @@ def _in_folder(tree: Tree, folder: PurePath) -> list[_Candidate]:
     if not sites:
         nearest = next((f" ({Path(error.file).name}: {error.cause})" for error in search.rejected), "")
         remedy = "run 'ilfate publish' in the project's folder, or give the published binary"
-        raise InputError(tree.label(folder), f"no Native AOT or ReadyToRun build here{nearest}", remedy)
+        raise InputError(tree.label(folder), f"no published build here{nearest}", remedy)
     return [_Candidate(site, {}) for site in sites]
 
 
@@ -99,12 +111,14 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
             return [_Candidate(site, {}) for site in sites]
         raise InputError(tree.label(path), "it has no Native AOT build", f"run 'ilfate publish {path.name}'")
     file = _symbols_at(path) if path.is_dir() else tree.open(path)
-    role = sidecar_role(path.name) or _role_by_content(file)
-    if role is None:
-        from ilfate.managed.assembly import Assembly
-
-        site = Site(tree, Assembly(file).name, (path.parent,), ready_to_run=True)
-        return [_Candidate(site, {Role.IMAGE: file})]
+    if not sidecar_role(path.name) and (managed := _of_assemblies(search, file, path.parent)):
+        return managed
+    is_symbols = not sidecar_role(path.name) and sniff(file.buffer) in (
+        FileKind.SYMBOLS,
+        FileKind.PORTABLE_PDB,
+    )
+    # Reading any other file as the image says what is wrong with it.
+    role = sidecar_role(path.name) or (Role.SYMBOLS if is_symbols else Role.IMAGE)
     if role is Role.IMAGE:
         name = search.image_name(file, path.parent)
     site = search.at(path.parent, name)
@@ -114,11 +128,24 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
     return [_Candidate(site, {role: file})]
 
 
-def _role_by_content(file: InputFile) -> Role | None:
-    """Return None for a ReadyToRun assembly. Reading any other file as the image says what is wrong."""
-    if is_precompiled(file):
-        return None
-    return Role.SYMBOLS if sniff(file.buffer) in (FileKind.SYMBOLS, FileKind.PORTABLE_PDB) else Role.IMAGE
+def _of_assemblies(search: Search, file: InputFile, folder: PurePath) -> list[_Candidate]:
+    """Return the build of an assembly, a single file, or a folder's host or composite image."""
+    from ilfate.builds.shipments import is_assembly, of_assembly, of_bundle, shipment_in
+
+    tree = search.tree
+    if is_assembly(file) and not file.name.lower().endswith(".r2r.dll"):
+        images = [name for name in tree.listing(folder).files if name.lower().endswith(".r2r.dll")]
+        lone = of_assembly(file, list(tree.files([folder], images)))
+        return [_Candidate(Site(tree, lone.name, (folder,), managed=True), {}, lone)]
+    # Looking for a bundle reads the whole file, which a Native AOT image is spared.
+    if not file.buffer.peek(0, 4).startswith(MAGICS) or search.examine(folder / file.name) is FileKind.IMAGE:
+        return []
+    if bundle := of_bundle(file):
+        return [_Candidate(search.at(folder, bundle.name, managed=True), {}, bundle)]
+    around = shipment_in(tree, folder)
+    if around and file.name in (around.name, f"{around.name}.exe", f"{around.name}.r2r.dll"):
+        return [_Candidate(search.at(folder, around.name, managed=True), {})]
+    return []
 
 
 def _chosen(candidates: list[_Candidate], overrides: Overrides, path: StrPath) -> list[_Candidate]:
@@ -146,22 +173,17 @@ def _check_choice(packed: Manifest, overrides: Overrides, path: StrPath) -> None
 
 def _manifest(candidate: _Candidate) -> Manifest:
     site, layout, given = candidate.site, candidate.site.layout, dict(candidate.given)
-    files: dict[Role, InputFile] = {}
+    if site.managed:
+        from ilfate.builds.deployments import deployed_manifest
+
+        return deployed_manifest(site, candidate.shipment)
     warnings: list[str] = []
-    predates: dict[InputFile, bool] = {}
-    if not site.ready_to_run:
-        files = _binaries(site, given, warnings)
-        if collected := _collected_site(site, files.get(Role.IMAGE)):
-            site, files = collected, _binaries(collected, given, warnings) | files
-        files = _sidecars(site, warnings) | files | given
-        assemblies = References(site).entries()
-        predates = _predates_image(site, files, assemblies) | dict.fromkeys(
-            _of_next_image(site, files), False
-        )
-    elif Role.IMAGE in candidate.given:
-        assemblies = [AssemblyEntry(site.name, Origin.PROJECT, candidate.given[Role.IMAGE])]
-    else:
-        assemblies = References(site).precompiled()
+    files = _binaries(site, given, warnings)
+    if collected := _collected_site(site, files.get(Role.IMAGE)):
+        site, files = collected, _binaries(collected, given, warnings) | files
+    files = _sidecars(site, warnings) | files | given
+    assemblies = References(site).entries()
+    predates = _predates_image(site, files, assemblies) | dict.fromkeys(_of_next_image(site, files), False)
     return Manifest(
         assemblies[0].name if assemblies and site.response else site.name,
         candidate.site.location,
@@ -170,8 +192,7 @@ def _manifest(candidate: _Candidate) -> Manifest:
         candidate.site.rid or site.rid,
         layout.configuration if layout else None,
         layout.target_framework if layout else None,
-        site.ready_to_run,
-        tuple(warnings),
+        warnings=tuple(warnings),
         seal=site.seal,
         predates_image=predates,
         named=frozenset(given),
@@ -187,7 +208,7 @@ def _collected_site(site: Site, image: InputFile | None) -> Site | None:
             return collected
         # A plain publish may have made the same image again, from newer IL.
         if collected.seal and image and copy and site.id_of(copy) == site.id_of(image):
-            is_same_link = isinstance(image, DiskFile) and _modified(image) == _modified(copy)
+            is_same_link = isinstance(image, DiskFile) and modified(image) == modified(copy)
             if is_same_link or site.response in (None, collected.response):
                 return collected
     return None
@@ -211,34 +232,28 @@ def _predates_image(
     links last. One that stops early leaves new files beside the old image, whose contents may not show it.
     """
     image = files.get(Role.IMAGE)
-    if not isinstance(image, DiskFile) or not _times_are_the_sdks(site, linked := _modified(image)):
+    if not isinstance(image, DiskFile) or not _times_are_the_sdks(site, linked := modified(image)):
         return {}
     il = [one.file for one in assemblies if one.file and not one.package and one.origin != Origin.FRAMEWORK]
-    found = {file: any(_modified(copy) <= linked for copy in _copies(site, file)) for file in il}
+    found = {file: any(modified(copy) <= linked for copy in _copies(site, file)) for file in il}
 
     # Saving a log again makes it newer too. The compiler ran again only if an input changed first.
-    changes = [_modified(file) for file in (*il, files.get(Role.RESPONSE), *_descriptors(site)) if file]
+    changes = [modified(file) for file in (*il, files.get(Role.RESPONSE), *_descriptors(site)) if file]
     for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, Role.RECORD))):
-        if _modified(file) <= linked:
+        if modified(file) <= linked:
             found[file] = True
-        elif any(linked < change <= _modified(file) for change in changes):
+        elif any(linked < change <= modified(file) for change in changes):
             found[file] = False
     return found
 
 
-def _modified(file: InputFile) -> float:
-    return file.stamp.mtime_ns / 1e9 if isinstance(file, DiskFile) else 0.0
-
-
 def _times_are_the_sdks(site: Site, linked: float) -> bool:
     """MSBuild gives a copy the time of its original. A checkout, a download or a plain copy does not."""
-    main = list(
-        map(_modified, site.tree.files(site.inside("obj") + site.inside("bin"), [f"{site.name}.dll"]))
-    )
+    main = list(map(modified, site.tree.files(site.inside("obj") + site.inside("bin"), [f"{site.name}.dll"])))
     if len(main) < 2 or main[0] != main[1] or abs(main[0] - linked) < _SHORTEST_COMPILATION:
         return False
     image, copy = site.image_in(site.linked_folders), site.image_in(site.published_folders)
-    return not (image and copy) or _modified(image) == _modified(copy) or not _same_bytes(image, copy)
+    return not (image and copy) or modified(image) == modified(copy) or not _same_bytes(image, copy)
 
 
 def _copies(site: Site, file: InputFile) -> Iterator[InputFile]:
@@ -314,15 +329,27 @@ def _symbols_at(path: StrPath) -> InputFile:
 
 
 def _overridden(manifest: Manifest, overrides: Overrides) -> Manifest:
-    named = {_graph_role(graph): graph for graph in list[InputFile](map(DiskFile, overrides.graphs))}
+    named = {
+        Role.LINKER_LOG if manifest.deployment else _graph_role(graph): graph
+        for graph in list[InputFile](map(DiskFile, overrides.graphs))
+    }
     if overrides.symbols is not None:
         named[Role.SYMBOLS] = _symbols_at(overrides.symbols)
     if overrides.mstat is not None:
         named[Role.MSTAT] = DiskFile(overrides.mstat)
+    entries = with_overrides(manifest.assemblies, overrides.references)
+    if manifest.deployment and not manifest.is_trimmed:
+        entries = [replace(entry, shipped=entry.shipped or entry.file) for entry in entries]
+    if manifest.deployment and named:
+        if not (manifest.is_trimmed and overrides.graphs) or len(named) > 1:
+            raise UsageError(
+                "--symbols and --mstat are for Native AOT, and --graph for that or a trimmed build"
+            )
+        named = {Role.LINKER_LOG: next(iter(named.values()))}
     return replace(
         manifest,
         files={**manifest.files, **named},
-        assemblies=tuple(with_overrides(manifest.assemblies, overrides.references)),
+        assemblies=tuple(entries),
         rid=manifest.rid or overrides.rid,
         named=manifest.named.union(named),
     )

@@ -44,6 +44,9 @@ class Tree(ABC):
     @abstractmethod
     def label(self, path: PurePath) -> str: ...
 
+    def is_link(self, folder: PurePath) -> bool:
+        return False
+
     def folder(self, start: PurePath, *parts: str) -> PurePath | None:
         for part in parts:
             name = _pick(self.listing(start).folders, part)
@@ -114,6 +117,9 @@ class DiskTree(Tree):
             return []
         except OSError as error:
             raise os_error(self.label(folder), error, "check the folder") from error
+
+    def is_link(self, folder: PurePath) -> bool:
+        return Path(folder).is_symlink()
 
     def open(self, path: PurePath | str) -> InputFile:
         if (known := self._opened.get(os.path.normcase(path))) is not None:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ilfate.base.files import InputFile
+
+Size: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 40)]
 
 IL_FOLDER = "il"
 """Where `ilfate publish` and `ilfate pack` keep the assemblies that were compiled."""
@@ -21,6 +24,7 @@ class Role(StrEnum):
     CODEGEN_LOG = "codegen_log"
     RESPONSE = "response"
     RECORD = "record"
+    LINKER_LOG = "linker_log"
 
 
 class Origin(StrEnum):
@@ -45,6 +49,45 @@ class AssemblyEntry(Struct, frozen=True):
     """Whether the response file names it."""
     package: str | None = None
     package_version: str | None = None
+    shipped: InputFile | None = None
+    """In a `Deployment`, what became of `file`, or that very file. None if the trimmer removed it."""
+
+
+Form: TypeAlias = Literal["ready_to_run", "folder", "single_file", "blazor", "package"]
+"""Of the first, only the assemblies count."""
+Content: TypeAlias = Literal["assembly", "composite", "host", "native", "satellite", "symbols", "other"]
+
+
+class ShippedFile(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """Its path in the build, without a fingerprint."""
+    content: Content
+    size: Size
+    stored: Size
+    """The bytes that it takes in a single file or a package, and otherwise its size."""
+    download: Size | None = None
+    """As Brotli."""
+    assembly: str | None = None
+
+
+class Deployment(Struct, frozen=True):
+    """A build that is assemblies, for a runtime that has a JIT or an interpreter."""
+
+    form: Form
+    files: tuple[ShippedFile, ...] = ()
+    is_trimmed: bool = False
+    is_precompiled: bool = True
+    switches: dict[str, str] = {}
+    """The feature switches, and `TrimMode` where it is known."""
+    frameworks: dict[str, str] = {}
+    """The shared ones that it runs on, with their versions."""
+
+    @property
+    def download_size(self) -> int | None:
+        """A file that has no Brotli copy is sent as it is."""
+        if all(file.download is None for file in self.files):
+            return None
+        return sum(file.size if file.download is None else file.download for file in self.files)
 
 
 class Recorded(Struct, frozen=True):
@@ -70,8 +113,8 @@ class Manifest(Struct, frozen=True):
     rid: str | None = None
     configuration: str | None = None
     target_framework: str | None = None
-    ready_to_run: bool = False
-    """Then there are no files but the assemblies, which hold their own code."""
+    deployment: Deployment | None = None
+    """None for Native AOT."""
     warnings: tuple[str, ...] = ()
     recorded: Recorded | None = None
     seal: InputFile | None = None
@@ -80,12 +123,24 @@ class Manifest(Struct, frozen=True):
     named: frozenset[Role] = frozenset()
     """The files that the user gave. One of another build is refused, where one that was found is left out."""
 
+    composites: tuple[InputFile, ...] = ()
+    """The composite ReadyToRun images."""
+
+    @property
+    def is_trimmed(self) -> bool:
+        """Whether ILLink made it."""
+        return self.deployment is not None and self.deployment.is_trimmed
+
     @property
     def inputs(self) -> list[InputFile]:
         """Every file of the build."""
-        il = (file for entry in self.assemblies for file in (entry.file, *entry.pdbs))
+        il = (
+            file
+            for entry in self.assemblies
+            for file in dict.fromkeys((entry.file, entry.shipped, *entry.pdbs))
+        )
         table = self.recorded.size_table if self.recorded else None
-        return list(filter(None, (*self.files.values(), *il, self.seal, table)))
+        return list(filter(None, (*self.files.values(), *il, *self.composites, self.seal, table)))
 
     @property
     def key(self) -> object:

@@ -27,7 +27,7 @@ class Publication(Struct, frozen=True):
     status: int
     """Its exit status."""
     folders: tuple[Path, ...]
-    """For each project that it compiled ahead of time, a folder that `open_build` accepts."""
+    """For each project that it compiled, trimmed or bundled, a folder that `open_build` accepts."""
 
 
 def publish_targets() -> str:
@@ -37,7 +37,7 @@ def publish_targets() -> str:
 
 
 def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, record: bool = True) -> Publication:
-    """Run `dotnet publish` with the arguments, and keeping the mstat, both graphs and a record.
+    """Run `dotnet publish` with the arguments, and keep the logs of the compiler or the trimmer.
 
     Its output goes where this process's does. A program that names no way to publish is given `PublishAot`.
     """

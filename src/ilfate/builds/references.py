@@ -13,8 +13,9 @@ from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile, InputFile, StrPath
 from ilfate.builds.folders import DiskTree
 from ilfate.builds.manifest import IL_FOLDER, AssemblyEntry, Origin
-from ilfate.builds.sites import Site, is_shared_framework
+from ilfate.builds.sites import Site
 from ilfate.formats.binaries import FileKind, sniff
+from ilfate.formats.rsp import ResponseFile
 from ilfate.managed.frameworks import is_framework_name, package_folder
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ class References:
         self._collected = [folder for home in site.folders if (folder := self._tree.folder(home, IL_FOLDER))]
 
     def entries(self) -> list[AssemblyEntry]:
-        response = self._site.response
-        if response is None:
-            return self._by_references()
+        return self._by_references() if self._site.response is None else self.listed(self._site.response)
+
+    def listed(self, response: ResponseFile) -> list[AssemblyEntry]:
         found: dict[str, AssemblyEntry] = {}
         for written in [*response.inputs, *response.values("--reference")]:
             if parts := path_parts(written):
@@ -108,7 +109,7 @@ class References:
             dict.fromkeys([*self._tree.files(folders, [f"{name}.pdb"]), *_pdb_beside(file, self._disk)])
         )
 
-    def _unlisted(self, name: str, file: InputFile, *, is_main: bool) -> AssemblyEntry:
+    def unlisted(self, name: str, file: InputFile, *, is_main: bool) -> AssemblyEntry:
         """Without a response file, a PDB is what tells a project from a package."""
         pdbs = self._pdbs(name, Origin.PROJECT, file)
         return AssemblyEntry(name, Origin.PROJECT if pdbs or is_main else Origin.PACKAGE, file, pdbs)
@@ -119,19 +120,19 @@ class References:
 
         found: dict[str, AssemblyEntry] = {}
         waiting = [self._site.name]
-        if not any(self._near(self._site.name)):
+        if not any(self.near(self._site.name)):
             # The binary was renamed, or its own IL is missing.
             waiting = [name[:-4] for folder in self._collected for name in self._dlls(folder)]
         for name in waiting:
-            file = None if name in found or is_framework_name(name) else next(self._near(name), None)
+            file = None if name in found or is_framework_name(name) else next(self.near(name), None)
             if file is not None:
                 assembly = Assembly(file)
                 if not assembly.is_reference_assembly:
-                    found[name] = self._unlisted(assembly.name, file, is_main=name == self._site.name)
+                    found[name] = self.unlisted(assembly.name, file, is_main=name == self._site.name)
                 waiting += assembly.references
         return list(found.values())
 
-    def _near(self, name: str) -> Iterator[InputFile]:
+    def near(self, name: str) -> Iterator[InputFile]:
         file_name = [f"{name}.dll"]
         yield from self._tree.files([*self._collected, *self._intermediate], file_name)
         yield from self._beside(file_name)
@@ -139,20 +140,6 @@ class References:
 
     def _dlls(self, folder: PurePath) -> list[str]:
         return [name for name in self._tree.listing(folder).files if name.lower().endswith(".dll")]
-
-    def precompiled(self) -> list[AssemblyEntry]:
-        """Return the assemblies of a ReadyToRun publish folder."""
-        folder = [*self._site.folders, *self._site.published_folders, *self._site.all_folders][0]
-        entries = []
-        for file in map(self._tree.open, (folder / name for name in self._dlls(folder))):
-            name = file.name[:-4]
-            if sniff(file.buffer) is FileKind.IMAGE:
-                continue
-            if is_framework_name(name) and not is_shared_framework(self._site.name):
-                entries.append(AssemblyEntry(name, Origin.FRAMEWORK, file))
-            else:
-                entries.append(self._unlisted(name, file, is_main=name == self._site.name))
-        return sorted(entries, key=lambda entry: entry.name != self._site.name)
 
 
 def _pdb_beside(file: InputFile, disk: DiskTree) -> Iterator[InputFile]:

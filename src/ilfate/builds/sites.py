@@ -5,13 +5,14 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import permutations
 from pathlib import Path, PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
-from ilfate.base.files import InputFile
+from ilfate.base.files import DiskFile, InputFile
 from ilfate.builds.folders import Tree, is_dsym
 from ilfate.builds.manifest import Role
 from ilfate.formats.binaries import MAGICS, FileKind, sniff
@@ -37,8 +38,12 @@ _MAX_ANCESTORS = 6
 _COLLECTED = "ilfate"
 """The folder into which `ilfate publish` copies a whole build."""
 
+SHIPPED = "shipped"
+"""There, the copy of a publish folder of assemblies."""
+LINK_STAMP = "Link.semaphore"
+
 _OUTPUT_ROOTS = ("bin", "obj")
-_LEAVES = ("native", "publish", _COLLECTED)
+_LEAVES = ("native", "publish", "linked", _COLLECTED)
 _TARGET_FRAMEWORK = re.compile(r"net[0-9]+\.[0-9]+(?:-.+)?", re.IGNORECASE)
 _RID = re.compile(r"[a-z][\w.-]*-(?:x64|x86|arm64|arm|loongarch64|riscv64)", re.IGNORECASE)
 _MAX_PIVOT = 5
@@ -117,7 +122,8 @@ class Site(Struct, frozen=True, dict=True):
     name: str
     folders: tuple[PurePath, ...] = ()
     layout: Layout | None = None
-    ready_to_run: bool = False
+    managed: bool = False
+    """Whether it ships assemblies, and no Native AOT image."""
 
     def inside(self, root: str, *leaf: str) -> list[PurePath]:
         """Return the layout's folder under `bin`, `obj` or `publish`, if it exists."""
@@ -147,7 +153,13 @@ class Site(Struct, frozen=True, dict=True):
 
     @property
     def location(self) -> str:
-        folders = [*self.folders, *self.published_folders, *self.all_folders, *self.collected_folders]
+        folders = [
+            *self.folders,
+            *self.published_folders,
+            *self.all_folders,
+            *self.collected_folders,
+            *self.inside("obj", "linked"),
+        ]
         return self.tree.label(folders[0])
 
     @property
@@ -178,6 +190,10 @@ class Site(Struct, frozen=True, dict=True):
     @property
     def rid(self) -> str | None:
         return (self.layout and self.layout.rid) or (self.response and self.response.rid) or None
+
+
+def modified(file: InputFile) -> float:
+    return file.stamp.mtime_ns / 1e9 if isinstance(file, DiskFile) else 0.0
 
 
 def _is_managed(file: InputFile) -> bool:
@@ -217,14 +233,16 @@ class Search:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.rejected: list[InputError] = []
+        self._plain: set[PurePath] = set()
+        """The folders of assemblies that were neither trimmed, bundled nor precompiled."""
 
     def sites(self, root: PurePath) -> list[Site]:
         if not self._projects(root) and (found := list(self._sites_in(root))):
-            return [self.at(root, site.name, ready_to_run=site.ready_to_run) for site in found]
+            return [self.at(root, site.name, managed=site.managed) for site in found]
         sources = [] if self._projects(root) else self.tree.listing(root).files
         if found := [site for name in sources for site in self.of_source_file(root / name)]:
             return found
-        found = self._below(root) or self._in_artifacts(root) or self._precompiled_framework(root)
+        found = self._below(root) or self._in_artifacts(root) or self._of_assemblies(root)
         laid_out = [site for site in found if site.layout]
         if own := [site for site in laid_out if site.layout and site.layout.root == root]:
             # What else lies in a project, such as an `-o` folder or a baseline, is not its build.
@@ -234,14 +252,17 @@ class Search:
             site for site in found if site.layout or not any(_is_copy_of(site, other) for other in laid_out)
         ]
 
-    def at(self, folder: PurePath, name: str, *, ready_to_run: bool = False) -> Site:
+    def at(self, folder: PurePath, name: str, *, managed: bool = False) -> Site:
         """Return the site of a build that has files in `folder`, with the layout that it came from."""
-        site = Site(self.tree, name, (folder,), ready_to_run=ready_to_run)
-        if ready_to_run or site.seal or (folder.name == _COLLECTED and site.sidecar(Role.RESPONSE)):
+        site = Site(self.tree, name, (folder,), managed=managed)
+        if site.seal or (folder.name == _COLLECTED and site.sidecar(Role.RESPONSE)):
             return site
         if layout := Layout.of(folder):
             return replace(site, layout=layout)
-        origins = (other for other in self._projects_above(folder, name) if _is_copy_of(site, other))
+        if managed and folder.name in ("wwwroot", "_framework"):
+            return replace(site, layout=self.at(folder.parent, name, managed=True).layout)
+        above = self._projects_above(folder, name, managed=managed)
+        origins = (other for other in above if _is_copy_of(site, other))
         return replace(site, layout=next((other.layout for other in origins), None))
 
     def of_source_file(self, source: PurePath) -> list[Site]:
@@ -258,15 +279,33 @@ class Search:
         return [name.rpartition(".")[0] for name in names if name.lower().endswith(PROJECT_SUFFIXES)]
 
     def _below(self, root: PurePath) -> list[Site]:
-        found: dict[Site, None] = {}
+        found, taken = dict[Site, list[PurePath]](), set[PurePath]()
         for folder in self.tree.walk(root):
-            if not _is_scratch(folder, root):
-                layout = Layout.of(folder)
+            layout = Layout.of(folder)
+            if not _is_scratch(folder, root) and (layout or taken.isdisjoint(folder.parents)):
                 for site in self._sites_in(folder):
-                    found[replace(site, folders=(), layout=layout) if layout else site] = None
+                    found.setdefault(replace(site, folders=(), layout=layout) if layout else site, []).append(
+                        folder
+                    )
+                    taken |= {folder} - self._plain if site.managed else set()
         # A shared library's file may bear a prefix that its sidecars lack.
         prefixed = {replace(site, name=f"lib{site.name}") for site in found}
-        return [site for site in found if site not in prefixed]
+        # Any tool or test leaves plain assemblies, so those count only where there is nothing else.
+        sites = [site for site in found if not self._plain.issuperset(found[site])] or list(found)
+
+        def written(site: Site) -> float:
+            paths = (folder / name for folder in found[site] for name in self.tree.listing(folder).files)
+            return max((modified(self.tree.open(path)) for path in paths), default=0)
+
+        # A project that was published another way since still has the old way's files in `obj`.
+        superseded = {
+            site
+            for site, other in permutations([site for site in sites if site.layout], 2)
+            if site.layout == other.layout
+            and site.managed != other.managed
+            and written(other) > written(site)
+        }
+        return [site for site in sites if site not in prefixed | superseded]
 
     def _in_artifacts(self, project: PurePath) -> list[Site]:
         return [
@@ -279,12 +318,13 @@ class Search:
             if kind == "obj" or not (site.compiler_folders or site.collected_folders)
         ]
 
-    def _precompiled_framework(self, folder: PurePath) -> list[Site]:
-        """A shared framework's folder has no application, so its own assemblies are the build."""
-        is_framework = is_shared_framework(self._host_name(folder))
-        return [Site(self.tree, self._host_name(folder), (folder,), ready_to_run=True)] * is_framework
+    def _of_assemblies(self, folder: PurePath) -> list[Site]:
+        """A shared framework or a set of libraries has no application, so its assemblies are the build."""
+        names = () if self._projects(folder) else self.tree.listing(folder).files
+        is_build = any(_is_managed(self.tree.open(folder / name)) for name in names)
+        return [Site(self.tree, self._host_name(folder), (folder,), managed=True)] * is_build
 
-    def _projects_above(self, folder: PurePath, name: str) -> Iterator[Site]:
+    def _projects_above(self, folder: PurePath, name: str, *, managed: bool) -> Iterator[Site]:
         """Yield the builds of this name that `dotnet publish -o FOLDER` may have copied from."""
         for ancestor in folder.parents[:_MAX_ANCESTORS]:
             homes = [ancestor, self.tree.folder(ancestor, "artifacts")]
@@ -297,12 +337,16 @@ class Search:
             roots = [self.tree.folder(home, "obj") for home in homes if home]
             for below in (inner for root in roots if root for inner in self.tree.walk(root)):
                 layout = Layout.of(below)
-                if layout and self.tree.file(below, name + _SIDECAR_SUFFIXES[Role.RESPONSE]):
-                    yield Site(self.tree, name, layout=layout)
+                marks = (LINK_STAMP, f"{name}.dll") if managed else (name + _SIDECAR_SUFFIXES[Role.RESPONSE],)
+                if layout and all(self.tree.file(below, mark) for mark in marks):
+                    yield Site(self.tree, name, layout=layout, managed=managed)
 
     def _with_moved_sidecars(self, site: Site, found: list[Site]) -> Site:
-        """`NativeIntermediateOutputPath` moves the compiler's files out of `obj`."""
-        if site.response:
+        """`NativeIntermediateOutputPath` moves the compiler's files out of `obj`, and `-o` the assemblies."""
+        if site.managed and not site.published_folders:
+            copies = [other for other in found if not other.layout and _is_copy_of(other, site)]
+            return replace(site, folders=copies[0].folders) if len(copies) == 1 else site
+        if site.managed or site.response:
             return site
         namesakes = (other for other in found if other.name == site.name and not other.layout)
         loose = [other for other in namesakes if other.response and not other.image_in(other.all_folders)]
@@ -316,15 +360,33 @@ class Search:
         for file_name in listing.files:
             if build_name(file_name).lower() in claimed or not _may_be_binary(file_name):
                 continue
-            kind = self._examine(folder / file_name)
+            kind = self.examine(folder / file_name)
             if kind is FileKind.IMAGE:
                 names[self.image_name(self.tree.open(folder / file_name), folder)] = None
             precompiled |= kind is FileKind.ASSEMBLY
-        if not names and not precompiled:
-            names = dict.fromkeys(map(build_name, self._symbol_files(folder)))
-        yield from (Site(self.tree, name, (folder,)) for name in names)
-        if precompiled and not names:
-            yield Site(self.tree, self._host_name(folder), (folder,), ready_to_run=True)
+        if not names and (main := self._main_assembly(folder) or (precompiled and self._host_name(folder))):
+            yield Site(self.tree, main, (folder,), managed=True)
+        else:
+            yield from (
+                Site(self.tree, name, (folder,))
+                for name in names or dict.fromkeys(map(build_name, self._symbol_files(folder)))
+            )
+
+    def _main_assembly(self, folder: PurePath) -> str | None:
+        """Return its name, if a folder holds assemblies that were published, collected or trimmed."""
+        from ilfate.builds.shipments import shipment_in
+
+        tree, names = self.tree, self.tree.listing(folder).files
+        if LINK_STAMP in names:
+            own = (
+                name for name in tree.listing(folder.parent).files if name.endswith(".dll") and name in names
+            )
+            return next((name[:-4] for name in own), None)
+        is_sealed = any(name.endswith(".ilfate.sha256") for name in names)
+        found = shipment_in(tree, (tree.folder(folder, SHIPPED) if is_sealed else None) or folder)
+        if found and found.form == "folder" and not (found.is_trimmed or found.is_precompiled):
+            self._plain.add(folder)
+        return found.name if found else None
 
     def _symbol_files(self, folder: PurePath) -> list[str]:
         listing = self.tree.listing(folder)
@@ -335,7 +397,7 @@ class Search:
             *filter(is_dsym, listing.folders),
         ]
 
-    def _examine(self, path: PurePath) -> FileKind | None:
+    def examine(self, path: PurePath) -> FileKind | None:
         """Return IMAGE for a Native AOT image, and ASSEMBLY for a ReadyToRun assembly of the application."""
         suffix = path.suffix.lower()
         if suffix in (".pdb", ".dbg") or (suffix == ".dll" and is_framework_name(path.stem)):
@@ -363,7 +425,7 @@ class Search:
     def renamed_image(self, folder: PurePath, name: str) -> InputFile | None:
         """Return the image in `folder` that belongs to the build of this name, but does not bear it."""
         paths = (folder / file for file in self.tree.listing(folder).files if _may_be_binary(file))
-        images = (self.tree.open(path) for path in paths if self._examine(path) is FileKind.IMAGE)
+        images = (self.tree.open(path) for path in paths if self.examine(path) is FileKind.IMAGE)
         return next((image for image in images if self.image_name(image, folder) == name), None)
 
     def _host_name(self, folder: PurePath) -> str:
@@ -372,7 +434,19 @@ class Search:
 
 
 def _is_copy_of(loose: Site, laid_out: Site) -> bool:
-    if loose.name != laid_out.name:
+    if (loose.name, loose.managed) != (laid_out.name, laid_out.managed):
         return False
+    if loose.managed:
+        return _is_trimmed_copy(loose, laid_out)
     ours, theirs = loose.image_in(list(loose.folders)), laid_out.image_in(laid_out.linked_folders)
     return ours is not None and theirs is not None and (loose.id_of(ours) or ours) == loose.id_of(theirs)
+
+
+def _is_trimmed_copy(loose: Site, laid_out: Site) -> bool:
+    from ilfate.builds.shipments import shipment_in
+    from ilfate.managed.assembly import Assembly
+
+    shipments = filter(None, (shipment_in(loose.tree, folder) for folder in loose.folders))
+    ours = next((each.assembly(loose.name) for each in shipments if each.is_trimmed), None)
+    theirs = next(loose.tree.files(laid_out.inside("obj", "linked"), [f"{loose.name}.dll"]), None)
+    return ours is not None and theirs is not None and Assembly(ours).mvid == Assembly(theirs).mvid

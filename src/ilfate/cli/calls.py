@@ -3,6 +3,7 @@
 import argparse
 import io
 from functools import partial
+from pathlib import Path
 
 from ilfate.base.errors import UsageError
 from ilfate.cli.build_options import add_build_options, build_from, reporting
@@ -23,7 +24,7 @@ _ROWS, _LISTING_ROWS = 5, 50
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "assembly", nargs="?", metavar="ASSEMBLY", help="the application's .dll, or a library"
+        "assembly", nargs="?", metavar="ASSEMBLY", help="the application's .dll or single file, or a library"
     )
     scope = parser.add_argument_group("what is analysed")
     repeatable = partial(scope.add_argument, action="append", default=[])
@@ -65,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
         )
     if min(args.max_depth, args.max_size) < 0:
         raise UsageError("--max-depth and --max-size cannot be negative")
+    if args.assembly and not args.build and _is_single_file(args.assembly):
+        args.assembly, args.build = None, args.assembly
     builds = [build_from(args.build, args)] if args.build else []
     with reporting(*builds):
         answer = analyse_calls(
@@ -93,3 +96,14 @@ def run(args: argparse.Namespace) -> int:
         if line not in answer.warnings:
             warn(line)
     return 0
+
+
+def _is_single_file(path: str) -> bool:
+    from ilfate.base.files import DiskFile
+    from ilfate.formats.bundle import manifest_offset
+
+    return (
+        Path(path).is_file()
+        and not path.lower().endswith(".dll")
+        and bool(manifest_offset(DiskFile(path).buffer))
+    )

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _explains(args: argparse.Namespace, new: "Build") -> bool:
     """Whoever names two mstats wants them compared, which takes a fraction of the time of their graphs."""
-    from ilfate.queries.why.graph import has_graph
+    from ilfate.queries.why.logs import has_graph
 
     if args.explain is not None:
         return bool(args.explain)

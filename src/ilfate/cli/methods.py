@@ -92,18 +92,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(listing: "MethodListing", expected: list[str]) -> int:
-    from itertools import islice
 
     if not listing.methods:
         raise NoMatchError("no method is left for --expect to check")
-    failures = sum(count for fate, count in listing.fate_counts.items() if fate not in expected)
+    failures = listing.selection.other_than(expected).correlations
     if failures:
-        note(f"expected {' or '.join(expected)}, but {failures:,} of {len(listing.methods):,} differ:")
-        for method in islice(
-            (each for each in listing.methods if each.fate not in expected), _SHOWN_FAILURES
-        ):
+        note(f"expected {' or '.join(expected)}, but {len(failures):,} of {len(listing.methods):,} differ:")
+        for method in failures[:_SHOWN_FAILURES]:
             guess = f", probably {method.probably}" if method.probably else ""
             say(f"  {method.identity} is {method.fate}{guess}")
         if listing.fate_counts.keys() & {"optimized_away"} - set(expected):
             note("only a build that 'ilfate publish' recorded shows what was inlined")
-    return int(failures > 0)
+    return int(bool(failures))

@@ -1,4 +1,4 @@
-"""Run dotnet publish so that it keeps the mstat, both graphs and a record of inlining.
+"""Run dotnet publish so that it keeps the logs of the compiler or the trimmer.
 
 The project is not edited."""
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     done = publish(arguments, record=not args.no_record)
     if done.status == 0 and not done.folders:
         warn(
-            "nothing was compiled with Native AOT; name a program's project, or set PublishAot to true in it"
+            "nothing was compiled, trimmed or bundled; name a program's project, or set PublishAot or PublishTrimmed"
         )
     for folder in done.folders if done.status == 0 else ():
         try:

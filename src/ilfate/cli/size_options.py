@@ -26,7 +26,7 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
         "--budget",
         action="append",
         default=[],
-        help="[total|asm=NAME|ns=NAME:]max=25mb,growth=1%%; growth in bytes too; repeatable",
+        help="[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%%; growth in bytes too; repeatable",
     )
     group.add_argument("--budget-file", action="append", default=[], metavar="FILE", help="budgets in TOML")
     group.add_argument(

@@ -9,6 +9,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.files import InputFile
 from ilfate.base.stages import Stages
+from ilfate.formats.bundle import manifest_offset
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.sections import Binary
 from ilfate.formats.native.symbols import SymbolFile
@@ -21,8 +22,6 @@ MAGICS = (_ELF, _PE, _MSF[:4], _MACH_O[0], *_UNIVERSAL)
 # A Java class has a universal file's magic, and then a version of at least 45 where the count is.
 _MAX_SLICES = 44
 
-# The host of a .NET program holds the offset of its bundle, or 0, and then this hash.
-_BUNDLE_MARK = bytes.fromhex("8b1202b96a612038727b930214d7a03213f5b9e6efae3318ee3b2dce24b36aae")
 _GO_MARK = b"\xff Go buildinf:"
 _PUBLISH = "publish with -p:PublishAot=true and give that binary"
 
@@ -136,8 +135,7 @@ def _not_native_aot(image: NativeImage) -> InputError:
         return InputError(
             buffer.name, "its section headers were removed", "give the binary as it was published"
         )
-    if (mark := buffer.find(_BUNDLE_MARK, 8)) is not None:
-        bundled = buffer.uint(mark - 8, 8, "the bundle's offset")
+    if (bundled := manifest_offset(buffer)) is not None:
         what = "a single-file .NET program" if bundled else "the apphost that starts a .NET program"
         return InputError(buffer.name, f"{what}, not Native AOT", _PUBLISH)
     what = "a native program or library" if buffer.find(_GO_MARK) is None else "a Go program"

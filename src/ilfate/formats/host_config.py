@@ -1,6 +1,8 @@
 """The .NET host's own files: `App.runtimeconfig.json` and `App.deps.json`."""
 
 import re
+from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import TypeVar
 
 import msgspec
@@ -22,6 +24,7 @@ class Framework(msgspec.Struct, rename="camel"):
 class RuntimeOptions(msgspec.Struct, rename="camel"):
     framework: Framework | None = None
     frameworks: list[Framework] = []
+    tfm: str | None = None
     roll_forward: str = "Minor"
     additional_probing_paths: list[str] = []
     config_properties: dict[str, object] = {}
@@ -50,13 +53,32 @@ class Target(msgspec.Struct):
     name: str = ""
 
 
-class Dependencies(msgspec.Struct, rename="camel"):
+class Dependencies(msgspec.Struct, rename="camel", dict=True):
     runtime_target: Target = msgspec.field(default_factory=Target)
     targets: dict[str, dict[str, Assets]] = {}
     libraries: dict[str, Library] = {}
 
+    @cached_property
+    def homes(self) -> dict[str, str]:
+        """The library of each assembly."""
+        listed = self.targets.get(self.runtime_target.name, {}).items()
+        return {
+            PureWindowsPath(asset).stem: library
+            for library, assets in listed
+            for asset in assets.runtime
+            if library in self.libraries
+        }
 
-HostFile = TypeVar("HostFile", RuntimeConfig, Dependencies)
+
+class BootConfig(msgspec.Struct, rename="camel"):
+    """What starts a Blazor WebAssembly app: `blazor.boot.json`, or from .NET 10 a part of `dotnet.js`."""
+
+    main_assembly_name: str | None = None
+    entry_assembly: str | None = None
+    runtime_config: RuntimeConfig = msgspec.field(default_factory=RuntimeConfig)
+
+
+HostFile = TypeVar("HostFile", RuntimeConfig, Dependencies, BootConfig)
 
 
 def read_host_file(text: str, name: str, layout: type[HostFile]) -> HostFile:

@@ -10,6 +10,7 @@ from ilfate.base.errors import InputError
 MAGIC = b"MZ"
 _PE32_PLUS = 0x20B
 _CODEVIEW = 2
+_FEW_EXPORTS = 16
 
 
 class Directory(IntEnum):
@@ -51,6 +52,9 @@ def pdb_id(guid: uuid.UUID, age: int) -> str:
 
 
 class PeFile:
+    _origin = 0
+    """Where the file offsets in its tables count from."""
+
     def __init__(self, buffer: Buffer) -> None:
         if not buffer.startswith(MAGIC):
             cause = "not a PE file" if len(buffer) else "the file is empty"
@@ -113,13 +117,24 @@ class PeFile:
         found = self.directory_range(index)
         return None if found is None else self.at(*found, f"the {index.name.lower()} directory")
 
+    def export(self, name: str) -> int | None:
+        """Return the RVA of what a file with few exports has under a name."""
+        what, table = "the export table", self.directory(Directory.EXPORT)
+        count, addresses, names, ordinals = table.unpack("<4I", 24, what) if table else (0, 0, 0, 0)
+        for n in range(min(count, _FEW_EXPORTS)):
+            if self.at(self.at(names, None, what).uint(4 * n, 4, what), None, what).cstring(0, what) == name:
+                return self.at(addresses, None, what).uint(
+                    4 * self.at(ordinals, None, what).uint(2 * n, 2, what), 4, what
+                )
+        return None
+
     def debug_entries(self) -> list[DebugEntry]:
         table = self.directory(Directory.DEBUG)
         if table is None:
             return []
         rows = (table.unpack("<4xI4xII4xI", n, "a debug entry") for n in range(0, len(table) - 27, 28))
         return [
-            DebugEntry(kind, timestamp, self.buffer.window(offset, size, "debug data"))
+            DebugEntry(kind, timestamp, self.buffer.window(self._origin + offset, size, "debug data"))
             for timestamp, kind, size, offset in rows
         ]
 

@@ -95,11 +95,15 @@ class PortablePdb:
             points.append(SequencePoint(il_offset, self._document(document), line))
         return points
 
+    @cached_property
+    def documents(self) -> dict[str, int]:
+        """The row of each source file."""
+        with self._metadata.buffer.reading("a source path"):
+            return {self._document(n): n for n in range(self._metadata.count(Table.Document), 0, -1)}
+
     def checksum(self, file: str) -> tuple[str, bytes] | None:
         """Return the name of a hash function, and its digest of a source file as it was compiled."""
-        metadata, table = self._metadata, Table.Document
-        with metadata.buffer.reading("a source path"):
-            rid = next((n for n in range(1, metadata.count(table) + 1) if self._document(n) == file), None)
+        metadata, table, rid = self._metadata, Table.Document, self.documents.get(file)
         algorithm = None if rid is None else metadata.guid(metadata.cells(table, "HashAlgorithm")[rid])
         if rid is None or algorithm not in _HASHES:
             return None

@@ -39,7 +39,8 @@ class ResponseFile(NamedTuple):
         return self.settings("--runtimeknob").get("RUNTIME_IDENTIFIER", target)
 
 
-def parse_response_file(text: str, label: str) -> ResponseFile:
+def parse_response_file(text: str, label: str, last: str = "--targetarch") -> ResponseFile:
+    """The option `last` follows the references, so a file that was cut short lacks it."""
     inputs: list[str] = []
     options: dict[str, list[str]] = {}
     for line in map(str.strip, text.splitlines()):
@@ -49,8 +50,7 @@ def parse_response_file(text: str, label: str) -> ResponseFile:
             options.setdefault(name, []).append(_unquoted(found[2] or ""))
         elif argument and not argument.startswith("#"):
             inputs.append(argument)
-    # The target follows the references, so a file that was cut short lacks it.
-    if not inputs or not options.keys() >= {"--out", "--reference", "--targetarch"} or "\0" in text:
+    if not inputs or not options.keys() >= {"--out", "--reference", last} or "\0" in text:
         cause = (
             "not a whole response file of the Native AOT compiler" if text.strip() else "the file is empty"
         )

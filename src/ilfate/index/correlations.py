@@ -8,13 +8,13 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from ilfate.base.answers import Rows
-from ilfate.base.arrays import NONE, Bools, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Ints, flags, optional
 from ilfate.base.stages import Stages, stage, stored
 from ilfate.base.text import plural
 from ilfate.formats.signatures import BodyRole, body_role
 from ilfate.index.bodies import plain_bodies
 from ilfate.index.catalog import Catalog
-from ilfate.index.fates import Observations, Verdicts, decide
+from ilfate.index.fates import Observations, Trimming, Verdicts, decide
 from ilfate.index.instantiations import Instantiation
 from ilfate.index.model import (
     FATE_OF_STATUS,
@@ -54,6 +54,9 @@ class Backend:
         return None
 
     def inliners(self, owned: Ownership) -> Inliners | None:
+        return None
+
+    def trimming(self, catalog: Catalog) -> Trimming | None:
         return None
 
 
@@ -176,6 +179,17 @@ class ManagedNativeIndex:
     def inliners(self) -> Inliners | None:
         return self._backend.inliners(self.ownership)
 
+    @property
+    @stage
+    def trimming(self) -> Trimming | None:
+        return self._backend.trimming(self.catalog)
+
+    @property
+    def sizes(self) -> Ints:
+        """The bytes of code that each method owns or shares; in a build that is only trimmed, of IL."""
+        code = self.ownership.code_sizes
+        return code if self.trimming is None or len(self.ownership.bodies) else self.trimming.il_sizes.clip(0)
+
     def outcomes(self, methods: Sequence[int]) -> list[Outcome]:
         """Return a few outcomes, without `reflectable`, and without working out the fates of the rest."""
         verdicts = None
@@ -189,6 +203,8 @@ class ManagedNativeIndex:
         if missing.any():
             special = [*(self.reflectable or ()), *(self.inliners or ()), *self.survivors]
             alike = missing & ~flags(special, len(self.catalog))[methods]
+            if self.trimming is not None:
+                alike &= self.trimming.fates[methods] == FATES.index(Fate.TRIMMED)
             own[alike] = len(self.catalog) + self._verdicts().reasons[methods[alike]]
         return own
 
@@ -218,10 +234,19 @@ class ManagedNativeIndex:
                 [self._symbol(method, row) for row in owned.rows(method)],
             )
             evidence = self._evidence(*(column.item(method) for column in self._facts))
+        trimming = il_size = None
+        if (linked := self.trimming) is not None:
+            (trimming, reason), il_size = (
+                linked.outcomes[linked.numbers.item(method)],
+                optional(linked.il_sizes[method]),
+            )
+            evidence = tuple(dict.fromkeys((*evidence, reason)))
         return Outcome(
             STATUSES[code],
             fate,
             probably,
+            trimming,
+            il_size,
             evidence,
             None if reflectable is None else reflectable.get(method, False),
             survivor,

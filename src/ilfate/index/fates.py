@@ -11,12 +11,28 @@ from ilfate.index.model import FATES, Evidence, Fate
 from ilfate.managed.identity import MethodIdentity
 
 
+class Trimming(Struct, frozen=True):
+    """What ILLink did with each method."""
+
+    outcomes: list[tuple[Fate, Evidence]]
+    numbers: Ints
+    """Places in `outcomes`."""
+    il_sizes: Ints
+    lost_parameter_names: Bools
+
+    @property
+    def fates(self) -> Ints:
+        found: Ints = np.array([FATES.index(fate) for fate, _ in self.outcomes], np.int8)[self.numbers]
+        return found
+
+
 class Observations(Struct, frozen=True):
     """Flags with one cell per method. None means that no file at hand could tell."""
 
     has_il: Bools
     ready_to_run: bool = False
     unoptimised: bool = False
+    trimming: Trimming | None = None
 
     folded: Mapping[int, Evidence] = {}
     """Methods that the mstat or the image shows to be folded."""
@@ -95,7 +111,13 @@ def _rules(found: Observations) -> list[_Rule]:
     undecided = found.scanned if found.generated is not None else None
     witness = "codegen_log" if found.inlined is None else "record"
     never_generated = found.unoptimised and found.generated is not None
+    trimming = found.trimming
     return [
+        *(
+            _Rule(trimming.numbers == number, fate, evidence)
+            for number, (fate, evidence) in enumerate(trimming.outcomes if trimming else ())
+            if trimming and (fate is Fate.TRIMMED or not found.ready_to_run)
+        ),
         _Rule(among(found.folded), Fate.FOLDED, found.folded),
         rule(found.generated, Fate.FOLDED, witness, "code was generated, but no body has its name"),
         rule(found.inlined, Fate.INLINED, "record", "the code generator inlined it, and made no body for it"),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import IntEnum, StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.texts import Texts
 from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.metadata import Metadata
+from ilfate.formats.ecma335.schema import RID_MASK, Table
 from ilfate.formats.signatures import Signature, TypeSig, definition_of, namespace_of
 from ilfate.managed.display import full_type_name
 from ilfate.managed.identity import MethodIdentity
@@ -37,6 +38,7 @@ class Basis(StrEnum):
     """The mstat's code bytes alone, to compare with a build that has no mstat."""
     FILE = "file"
     READY_TO_RUN = "ready_to_run"
+    FILES = "files"
 
 
 class ItemKind(IntEnum):
@@ -60,6 +62,11 @@ class ItemKind(IntEnum):
     UNWIND_TABLES = 14
     SYMBOLS = 15
     SAVED_BY_DEHYDRATION = 16
+    # What a build of assemblies ships beside them.
+    HOST = 17
+    NATIVE_LIBRARIES = 18
+    OTHER_FILES = 19
+    SAVED_BY_COMPRESSION = 20
 
     @property
     def title(self) -> str:
@@ -133,6 +140,35 @@ class ListedSignatures(Struct, tag=True):
         return self.instantiations[handle]
 
 
+class ModuleSignatures(Struct, tag=True, dict=True):
+    """The same for several assemblies. A handle is the place of one, from 1, above a token of it."""
+
+    listed: ListedSignatures
+    """For handles without an assembly."""
+    assemblies: list[str]
+    metadata: list[Buffer]
+
+    @cached_property
+    def _decoder(self) -> Callable[[int], Decoder]:
+        return cache(lambda n: Decoder(Metadata(self.metadata[n - 1]), self.assemblies[n - 1]))
+
+    def type(self, handle: int) -> TypeSig | None:
+        return (
+            self._decoder(handle >> 32).type(handle & 0xFFFFFFFF)
+            if handle >> 32
+            else self.listed.type(handle)
+        )
+
+    def signature(self, handle: int) -> Signature | None:
+        if not handle >> 32:
+            return self.listed.signature(handle)
+        decoder = self._decoder(handle >> 32)
+        return decoder.signature(decoder.metadata.cells(Table.MethodDef, "Signature")[handle & RID_MASK])
+
+    def arguments(self, handle: int) -> tuple[TypeSig, ...]:
+        return self.listed.arguments(handle)
+
+
 class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
     """Columns with a row for each method body, type, frozen object, data field, resource and blob.
 
@@ -157,7 +193,7 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
     types: list[DeclaringType]
     names: list[str]
     sections: list[str]
-    heap: EncodedSignatures | ListedSignatures
+    heap: EncodedSignatures | ListedSignatures | ModuleSignatures
     first_symbols: Texts
     """The rows after these have none."""
     versions: dict[str, str]
@@ -222,6 +258,12 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
     def of_kind(self, *kinds: ItemKind) -> Bools:
         return flags(kinds, len(ItemKind))[self.kinds]
 
+    @cached_property
+    def of_methods(self) -> Bools:
+        """Code, and the IL and metadata that one method causes."""
+        found: Bools = self.of_kind(ItemKind.CODE) | (self.signatures != 0) & (self.basis is Basis.FILES)
+        return found
+
     def of_types(self, wanted: Callable[[DeclaringType], object]) -> Bools:
         found: Bools = np.fromiter(map(wanted, self.types), np.bool_, len(self.types))[self.type_rows]
         return found
@@ -243,7 +285,7 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
             )
         )
         if not pattern.is_whole:
-            rows = np.flatnonzero(found & self.of_kind(ItemKind.CODE))
+            rows = np.flatnonzero(found & self.of_methods)
             samples, groups = self.definitions(rows)
             chosen = pattern.select_named(
                 [each.name or "" for each in self.types],
@@ -261,16 +303,16 @@ class Items(Struct, frozen=True, eq=False, dict=True, kw_only=True):
 
     def repeated(self, rows: Ints, sizes: Ints, section_rows: Ints, sections: list[str]) -> Self:
         """Return the table with some rows once more at its end, and with other sizes and sections for all."""
-        longer = {name: np.append(column, column[rows]) for name, column in self._columns().items()}
+        longer = {name: np.append(column, column[rows]) for name, column in self.columns().items()}
         return replace(self, **longer | {"sizes": sizes, "section_rows": section_rows}, sections=sections)
 
-    def _columns(self) -> dict[str, Ints]:
+    def columns(self) -> dict[str, Ints]:
         fields = {name: getattr(self, name) for name in self.__struct_fields__}
         return {name: field for name, field in fields.items() if isinstance(field, np.ndarray)}
 
     def extended(self, sizes: Mapping[ItemKind, int]) -> Self:
         """Return the table with one more item for each kind, of which nothing else is known."""
-        longer = {name: np.pad(column, (0, len(sizes))) for name, column in self._columns().items()}
+        longer = {name: np.pad(column, (0, len(sizes))) for name, column in self.columns().items()}
         longer["sizes"][len(self) :], longer["kinds"][len(self) :] = list(sizes.values()), list(sizes)
         return replace(self, **longer)
 

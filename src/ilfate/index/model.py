@@ -41,6 +41,9 @@ class Fate(StrEnum):
     ABSENT = "absent"
     AMBIGUOUS = "ambiguous"
     JIT = "jit"
+    KEPT = "kept"
+    REWRITTEN = "rewritten"
+    STUBBED = "stubbed"
 
 
 FATES = list(Fate)
@@ -129,6 +132,10 @@ class Outcome(Struct, frozen=True):
     fate: Fate
     probably: Fate | None
     """Of one that was optimised away where no record says how: `inlined` or `eliminated`, by inference."""
+    trimming: Fate | None
+    """What ILLink did with it. That is its `fate` too, unless the build was then precompiled."""
+    il_size: int | None
+    """The bytes of IL that a trimmed build ships for it."""
     evidence: tuple[Evidence, ...]
     reflectable: bool | None
     """Whether reflection can invoke it in the image; None without the image."""

@@ -17,8 +17,8 @@ from ilfate.formats.ecma335.decoder import CORELIB, Decoder
 from ilfate.formats.ecma335.il import MethodBody, read_body
 from ilfate.formats.ecma335.metadata import Metadata, cli_header
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
-from ilfate.formats.pe import PeFile
 from ilfate.formats.signatures import Signature
+from ilfate.formats.webcil import open_container
 from ilfate.managed.frameworks import is_framework_name
 from ilfate.managed.generated import written
 from ilfate.managed.identity import MethodIdentity
@@ -54,7 +54,7 @@ class ImplFlags(IntFlag):
 
 def is_ready_to_run(buffer: Buffer) -> bool:
     """Return whether a managed PE file holds precompiled code too."""
-    return cli_header(PeFile(buffer)).uint(64, 4, "the CLI header") != 0
+    return cli_header(open_container(buffer)).uint(64, 4, "the CLI header") != 0
 
 
 class Assembly:
@@ -65,7 +65,7 @@ class Assembly:
         self.file, self._pdbs = file, pdbs
         self.stages = Stages(lambda: (file.on_disk, file.version))
         """For tables that rest on this file alone."""
-        self.pe = PeFile(file.buffer)
+        self.pe = open_container(file.buffer)
         self.metadata = Metadata.of(self.pe)
         if not self.metadata.count(Table.Assembly):
             raise InputError(file.label, "a module without an assembly manifest", "give the assembly itself")
@@ -270,6 +270,18 @@ class Assembly:
             (Table.AssemblyRef, row) for row, name in enumerate(names) if name in ("System.Runtime", CORELIB)
         ]
         return any(self.metadata.version(*row)[0] >= 11 for row in rows or [(Table.Assembly, 1)])
+
+    @cached_property
+    def resources(self) -> dict[str, Buffer]:
+        """The embedded ones, by name."""
+        table, cells, what = Table.ManifestResource, self.metadata.cells, "a resource"
+        rva, size = cli_header(self.pe).unpack("<II", 24, "the CLI header")
+        rows = zip(
+            self.metadata.names(table), cells(table, "Offset"), cells(table, "Implementation"), strict=True
+        )
+        offsets = {name: offset for name, offset, elsewhere in list(rows)[1:] if not elsewhere}
+        area = self.pe.at(rva, size, what) if offsets else self.file.buffer
+        return {name: area.window(at + 4, area.uint(at, 4, what), what) for name, at in offsets.items()}
 
     def attribute_rows(self, attribute: str) -> Ints:
         """Return the CustomAttribute rows of an attribute that is neither nested nor generic."""

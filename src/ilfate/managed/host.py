@@ -3,8 +3,9 @@
 import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from ilfate.base.errors import InputError
@@ -189,3 +190,18 @@ def _for_this_platform(assets: dict[str, Asset]) -> list[str]:
         ]:
             return found
     return []
+
+
+def framework_loader(frameworks: Mapping[str, str]) -> Callable[[str], Assembly | None]:
+    """Return what opens the assemblies of some shared frameworks, given by name and version."""
+    versions = {**frameworks, CORE_FRAMEWORK: next(iter(frameworks.values()))} if frameworks else {}
+    folders = filter(
+        None, (find_framework(name, parse_version(each), "Major") for name, each in versions.items())
+    )
+    paths = {
+        path.stem: path
+        for folder in reversed(list(folders))
+        for path in entries(folder)
+        if path.suffix == ".dll"
+    }
+    return cache(lambda name: Assembly(DiskFile(paths[name])) if name in paths else None)

@@ -91,6 +91,10 @@ class SourceLines:
             self._points[rid] = [] if self._pdb is None else self._pdb.sequence_points(rid)
         return self._points[rid]
 
+    @property
+    def documents(self) -> list[str]:
+        return [] if self._pdb is None else list(self._pdb.documents)
+
     def checksum(self, file: str) -> tuple[str, bytes] | None:
         """Return a `hashlib` name, and the digest of the file that a position names, as it was compiled."""
         return None if self._pdb is None else self._pdb.checksum(file)

@@ -25,7 +25,7 @@ def call_sites(build: Build, method: Definition) -> tuple[CallSite, ...] | None:
         return sites
     # The shared framework of a ReadyToRun application is no part of its build, and may change without it.
     analyse, resolver = _stored, inputs.resolver
-    if build.manifest.ready_to_run:
+    if build.manifest.deployment:
         from ilfate.queries.calls import loader_of
 
         analyse, resolver = _unstored, Resolver(loader_of(build))

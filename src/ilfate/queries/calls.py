@@ -17,7 +17,7 @@ from ilfate.calls.results import AboutMethod, CallPath, CallSite, PlacedMethod, 
 from ilfate.calls.stats import InlineStats
 from ilfate.index.model import Fate
 from ilfate.managed.assembly import Assembly
-from ilfate.managed.host import Host
+from ilfate.managed.host import Host, framework_loader
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern, parse_patterns
 
@@ -193,12 +193,15 @@ def call_graph_of(
 
 @stage
 def loader_of(build: "Build") -> Callable[[str], Assembly | None]:
-    """A ReadyToRun application may run on a shared framework, which is no part of its build."""
+    """An application of assemblies may run on a shared framework, which is no part of its build."""
     own, main = build.inputs.assembly, build.inputs.assembly(build.name)
-    if not (build.manifest.ready_to_run and main and isinstance(main.file, DiskFile)):
+    if (deployment := build.manifest.deployment) is None or main is None or deployment.is_trimmed:
         return own
-    host = Host(main.file.path)
-    return lambda name: own(name) or host.load(name)
+    shipped = build.inputs.entry(build.name).shipped
+    host = (
+        Host(shipped.path).load if isinstance(shipped, DiskFile) else framework_loader(deployment.frameworks)
+    )
+    return lambda name: own(name) or host(name)
 
 
 def _compare_with_build(graph: CallGraph, build: "Build") -> BuildComparison:

@@ -39,9 +39,9 @@ def inlining_of(
     build: Build, patterns: Iterable[str | Pattern] | str = (), *, summary_only: bool = False
 ) -> BuildInlining:
     """Return the decisions in the selected methods and about calls of them; with no pattern, in all."""
-    if build.manifest.ready_to_run:
-        remedy = "'ilfate show' lists the methods that inlined one"
-        raise InputError(build.location, "ReadyToRun records no decisions", remedy)
+    if build.manifest.deployment:
+        remedy = "run 'ilfate inlining -- COMMAND' for the JIT's, or 'ilfate show' for ReadyToRun's inliners"
+        raise InputError(build.location, "only Native AOT has a record of decisions", remedy)
     if (record := build.record) is None:
         raise build.lacks(Role.RECORD, "holds the code generator's decisions")
     parsed, tables, calls = parse_patterns(patterns), record.tables, InlinedCalls(record)

@@ -1,12 +1,12 @@
 """Why the JIT had to compile a method of a program that was published with ReadyToRun."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache, cached_property
 
 from ilfate.base.errors import InputError
 from ilfate.build import Build
-from ilfate.formats.readytorun.file import Body, ReadyToRun
+from ilfate.formats.ecma335.schema import Table, make_token
+from ilfate.formats.readytorun.file import Body, ReadyToRun, composite_name
 from ilfate.formats.readytorun.signatures import Module
 from ilfate.jit.compilations import Compilation, JitCause
 from ilfate.jit.methods import TracedMethod, TracedModule
@@ -24,9 +24,9 @@ class JitCauses:
             raise InputError(build.location, "not a ReadyToRun build", remedy)
         self.build = build
         self._precompiled = build.precompiled
-        self._names = {entry.name for entry in build.inputs.entries}
+        self._names = set(build.precompiled.shipped.names)
         self._assembly = cache(self._find_assembly)
-        self._own_bodies = cache(_bodies_by_token)
+        self._own_bodies = cache(self._bodies_by_token)
 
     def explain(self, *traces: Trace) -> dict[Compilation, JitCause]:
         """Return the cause of each method's first compilation."""
@@ -53,10 +53,9 @@ class JitCauses:
             if assembly.name not in self._names:
                 return JitCause.UNKNOWN
             raise self._another_build(assembly)
-        bodies = [
-            *self._own_bodies(assembly).get(method.token, ()),
-            *self._foreign[assembly.name, method.token],
-        ]
+        if (own := self._own_bodies(assembly)) is None:
+            return JitCause.UNKNOWN
+        bodies = [*own.get(method.token, ()), *self._foreign[assembly.name, method.token]]
         fitting = [body for body in bodies if body.method.type_arguments == method.type_arguments]
         if method.identity.generic_arity and fitting:
             if method.method_arguments is None:
@@ -74,7 +73,7 @@ class JitCauses:
 
     def _find_assembly(self, module: TracedModule) -> Assembly | None:
         name = module.assembly
-        assembly = self.build.inputs.assembly(name) if name and name in self._names else None
+        assembly = self._precompiled.shipped.assembly(name) if name and name in self._names else None
         if assembly is None:
             return module.file
         if not module.could_be(assembly):
@@ -89,21 +88,26 @@ class JitCauses:
         """An assembly also holds instantiations of other assemblies' generics over its own types."""
         found: dict[tuple[str | None, int | None], list[Body]] = defaultdict(list)
         table = self._precompiled.bodies(self.build.inputs.application)
-        for file, body in table.code:
-            if body.method.module != file.module and (method := self._precompiled.definition(body.method)):
-                found[method.assembly, method.token].append(body)
+        for _, body in table.code:
+            if method := self._precompiled.shipped_definition(body.method):
+                found[method.assembly.name, make_token(Table.MethodDef, method.rid)].append(body)
+        return found
+
+    def _bodies_by_token(self, assembly: Assembly) -> dict[int, list[Body]] | None:
+        """Return None if its code is in a composite image that is no part of the build."""
+        found: dict[int, list[Body]] = {}
+        if assembly.name in self._names:
+            file = self._precompiled.file(assembly.name)
+        elif assembly.is_ready_to_run and composite_name(assembly.pe):
+            return None
+        else:
+            own = Module(assembly.name, assembly.decoder)
+            file = ReadyToRun(assembly.pe, own) if assembly.is_ready_to_run else None
+        for body in self._precompiled.code_of(file, assembly.name) if file else ():
+            if body.method.module.name == assembly.name:
+                found.setdefault(body.method.token, []).append(body)
         return found
 
 
 def _is_generic(method: TracedMethod) -> bool:
     return bool(method.type_arguments or method.identity.generic_arity)
-
-
-def _bodies_by_token(assembly: Assembly) -> dict[int, Sequence[Body]]:
-    found: dict[int, list[Body]] = defaultdict(list)
-    if assembly.is_ready_to_run:
-        file = ReadyToRun(assembly.pe, Module(assembly.name, assembly.decoder))
-        for body in file.bodies:
-            if body.method.module == file.module:
-                found[body.method.token].append(body)
-    return dict(found)

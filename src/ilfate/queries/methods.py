@@ -9,6 +9,7 @@ from msgspec import Struct
 from ilfate.base.answers import Answer, LibraryOnly
 from ilfate.base.arrays import NONE, Ints, distinct, flags
 from ilfate.base.errors import InputError, NoMatchError, UsageError
+from ilfate.base.text import plural
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Role
 from ilfate.index.catalog import Catalog
@@ -41,6 +42,13 @@ class Selection(Struct, frozen=True):
     @property
     def correlations(self) -> Sequence[MethodCorrelation]:
         return self.index.correlations(self.methods.tolist())
+
+    def other_than(self, fates: Collection[str]) -> "Selection":
+        """Return those that are not shown to have one of some fates, by the compiler or by the trimmer."""
+        index, wanted = self.index, [code for code, fate in enumerate(Fate) if fate in fates]
+        has_one = np.isin(index.fates(self.methods), wanted)
+        has_one |= np.isin(index.trimming.fates[self.methods], wanted) if index.trimming else False
+        return Selection(index, self.methods[~has_one])
 
     def column(self, read: Callable[[Source, Ints], Iterable[_T]]) -> list[_T]:
         return self.index.catalog.column(self.methods, read)
@@ -75,6 +83,8 @@ class MethodListing(Answer, frozen=True):
     summary: MethodSummary
     caveat: str | None
     """What to bear in mind about methods that were chosen for not having run."""
+    notes: tuple[str, ...]
+    """What the trimmer did beyond each method's fate."""
     methods: Sequence[MethodCorrelation]
     assemblies: LibraryOnly[tuple[str, ...]]
     """Those that the methods belong to."""
@@ -194,6 +204,7 @@ def listing_of(
             raise UsageError(f"no fate is called '{min(unknown)}'; choose from {', '.join(Fate)}")
         wanted = [code for code, fate in enumerate(Fate) if fate in fates]
         kept = np.isin(codes, wanted) | np.isin(index.probably(methods), wanted)
+        kept |= np.isin(index.trimming.fates[methods], wanted) if index.trimming else False
         methods, codes = methods[kept], codes[kept]
     _note_what_is_missing(build, index.fates(selection.methods))
     by_fate = {fate: methods[codes == code] for code, fate in enumerate(Fate) if (codes == code).any()}
@@ -211,14 +222,30 @@ def listing_of(
         owned.total_size(methods),
         {fate: len(members) for fate, members in by_fate.items()},
     )
-    sizes = {fate: owned.total_size(members) for fate, members in by_fate.items()}
-    return MethodListing(build.info(), summary, None, ordered.correlations, assemblies, sizes, ordered)
+    sizes = {
+        fate: owned.total_size(members) or int(index.sizes[members].sum())
+        for fate, members in by_fate.items()
+    }
+    notes = tuple(_trimming_notes(build, ordered, assemblies))
+    return MethodListing(build.info(), summary, None, notes, ordered.correlations, assemblies, sizes, ordered)
+
+
+def _trimming_notes(build: Build, selection: Selection, assemblies: Sequence[str]) -> Iterator[str]:
+    if build.trimmed is None or (trimming := selection.index.trimming) is None:
+        return
+    if copied := list(filter(build.trimmed.is_copied, assemblies)):
+        yield f"Copied whole, and so not trimmed at all: {', '.join(copied)}. 'ilfate size' says what that costs."
+    if count := int(trimming.lost_parameter_names[selection.methods].sum()):
+        yield (
+            f"The parameter names of {plural(count, 'method')} were removed, as DebuggerSupport=false does."
+            " A serialiser cannot bind such a constructor."
+        )
 
 
 def _order(index: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order) -> Ints:
     owned = index.ownership
     if sort in ("size", "fate"):
-        keys = (fates, -owned.code_sizes[methods])
+        keys = (fates, -index.sizes[methods])
         return np.lexsort(keys if sort == "size" else keys[::-1])
     if sort == "address":
         placed = (owned.holders != NONE) & (owned.bodies.addresses != NONE)
@@ -234,7 +261,7 @@ def _order(index: ManagedNativeIndex, methods: Ints, fates: Ints, sort: Order) -
 
 
 def _note_what_is_missing(build: Build, fates: Ints) -> None:
-    if build.manifest.ready_to_run:
+    if build.manifest.deployment:
         return
     unoptimised = build.native.is_optimised is False
     if list(Fate).index(Fate.ABSENT) in fates:

@@ -62,9 +62,11 @@ def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
     members, recorded = _Members(), build.manifest.recorded
     kept = {role: build.manifest.files[role] for role in roles}
     files, table = _baseline(build) if only == "sizes" else (kept, None)
+    deployment, composites = build.manifest.deployment, build.manifest.composites
+    is_newer = deployment is not None and (deployment.form != "ready_to_run" or bool(composites and not only))
     index = Index(
         FORMAT,
-        VERSION,
+        VERSION if is_newer else 1,
         written_by=f"ilfate {__version__}",
         contents=only or (recorded.contents if recorded else "all"),
         name=printable(build.name),
@@ -74,13 +76,18 @@ def pack(build: Build, path: StrPath, *, only: Only | None = None) -> Packed:
         target_framework=build.manifest.target_framework,
         sdk_version=sdk_version(build),
         runtime_version=runtime_version(build),
-        ready_to_run=build.manifest.ready_to_run,
+        ready_to_run=deployment is not None and not is_newer,
         file_size=file_size(build),
         sections=[IndexedSection(name, size) for name, size in file_sections(build).items()],
         files={role.value: members.add(file, _folder(build, role)) for role, file in files.items()},
-        assemblies=[_indexed(entry, members, entry.name in with_il) for entry in build.manifest.assemblies],
+        assemblies=[
+            _indexed(entry, members, entry.name in with_il, build.manifest.is_trimmed)
+            for entry in build.manifest.assemblies
+        ],
         size_table=members.add(table, "") if table else None,
         scopes=possible_scopes(build) if only else recorded.scopes if recorded else None,
+        deployment=deployment if is_newer else None,
+        composites=[] if only else [members.add(file, "shipped/") for file in composites],
     )
     with protecting_inputs(build.manifest.paths):
         size = _write(path, index, members.files)
@@ -129,10 +136,8 @@ def _roles(build: Build, only: Only | None) -> list[Role]:
     elif only is not None:
         wanted = {Role.IMAGE, Role.SYMBOLS, Role.MSTAT, Role.RESPONSE, Role.RECORD}
     if only == "symbols":
-        if build.manifest.ready_to_run:
-            raise InputError(
-                build.location, "a ReadyToRun build has no symbol file", "pack it without --only"
-            )
+        if build.manifest.deployment:
+            raise InputError(build.location, "only Native AOT has a symbol file", "pack it without --only")
         if not files.keys() & {Role.IMAGE, Role.SYMBOLS}:
             raise build.lacks(Role.SYMBOLS, "is what --only symbols keeps")
         build.note_missing(Role.SYMBOLS, "frames will have no source lines")
@@ -148,7 +153,7 @@ def _assemblies_with_il(build: Build, only: Only | None) -> Collection[str]:
     inputs, listed = build.inputs, [entry.name for entry in build.manifest.assemblies]
     if only == "sizes":
         return ()
-    if build.manifest.ready_to_run:
+    if build.manifest.deployment:
         return listed
     own = [entry for entry in build.manifest.assemblies if entry.origin is not Origin.FRAMEWORK]
     rebuilt = {entry.name for entry in own if inputs.assembly(entry.name) is None}
@@ -184,7 +189,7 @@ class _Members:
         return name
 
 
-def _indexed(entry: AssemblyEntry, members: _Members, with_il: bool) -> IndexedAssembly:
+def _indexed(entry: AssemblyEntry, members: _Members, with_il: bool, is_trimmed: bool) -> IndexedAssembly:
     file = entry.file if with_il else None
     # Several folders usually hold a copy of one PDB.
     pdbs = {} if file is None else {bytes(pdb.buffer.view): pdb for pdb in _portable(entry.pdbs)}
@@ -196,6 +201,10 @@ def _indexed(entry: AssemblyEntry, members: _Members, with_il: bool) -> IndexedA
         entry.in_response,
         entry.package,
         entry.package_version,
+        members.add(entry.shipped, "shipped/")
+        if with_il and entry.shipped and entry.shipped is not file
+        else None,
+        is_trimmed and entry.shipped is None,
     )
 
 

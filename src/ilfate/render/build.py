@@ -1,8 +1,10 @@
 """Which build an answer is about, and which of its files were read."""
 
+from collections.abc import Iterator
+
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.builds.manifest import Role
+from ilfate.builds.manifest import Manifest, Role
 
 _NAMED_ASSEMBLIES = 3
 
@@ -14,10 +16,19 @@ def build_title(build: Build) -> str:
         manifest.configuration,
         manifest.target_framework,
         build.rid,
-        manifest.ready_to_run and "ReadyToRun",
+        *_kinds(manifest),
     )
     known = ", ".join(fact for fact in facts if fact)
     return f"{build.name} ({known})" if known else build.name
+
+
+def _kinds(manifest: Manifest) -> Iterator[str]:
+    if deployment := manifest.deployment:
+        yield "trimmed" * deployment.is_trimmed
+        yield "composite " * bool(manifest.composites) + "ReadyToRun" if deployment.is_precompiled else ""
+        yield {"single_file": "single file", "blazor": "Blazor", "package": "package"}.get(
+            deployment.form, ""
+        )
 
 
 def sources_line(build: Build) -> str:
@@ -25,4 +36,4 @@ def sources_line(build: Build) -> str:
     assemblies = [entry.file.name for entry in build.inputs.used_entries if entry.file]
     if len(assemblies) > _NAMED_ASSEMBLIES:
         assemblies[1:] = [plural(len(assemblies) - 1, "more assembly", "more assemblies")]
-    return f"using {build.location}: {', '.join(names + assemblies)}"
+    return f"using {build.location}: {', '.join(names + assemblies)}".removesuffix(": ")

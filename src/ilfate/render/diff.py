@@ -48,7 +48,7 @@ def no_baseline_view(new: Build, report: SizeReport, missing: str) -> View:
 
 def basis_text(diff: SizeDiff) -> str:
     is_file = (diff.old_total, diff.new_total) == (diff.old_file_size, diff.new_file_size)
-    if not is_file or diff.basis in (Basis.FILE, Basis.READY_TO_RUN):
+    if not is_file or diff.basis in (Basis.FILE, Basis.READY_TO_RUN, Basis.FILES):
         return BASES[diff.basis]
     listed = "the mstat" if diff.basis is Basis.MSTAT else "the methods' code"
     return f"{listed}, and the binary's sections for the rest, so that the rows add up to the file."
@@ -75,6 +75,10 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
     yield Heading(" to ".join(dict.fromkeys((build_title(old), build_title(new)))))
     if diff.old_file_size is not None and diff.new_file_size is not None:
         yield Paragraph(f"On disk: {_change_text(diff.old_file_size, diff.new_file_size)}.")
+        if diff.old_download_size is not None and diff.new_download_size is not None:
+            yield Paragraph(
+                f"To download, as Brotli: {_change_text(diff.old_download_size, diff.new_download_size)}."
+            )
         if diff.sections and diff.by[0] != "section":
             named = (
                 f"{name} {size_text(size, signed=True)}" for name, size in diff.sections[:_SECTIONS_NAMED]

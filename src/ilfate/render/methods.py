@@ -8,10 +8,11 @@ from operator import add
 from msgspec import Raw, Struct, defstruct
 from msgspec.json import encode
 
-from ilfate.base.arrays import Ints, picked
+from ilfate.base.arrays import Ints, optional, picked
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.index.correlations import ManagedNativeIndex
+from ilfate.index.fates import Trimming
 from ilfate.index.model import FATES, Fate, MethodCorrelation
 from ilfate.index.sources import Source
 from ilfate.managed.display import method_name
@@ -49,6 +50,9 @@ FATE_STYLES = {
     Fate.ABSENT: "yellow",
     Fate.AMBIGUOUS: "yellow",
     Fate.JIT: "yellow",
+    Fate.KEPT: "green",
+    Fate.REWRITTEN: "cyan",
+    Fate.STUBBED: "magenta",
 }
 FATE_MEANINGS = {
     Fate.COMPILED: "has a body of its own",
@@ -62,6 +66,9 @@ FATE_MEANINGS = {
     Fate.ABSENT: "not in the image; these files cannot say why",
     Fate.AMBIGUOUS: "one of overloads that cannot be told apart",
     Fate.JIT: "not precompiled; left to the JIT",
+    Fate.KEPT: "shipped as it was",
+    Fate.REWRITTEN: "shipped with code folded away",
+    Fate.STUBBED: "shipped with a body that only throws",
 }
 _COLUMNS = (
     Column("Bytes", Kind.BYTES),
@@ -71,7 +78,8 @@ _COLUMNS = (
     Column("", Kind.PROSE),
 )
 _SHORT_RUN = 8
-_HAS_CODE = (Fate.COMPILED, Fate.AMBIGUOUS)
+_HAS_IL = (Fate.KEPT, Fate.REWRITTEN, Fate.STUBBED)
+_HAS_CODE = (Fate.COMPILED, Fate.AMBIGUOUS, *_HAS_IL)
 
 
 @cache
@@ -109,6 +117,7 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None) -> Iterator
         )
         yield methods_table(listing.selection[:limit], build.name)
     yield from rows_left_out(count, limit, "a pattern or --fate narrows")
+    yield from map(Paragraph, listing.notes)
     if listing.caveat:
         yield Paragraph(listing.caveat)
 
@@ -116,7 +125,7 @@ def _blocks(build: Build, listing: MethodListing, limit: int | None) -> Iterator
 def methods_table(selection: Selection, main: str) -> Table:
     """Return a row for each method. Those of other assemblies than the main one are written with theirs."""
     index, methods, column = selection.index, selection.methods, selection.column
-    owned, totals = index.ownership, index.ownership.totals
+    owned, totals, trimming = index.ownership, index.ownership.totals, index.trimming
 
     def shown(source: Source, positions: Ints) -> Iterable[str]:
         prefix = f"{source.assembly_name}!" if source.assembly_name not in ("", main) else ""
@@ -133,6 +142,8 @@ def methods_table(selection: Selection, main: str) -> Table:
             remark = f"probably {guess}"
         elif fate is Fate.INLINED and inliners:
             remark = _inliners(inliners[method] or (), main)
+        elif fate in _HAS_IL and trimming:
+            size = optional(trimming.il_sizes[method])
         elif fate in _HAS_CODE:
             size = totals.code_sizes.item(method) if totals.all_sized.item(method) else None
         if fate is Fate.AMBIGUOUS:
@@ -140,7 +151,12 @@ def methods_table(selection: Selection, main: str) -> Table:
         elif fate is Fate.COMPILED:
             address, count = address_text(owned.address(method)), owned.body_count(method)
             remark = f"{count} bodies" if count > 1 else ""
-        remarks = position_text(start), "generated" * generated, remark
+        remarks = (
+            position_text(start),
+            "generated" * generated,
+            remark,
+            *_trimming_remarks(trimming, method, fate),
+        )
         return [size, fate_cell(fate), address, name, Styled(", ".join(filter(None, remarks)), "dim")]
 
     fates = picked(FATES, index.fates(methods))
@@ -148,6 +164,13 @@ def methods_table(selection: Selection, main: str) -> Table:
     inliners = index.inliners if Fate.INLINED in fates else None
     generated = map(is_generated, column(Source.types_of), column(_names))
     return Table(_COLUMNS, map(row, methods.tolist(), fates, column(shown), generated, column(Source.starts)))
+
+
+def _trimming_remarks(trimming: Trimming | None, method: int, fate: Fate) -> Iterator[str]:
+    if trimming is not None:
+        own = trimming.outcomes[trimming.numbers.item(method)][0]
+        yield own.value * (own is not fate and own in (Fate.REWRITTEN, Fate.STUBBED))
+        yield "parameter names removed" * trimming.lost_parameter_names.item(method)
 
 
 def _inliners(methods: Sequence[MethodIdentity], main: str) -> str:
@@ -204,6 +227,8 @@ _CSV_TITLES = (
         "line",
         "generated",
         "probably",
+        "trimming",
+        "il_size",
     ),
 )
 
@@ -228,4 +253,6 @@ def _csv_row(method: MethodCorrelation) -> list[Cell]:
         method.line,
         str(method.generated).lower(),
         method.probably,
+        method.trimming,
+        method.il_size,
     ]

@@ -8,7 +8,7 @@ from ilfate.render.document import Block, Column, Kind, Paragraph, Table, View, 
 from ilfate.render.size import budget_blocks, size_heading
 
 _BASIS = (
-    "Basis: the mstat and the full graph. 'Retained' estimates what the image would lose with the method, "
+    "'Retained' estimates what the image would lose with the method, "
     "metadata included. A caller's figure includes that of what only it calls, so the rows do not add up."
 )
 

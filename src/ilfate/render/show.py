@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from ilfate.backends.trimmed.folding import FoldedCondition, TrimmedIl
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.il_listing import il_label
+from ilfate.managed.il_listing import IlListing, il_label
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.show.results import CompiledCaller, DecidedCall, MethodDetails, NativeBody, ShownMethods
 from ilfate.render.build import build_title
@@ -56,7 +57,9 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
         yield Table([Column(""), Column("", Kind.PROSE)], _facts(build, method, shown.address), header=False)
         yield from _bodies(method, rows)
         yield from _inliners(build, method, rows)
-        if method.il is not None:
+        if method.il is not None and method.trimmed is not None:
+            yield from _trimmed(method.il, method.trimmed, dict(method.source_text))
+        elif method.il is not None:
             yield Heading(f"IL: {plural(method.il.size, 'byte')}")
             yield Listing(il_lines(method.il, dict(method.source_text)))
         if method.call_sites:
@@ -69,10 +72,32 @@ def _blocks(build: Build, shown: ShownMethods, limit: int | None, encodings: boo
         yield from _inlined_code(method, limit, encodings) if not method.bodies or limit is None else ()
 
 
+def _trimmed(before: IlListing, trimmed: TrimmedIl, texts: dict[SourcePosition, str]) -> Iterator[Block]:
+    if trimmed.conditions:
+        yield Heading("What the trimmer knew")
+        rows = (
+            (Styled(il_label(each.il_offset), "dim"), each.condition, _cause(each))
+            for each in trimmed.conditions
+        )
+        yield Table([Column(""), Column("", Kind.NAME), Column("", Kind.PROSE)], rows, header=False)
+    yield Heading(f"IL before trimming: {plural(before.size, 'byte')}; '-' marks what went")
+    yield Listing(il_lines(before, texts, set(trimmed.removed)))
+    yield Heading(f"IL after trimming: {plural(trimmed.il.size, 'byte')}")
+    yield Listing(il_lines(trimmed.il, {}))
+
+
+def _cause(folded: FoldedCondition) -> str:
+    if folded.switch is None:
+        return "is constant in this build" * ("::" in folded.condition)
+    switch = f"the switch {folded.switch}={folded.value}"
+    return f"by {folded.property}={folded.value}, which sets {switch}" if folded.property else f"by {switch}"
+
+
 def _facts(build: Build, method: MethodDetails, address: int | None) -> Iterator[Sequence[Cell]]:
     labelled: list[tuple[str, Cell]] = [
         ("Fate", Styled(f"{method.fate}: {FATE_MEANINGS[method.fate]}", FATE_STYLES[method.fate])),
         ("Probably", method.probably),
+        ("Trimming", method.trimming if method.trimming is not method.fate else None),
         *(("" if n else "Evidence", each.detail) for n, each in enumerate(method.evidence)),
         ("Folded into", _name(build, method.folded_into) if method.folded_into else None),
         ("Source", f"{method.file}:{method.line}" if method.position else None),

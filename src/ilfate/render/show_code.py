@@ -1,6 +1,6 @@
 """Listings of IL and of machine code, with the source between their lines."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from ilfate.managed.il_listing import IlClause, IlListing, il_label
@@ -28,7 +28,9 @@ def _mnemonic(text: str, width: int) -> Line:
     return [Styled(text, "bold" if text in _CALLS else ""), " " * (width - len(text))]
 
 
-def il_lines(il: IlListing, texts: Mapping[SourcePosition, str]) -> Iterator[Line]:
+def il_lines(
+    il: IlListing, texts: Mapping[SourcePosition, str], removed: Container[int] = ()
+) -> Iterator[Line]:
     for index, name in enumerate(il.locals):
         yield [_MARGIN, Styled(f"local {index}: {name}", "dim")]
     width = max((len(one.opcode) for one in il.instructions if one.operand), default=0) + 1
@@ -43,7 +45,13 @@ def il_lines(il: IlListing, texts: Mapping[SourcePosition, str]) -> Iterator[Lin
             yield _source(shown, texts)
         operand = Styled(one.operand or "", "cyan" if one.token else "")
         head = _mnemonic(one.opcode, width if one.operand else 0)
-        yield [_MARGIN, Styled(il_label(one.offset), "dim"), "  ", *head, operand]
+        yield [
+            Styled("- ", "bold red") if one.offset in removed else _MARGIN,
+            Styled(il_label(one.offset), "dim"),
+            "  ",
+            *head,
+            operand,
+        ]
 
 
 def _clause_marks(clause: IlClause) -> Iterator[tuple[int, str]]:

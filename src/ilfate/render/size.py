@@ -22,6 +22,7 @@ from ilfate.render.document import (
     Styled,
     Table,
     View,
+    cell_text,
     size_text,
 )
 
@@ -33,6 +34,7 @@ BASES = {
     Basis.CODE: "the methods' code alone, since only one build has an mstat.",
     Basis.FILE: "the binary itself, each byte once.",
     Basis.READY_TO_RUN: "the assemblies' files, each byte once.",
+    Basis.FILES: "the files that ship, each byte once.",
 }
 _FEWEST_NESTED = 3
 
@@ -87,9 +89,10 @@ def size_view(build: Build, report: SizeReport) -> View:
 
 def size_heading(build: Build, report: BuildSize) -> Heading:
     size = report.file_size
-    return Heading(
-        build_title(build) + ("" if size is None else f": {size_text(size)} on disk ({size:,} bytes)")
-    )
+    text = build_title(build) + ("" if size is None else f": {size_text(size)} on disk ({size:,} bytes)")
+    if (size := report.download_size) is not None:
+        text += f", {size_text(size)} to download ({size:,} bytes as Brotli)"
+    return Heading(text)
 
 
 def _blocks(build: Build, report: SizeReport, limit: int | None) -> Iterator[Block]:
@@ -101,7 +104,8 @@ def _blocks(build: Build, report: SizeReport, limit: int | None) -> Iterator[Blo
         rows: list[Sequence[Cell]] = []
         for each in report.advice:
             rows.append((each.size, Styled(each.property, "bold")))
-            rows.append((None, f"  Saves a part of {each.concerns}. You give up {each.gives_up}."))
+            saving = "a part" if each.estimate is None else f"about {size_text(each.estimate)}"
+            rows.append((None, f"  Saves {saving} of {each.concerns}. You give up {each.gives_up}."))
         yield Table([Column("Concerns", Kind.SIZE), Column("Property", Kind.PROSE)], rows)
     yield from budget_blocks(report.budgets)
 
@@ -124,7 +128,13 @@ def _rows_table(report: SizeReport, limit: int | None) -> Table:
         Column("", Kind.BAR),
     ]
     total = (Styled(f"Total ({report.total:,} bytes)", "bold"), report.count, report.total, 1.0, None)
-    return Table(columns, [*outline(report.rows, None, limit, cells, rest), total])
+    rows = [*outline(report.rows, None, limit, cells, rest), total]
+    if report.download_size is None or report.by[0] != "assembly" or report.total != report.file_size:
+        return Table(columns, rows)
+    downloads = {file.assembly or f"[{file.name}]": file.download for file in report.files}
+    downloads[cell_text(total[0], Kind.NAME)] = report.download_size
+    columns.insert(3, Column("Download", Kind.SIZE))
+    return Table(columns, [(*row[:3], downloads.get(cell_text(row[0], Kind.NAME)), *row[3:]) for row in rows])
 
 
 def contributors_text(verdict: SizeVerdict) -> str:

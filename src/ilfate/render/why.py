@@ -40,7 +40,26 @@ _VERBS = {
     "Interface method use": "calls",
     "Body of a reflectable method": "reflects on",
     "Reflectable type": "reflects on",
+    **dict.fromkeys(("DirectCall", "VirtualCall"), "calls"),
+    **dict.fromkeys(("Newobj", "InstantiatedByCtor"), "creates"),
+    **dict.fromkeys(("Ldftn", "Ldvirtftn"), "points to"),
+    **dict.fromkeys(
+        ("Override", "OverrideOnInstantiatedType", "XmlDescriptor", "MemberOfType", "TypePreserve"), "keeps"
+    ),
+    **dict.fromkeys(("CctorForField", "CctorForType", "TriggersCctorThroughFieldAccess"), "uses statics"),
+    **dict.fromkeys(
+        ("AccessedViaReflection", "DynamicallyAccessedMember", "DynamicallyAccessedMemberOnType"),
+        "reflects on",
+    ),
+    "Ldtoken": "names",
+    "BaseType": "extends",
+    "BaseMethod": "overrides",
+    "InterfaceImplementation": "implements",
+    "CustomAttribute": "has attribute",
+    "DynamicDependency": "[DynamicDependency]",
+    "descriptor": "descriptor",
 }
+_PLAIN = (Fate.COMPILED, Fate.KEPT)
 _STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME))
 
 
@@ -63,7 +82,7 @@ def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterat
     if len(answer.matches) > 1:
         rows = [(fate_text(match), str(match.identity)) for match in answer.matches]
         yield from _listed((Column("Fate"), Column("Method", Kind.NAME)), rows, limit)
-    elif answer.matches and answer.instantiations is None and answer.matches[0].fate is not Fate.COMPILED:
+    elif answer.matches and answer.instantiations is None and answer.matches[0].fate not in _PLAIN:
         yield Paragraph(_evidence(answer.matches[0]))
     if answer.instantiations is not None:
         yield from _instantiations(answer.instantiations, limit)
@@ -83,7 +102,7 @@ def _verdict(answer: Explanation) -> str:
         return f"{subject}: the image has no such instantiation."
     if several:
         return f"{subject} matches {len(answer.matches):,} methods, which have {size_text(answer.size)}."
-    if answer.matches and answer.matches[0].fate is not Fate.COMPILED:
+    if answer.matches and answer.matches[0].fate not in _PLAIN:
         where = "is in the image" if answer.in_image else "has no code of its own in the image"
         return f"{subject} {where}: its fate is {fate_text(answer.matches[0])}."
     if not answer.in_image:
@@ -116,13 +135,13 @@ def _instantiations(names: Sequence[str], limit: int | None) -> Iterator[Block]:
 def step_mark(step: Step) -> str | None:
     if step.fate is Fate.ABSENT:
         return "no body"
-    return None if step.fate in (None, Fate.COMPILED) else fate_text(step)
+    return None if step.fate in (None, Fate.COMPILED, Fate.KEPT, Fate.JIT, Fate.BODILESS) else fate_text(step)
 
 
 def step_verb(step: Step, first: bool) -> str:
     if step.reason.startswith("Startup Code Main Method"):
         return "entry point"
-    if step.reason == "newobj" and step.kind == "method":
+    if step.reason.lower() == "newobj" and step.kind == "method":
         return "calls"
     verb = _VERBS.get(step.reason, step.reason if first else "needs")
     return "needs" if verb == "calls" and step.kind == "type" else verb
@@ -145,9 +164,8 @@ def _placed(text: str, position: SourcePosition | None) -> str:
 def _saving(saving: Saving) -> Iterator[Block]:
     itemised = f"{size_text(saving.itemised)} of methods, types and data that nothing else needs"
     if saving.itemised:
-        yield Paragraph(
-            f"Dropping it would save about {size_text(saving.estimate)}: {itemised}, plus metadata."
-        )
+        more = ", plus metadata" * (saving.estimate > saving.itemised)
+        yield Paragraph(f"Dropping it would save about {size_text(saving.estimate)}: {itemised}{more}.")
     else:
         yield Paragraph("Dropping it would free no method, type or data.")
     if saving.also_kept_by:
@@ -159,6 +177,8 @@ def _saving(saving: Saving) -> Iterator[Block]:
 
 def _basis(answer: Explanation) -> str:
     text = f"From the {answer.graph} log" + ", which leaves out inlined methods" * (answer.graph == "codegen")
+    if answer.graph == "linker":
+        return "From the trimmer's log."
     if answer.full_graph:
         return f"{text}. It is a full graph, with every edge."
     return (

@@ -90,7 +90,7 @@ class Inputs:
     @stored
     def _unlisted(self) -> list[str]:
         native, listed = self._native, self._listed.values()
-        if native.manifest.ready_to_run or (any(entry.in_response for entry in listed) and native.response):
+        if native.manifest.deployment or (any(entry.in_response for entry in listed) and native.response):
             return []
         compiled = {
             *self._compiled_assemblies(),
@@ -277,7 +277,7 @@ class Inputs:
     def _mangled(self) -> dict[str, dict[str, Named]]:
         """For each assembly, the method behind each definition key of a body that only a symbol names."""
         native, found = self._native, dict[str, dict[str, Named]]()
-        if native.manifest.ready_to_run or native.has(Role.MSTAT) or not native.has_symbols:
+        if native.manifest.deployment or native.has(Role.MSTAT) or not native.has_symbols:
             return found
         bodies = native_bodies(native)
         symbols = list(bodies.table.symbols)
@@ -323,7 +323,7 @@ class Inputs:
 
     def objection(self, name: str) -> _Objection | None:
         source = self.unchecked(name)
-        is_settled = source is None or source.is_vouched_for or self._native.manifest.ready_to_run
+        is_settled = source is None or source.is_vouched_for or bool(self._native.manifest.deployment)
         return None if is_settled else self._examine(name)
 
     @stored
@@ -336,7 +336,7 @@ class Inputs:
         return _Objection(cause, bool(difference)) if cause else None
 
     def _compiled(self, name: str) -> Compiled:
-        if self._native.manifest.ready_to_run:
+        if self._native.manifest.deployment:
             return ()
         bodies = native_bodies(self._native)
         rows = bodies.rows_in([name])
@@ -350,7 +350,7 @@ class Inputs:
         source = self.unchecked(name)
         if source is None or not (source.is_vouched_for or self.entry(name).in_response):
             return False
-        if self._native.manifest.ready_to_run:
+        if self._native.manifest.deployment:
             return True
         bodies, name = native_bodies(self._native), source.assembly_name
         symbols = [

@@ -13,10 +13,11 @@ from ilfate.base.graph import Graph
 from ilfate.base.stages import Stages, stored
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
 from ilfate.formats.dgml.rewriter import rewritten
-from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, Scanner, next_place
+from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, PlainLinks, Scanner, next_place
 from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, text_at
 
 _T = TypeVar("_T")
+_Links = TypeVar("_Links", Links, PlainLinks)
 
 _MAX_FILTER_BITS = 22
 _FILTER_ROWS = 1 << 16
@@ -47,10 +48,21 @@ class Dgml:
 
     @stored
     def _scan_links(self) -> Links:
-        links = self._scanner.links()
+        return self._checked(self._scanner.links())
+
+    def _checked(self, links: _Links) -> _Links:
         if max(links.sources.max(initial=-1), links.targets.max(initial=-1)) >= self.node_count:
             raise self._buffer.damaged("a link names a node that is not there")
         return links
+
+    def plain_links(self) -> tuple[Ints, Ints, Ints, list[str]]:
+        """Return the sources, targets and reasons of ILLink's links. A reason is a place in the list."""
+        _ = self._nodes
+        text, links = self._read(lambda: self._checked(self._scanner.plain_links()))
+        prints = np.unique(links.reasons)
+        numbers, samples = prints.searchsorted(links.reasons), np.zeros(len(prints), np.int64)
+        samples[numbers] = links.reason_starts
+        return links.sources, links.targets, numbers, [_reason(text, start) for start in samples.tolist()]
 
     def _read(self, part: Callable[[], _T]) -> tuple[Buffer, _T]:
         """Return some columns, after the text that their offsets are in."""
@@ -183,9 +195,7 @@ class Dgml:
 
     def reason(self, link: int) -> str:
         text, links = self._links
-        start = links.reason_starts.item(link)
-        reason, end, _ = text.peek(start, _USUAL_REASON).partition(b'"')
-        return _decode(reason if end else text.peek(start, next_place(text, b'"', start) - start))
+        return _reason(text, links.reason_starts.item(link))
 
     @cached_property
     def graph(self) -> Graph:
@@ -216,6 +226,11 @@ class Dgml:
         """Whether the log has every edge. An ordinary one has only the first reason for each node."""
         reasons = np.count_nonzero(~self.conditional[self.targets])
         return bool(reasons > self.node_count - len(self.roots) - np.count_nonzero(self.conditional))
+
+
+def _reason(text: Buffer, start: int) -> str:
+    reason, end, _ = text.peek(start, _USUAL_REASON).partition(b'"')
+    return _decode(reason if end else text.peek(start, next_place(text, b'"', start) - start))
 
 
 def label_fingerprints(labels: Sequence[str]) -> Words:

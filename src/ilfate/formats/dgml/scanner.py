@@ -60,6 +60,16 @@ class Links(NamedTuple):
     reason_starts: Ints
 
 
+class PlainLinks(NamedTuple):
+    """Those of a graph without conditions, such as ILLink's, which has few distinct reasons."""
+
+    sources: Ints
+    targets: Ints
+    reasons: Words
+    """Their fingerprints."""
+    reason_starts: Ints
+
+
 def _require(condition: bool | np.bool_) -> None:
     if not condition:
         raise OtherLayoutError
@@ -98,6 +108,9 @@ class Scanner:
 
     def links(self) -> Links:
         return Links(*self._scan(self._links_start, self._links_end, _Chunk.links, _SHORT_LINK))
+
+    def plain_links(self) -> PlainLinks:
+        return PlainLinks(*self._scan(self._links_start, self._links_end, _Chunk.plain_links, _SHORT_LINK))
 
     def _bytes(self, text: str) -> bytes:
         return text.replace("\n", self._newline).encode()
@@ -169,10 +182,20 @@ class _Chunk:
         lengths = (ends - starts).astype(np.int32)
         return ids, *Nodes(self._in_file(starts), lengths, heads.copy(), prints, constructed)
 
-    def links(self) -> _Columns:
+    def _link_starts(self) -> tuple[Ints, Ints, Ints, Words]:
         sources, after = self._number_after(self._lines, b'  <Link Source="')
         targets, after = self._number_after(after, b'" Target="')
-        reasons, heads = self._after(after, b'" Reason="')
+        return sources, targets, *self._after(after, b'" Reason="')
+
+    def plain_links(self) -> _Columns:
+        sources, targets, reasons, _ = self._link_starts()
+        has_stroke = begin_with(self._last_words, f'"{layout.ORDINARY_STROKE}'.encode())
+        ends = self._last_quotes - has_stroke * len(f' Stroke="{layout.ORDINARY_STROKE}"')
+        _require(self._quotes == 6 * len(ends) + 2 * int(has_stroke.sum()) and (reasons <= ends).all())
+        return sources, targets, fingerprints(self._data, reasons, ends), self._in_file(reasons)
+
+    def links(self) -> _Columns:
+        sources, targets, reasons, heads = self._link_starts()
         kinds = np.full(len(reasons), -1, dtype=np.int8)
         for stroke, kind in (
             (layout.ORDINARY_STROKE, LinkKind.ORDINARY),

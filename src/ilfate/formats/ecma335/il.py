@@ -46,6 +46,7 @@ _LENGTHS[list(BY_CODE)] = [1 + (code >> 8) + opcode.operand.size for code, opcod
 _PLAIN_LENGTHS = np.where(np.arange(0x100) == _SWITCH, 0, _LENGTHS[:0x100])
 _LOWER_HALF = (1 << 32) - 1
 TAKES_TOKEN = flags([code for code, opcode in BY_CODE.items() if opcode.operand in TOKEN_TABLES], 0x200)
+TAKES_TOKEN_OR_STRING = TAKES_TOKEN | flags([BY_NAME["ldstr"].code], 0x200)
 
 
 class Instruction(NamedTuple):
@@ -157,6 +158,23 @@ def code_ranges(file: Buffer, headers: Ints) -> tuple[Ints, Ints]:
     starts = headers + np.where(tiny, 1, 4 * (data.take(headers + 1, mode="clip").astype(np.int64) >> 4))
     sizes = np.where(tiny, first >> 2, uint32_at(data, headers + 4))
     return starts, np.where((first & 2 > 0) & (starts + sizes <= len(data)), sizes, -1)
+
+
+def body_sizes(file: Buffer, headers: Ints) -> Ints:
+    """Return the bytes of each body, with its header and its exception table."""
+    data, (starts, sizes) = file.octets, code_ranges(file, headers)
+    ends, mask = starts + sizes, _FAT | _MORE_SECTIONS
+    aligned = headers + (ends - headers + 3 & ~3)
+    word = uint32_at(data, aligned)
+    table = np.where(word & _FAT_SECTION, word >> 8, word >> 8 & 0xFF)
+    ends = np.where(data.take(headers, mode="clip") & mask == mask, aligned + table, ends)
+    return np.where((headers != NONE) & (sizes >= 0), ends - headers, 0)
+
+
+def locals_tokens(file: Buffer, headers: Ints) -> Ints:
+    """Return 0 for a body without locals."""
+    is_fat = (file.octets.take(headers, mode="clip") & 3 == _FAT) & (headers != NONE)
+    return np.where(is_fat, uint32_at(file.octets, headers + 8), 0)
 
 
 def scan_instructions(file: Buffer, headers: Ints, wanted: Bools | None = None) -> Instructions:

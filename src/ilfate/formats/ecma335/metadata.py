@@ -153,6 +153,11 @@ class Metadata:
     def count(self, table: Table) -> int:
         return self._counts.get(table, 0)
 
+    @property
+    def row_sizes(self) -> dict[Table, int]:
+        """Of each table that has rows."""
+        return {table: layout[1] for table, layout in self._layouts.items() if self.count(table)}
+
     def rid(self, token: int, table: Table) -> int:
         """Return the row that a token from the file names, which must exist and be in `table`."""
         rid = token & RID_MASK

@@ -45,8 +45,8 @@ class PeImage(NativeImage):
         file = PeFile(buffer)
         exports = file.directory(Directory.EXPORT)
         if exports is not None and exports.find(b"RTR_HEADER\0") is not None:
-            cause = "a composite ReadyToRun image, which ilfate cannot read"
-            raise InputError(buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
+            cause = "a composite ReadyToRun image, without its assemblies"
+            raise InputError(buffer.name, cause, "give the publish folder")
         if file.machine not in PE_MACHINES:
             raise unsupported_machine(buffer)
         self._file, self.buffer, self.stages = file, buffer, stages

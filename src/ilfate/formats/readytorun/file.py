@@ -1,9 +1,10 @@
-"""One ReadyToRun assembly. Addresses are RVAs, so those of different files overlap."""
+"""One ReadyToRun assembly or composite image. Addresses are RVAs, so those of different files overlap."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from uuid import UUID
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.native.extents import Funclet
 from ilfate.formats.native.sections import Architecture, OperatingSystem, unsupported_machine
 from ilfate.formats.nativeformat.encoding import hashtable_values, unsigned
-from ilfate.formats.pe import PeFile
+from ilfate.formats.pe import Directory, PeFile
 from ilfate.formats.readytorun.bounds import read_bounds
 from ilfate.formats.readytorun.imports import Import, read_import
 from ilfate.formats.readytorun.signatures import MethodHandle, Module, Signatures
@@ -37,6 +38,7 @@ _SYSTEMS: dict[int, OperatingSystem] = {0: "win", 0x7B79: "linux", 0x4644: "osx"
 _ARM64_LENGTH_MASK = (1 << 18) - 1
 _CLAUSE_WORDS, _FILTER = 6, 1
 _IMPORT_SECTION_SIZE = 20
+_HEADER = "the ReadyToRun header"
 
 
 class Part(IntEnum):
@@ -51,7 +53,9 @@ class Part(IntEnum):
     INSTANCE_ENTRY_POINTS = 109
     MANIFEST = 112
     INLINERS = 114
+    COMPONENTS = 115
     COMPOSITE_NAME = 116
+    MVIDS = 118
     CROSS_MODULE_INLINERS = 119
     HOT_COLD_MAP = 120
 
@@ -66,47 +70,88 @@ class Body:
     functions: range
 
 
-class ReadyToRun:
-    """`load` gives the decoder of another assembly, which only code compiled with that one needs."""
+class _Header:
+    """That of an assembly or of a composite image."""
 
-    def __init__(
-        self, pe: PeFile, own: Module, load: Callable[[str], Decoder | None] = lambda _: None
-    ) -> None:
-        assert own.decoder is not None
-        self.pe, self.buffer, self.module = pe, pe.buffer, own
-        self._metadata, self._load = own.decoder.metadata, load
-        self._signatures = Signatures(own.decoder, own.name, self.module_at)
-        what = "the ReadyToRun header"
-        header = pe.at(cli_header(pe).uint(64, 4, "the CLI header"), None, what)
-        magic, major, minor, self._flags, count = header.unpack("<4sHHII", 0, what)
+    def __init__(self, pe: PeFile, rva: int) -> None:
+        self.pe, self.buffer = pe, pe.buffer
+        magic, major, minor, self._flags = pe.at(rva, None, _HEADER).unpack("<4sHHI", 0, _HEADER)
         if magic != b"RTR\0":
             raise self.buffer.damaged("no ReadyToRun signature")
-        self.version: tuple[int, int] = major, minor
-        self.has_inlining_data = not self._flags & _NO_INLINING_DATA
         if major not in _VERSIONS:
             cause = f"ReadyToRun version {major}.{minor} is unknown"
             raise InputError(self.buffer.name, cause, "publish with .NET 6 to 11, or upgrade ilfate")
-        rows = header.array("<u4", 16, 3 * count, what).reshape(-1, 3).tolist()
-        self.parts: dict[int, range] = {kind: range(rva, rva + size) for kind, rva, size in rows if size}
+        self.version: tuple[int, int] = major, minor
+        self.parts = self._rows(rva + 8)
         """The RVAs of each row of the header."""
-        if self._flags & _COMPONENT:
-            name = self._part(Part.COMPOSITE_NAME)
-            image = "" if name is None else f" ({name.cstring(0, 'the name of the composite image')})"
-            cause = f"its code is in a composite ReadyToRun image{image}, which ilfate cannot read yet"
-            raise InputError(self.buffer.name, cause, "publish with -p:PublishReadyToRunComposite=false")
+
+    def _rows(self, rva: int) -> dict[int, range]:
+        header = self.pe.at(rva, None, _HEADER)
+        rows = header.array("<u4", 8, 3 * header.uint(4, 4, _HEADER), _HEADER).reshape(-1, 3).tolist()
+        return {kind: range(rva, rva + size) for kind, rva, size in rows if size}
+
+    def _part(self, part: Part, parts: dict[int, range] | None = None) -> Buffer | None:
+        place = (self.parts if parts is None else parts).get(part)
+        return (
+            None if place is None else self.pe.at(place.start, len(place), f"ReadyToRun table {part.value}")
+        )
+
+
+def _own_header(pe: PeFile) -> int:
+    return cli_header(pe).uint(64, 4, "the CLI header")
+
+
+def composite_name(pe: PeFile) -> str | None:
+    """Return the file that holds the code of a ReadyToRun assembly, unless it does so itself."""
+    header = _Header(pe, _own_header(pe))
+    name = header._part(Part.COMPOSITE_NAME) if header._flags & _COMPONENT else None
+    return None if name is None else name.cstring(0, "the name of the composite image")
+
+
+def component_mvids(image: PeFile) -> list[UUID]:
+    """Return those of the assemblies that a composite image was compiled from."""
+    table = _Header(image, _image_header(image))._part(Part.MVIDS) or Buffer(b"", "")
+    return [UUID(bytes_le=table.read(at, 16, "an MVID")) for at in range(0, len(table), 16)]
+
+
+def _image_header(pe: PeFile) -> int:
+    if (rva := pe.export("RTR_HEADER")) is None and not pe.directory_range(Directory.CLI):
+        raise InputError(pe.buffer.name, "not a composite ReadyToRun image", "publish again")
+    return rva or _own_header(pe)
+
+
+class ReadyToRun(_Header):
+    """`load` gives the decoder of another assembly, which only code compiled with that one needs.
+
+    A composite image has no module of its `own`. Its signatures start from the core library.
+    """
+
+    def __init__(
+        self, pe: PeFile, own: Module | None, load: Callable[[str], Decoder | None] = lambda _: None
+    ) -> None:
+        super().__init__(pe, _own_header(pe) if own else _image_header(pe))
+        self.is_composite, self._load = own is None, load
+        self.module = own or Module(CORELIB, load(CORELIB))
+        self._own = own.decoder if own else None
+        if (decoder := self._own or self._manifest) is None:
+            raise self.buffer.damaged("it has no manifest of its assemblies")
+        self._signatures = Signatures(decoder.metadata, self.module, self.module_at)
+        self.has_inlining_data = not self._flags & _NO_INLINING_DATA
         self.operating_system, self.architecture = self._target()
+
+    @cached_property
+    def components(self) -> list[tuple[int, dict[int, range]]]:
+        """The module index of each assembly whose code this is, and the rows of that one's header."""
+        if not self.is_composite:
+            return [(0, self.parts)]
+        headers = self._words(Part.COMPONENTS, 4)[:, 2].tolist()
+        return list(enumerate(map(self._rows, headers), 1 + (self.version >= _HAS_MANIFEST_MODULE)))
 
     def _target(self) -> tuple[OperatingSystem, Architecture]:
         for mask, system in _SYSTEMS.items():
             if architecture := _MACHINES.get(self.pe.machine ^ mask):
                 return system, architecture
         raise unsupported_machine(self.buffer)
-
-    def _part(self, part: Part) -> Buffer | None:
-        place = self.parts.get(part)
-        return (
-            None if place is None else self.pe.at(place.start, len(place), f"ReadyToRun table {part.value}")
-        )
 
     def _words(self, part: Part, width: int) -> Ints:
         table = self._part(part)
@@ -134,7 +179,7 @@ class ReadyToRun:
 
     @cached_property
     def _module_names(self) -> list[str | None]:
-        names: list[str | None] = [*self._metadata.names(Table.AssemblyRef)]
+        names: list[str | None] = [*self._own.metadata.names(Table.AssemblyRef)] if self._own else [None]
         if self._manifest is not None:
             names += [None] * (self.version >= _HAS_MANIFEST_MODULE)
             names += self._manifest.metadata.names(Table.AssemblyRef)[1:]
@@ -169,10 +214,12 @@ class ReadyToRun:
             ]
 
     def _definitions(self) -> Iterator[tuple[int, MethodHandle]]:
-        if (table := self._part(Part.ENTRY_POINTS)) is not None:
-            for index, offset in SparseArray(table, "the table of entry points").items():
-                token = self._signatures.token(self.module, Table.MethodDef, index + 1)
-                yield _function_index(table, offset), MethodHandle(self.module, token)
+        for number, parts in self.components:
+            if (table := self._part(Part.ENTRY_POINTS, parts)) is not None:
+                module = self.module_at(number)
+                for index, offset in SparseArray(table, "the table of entry points").items():
+                    token = self._signatures.token(module, Table.MethodDef, index + 1)
+                    yield _function_index(table, offset), MethodHandle(module, token)
 
     def _instantiations(self) -> Iterator[tuple[int, MethodHandle]]:
         if (table := self._part(Part.INSTANCE_ENTRY_POINTS)) is not None:
@@ -183,9 +230,11 @@ class ReadyToRun:
     @cached_property
     def inliner_lists(self) -> list[InlinerList]:
         """Each lists definitions, and includes those that inlined the method by way of another."""
-        own, crossing = self._part(Part.INLINERS), self._part(Part.CROSS_MODULE_INLINERS)
-        lists = [] if own is None else module_inliners(own)
-        if crossing is not None:
+        lists = []
+        for number, parts in self.components:
+            if (own := self._part(Part.INLINERS, parts)) is not None:
+                lists += module_inliners(own, number)
+        if (crossing := self._part(Part.CROSS_MODULE_INLINERS)) is not None:
             lists += cross_module_inliners(crossing, with_modules=bool(self._flags & _MULTI_MODULE))
         return lists
 

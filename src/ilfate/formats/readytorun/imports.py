@@ -84,7 +84,7 @@ def read_import(signatures: Signatures, data: Octets, position: int = 0) -> Impo
     position += 1
     if kind & _IN_MODULE:
         module, position = signatures.read_module(data, position)
-    with signatures.within(module):
+    with signatures.within(module, is_context=bool(kind & _IN_MODULE)):
         return _subject(signatures, kind & ~_IN_MODULE, data, position)
 
 

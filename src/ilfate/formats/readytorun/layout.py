@@ -11,7 +11,7 @@ from ilfate.formats.native.sections import PADDING
 from ilfate.formats.pe import Directory, PeFile
 from ilfate.formats.readytorun.file import Part, ReadyToRun
 
-CODE = "[precompiled code]"
+CODE, IL, METADATA, RESOURCES = "[precompiled code]", "[IL]", "[metadata]", "[resources]"
 _OWN_NAMES = 16
 _TABLES = "[ReadyToRun tables]"
 _PART_NAMES: dict[int, str] = {Part.DEBUG_INFO: "[native-to-IL maps]", Part.THUNKS: "[import thunks]"}
@@ -39,15 +39,17 @@ def _ranges(pe: PeFile, il_headers: Ints, file: ReadyToRun | None) -> Iterator[t
         yield "[certificate]", *certificate
     starts, sizes = code_ranges(pe.buffer, il_headers)
     for header, end in zip(il_headers.tolist(), (starts + sizes).tolist(), strict=True):
-        yield "[IL]", header, max(end - header, 0)
-    header = cli_header(pe)
-    named = [
-        (name, header.uint(offset, 4, "the CLI header"), header.uint(offset + 4, 4, "the CLI header"))
-        for name, offset in (("[metadata]", 8), ("[resources]", 24))
-    ]
+        yield IL, header, max(end - header, 0)
+    named: list[tuple[str, int, int]] = []
+    if not (file and file.is_composite):
+        for name, offset in ((METADATA, 8), (RESOURCES, 24)):
+            rva, size = cli_header(pe).unpack("<II", offset, "the CLI header")
+            named.append((name, rva, size))
     if file is not None:
         named += [
-            (_PART_NAMES.get(kind, _TABLES), part.start, len(part)) for kind, part in file.parts.items()
+            (_PART_NAMES.get(kind, _TABLES), part.start, len(part))
+            for parts in (file.parts, *(own for _, own in file.components))
+            for kind, part in parts.items()
         ]
         named += [(_TABLES, cells.start, cells.stop - cells.start) for cells, _ in file.import_sections]
         named += [(CODE, body.address, body.size) for body in file.bodies]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.ecma335.decoder import Decoder, FieldReference
-from ilfate.formats.ecma335.metadata import Octets, compressed_uint
+from ilfate.formats.ecma335.metadata import Metadata, Octets, compressed_uint
 from ilfate.formats.ecma335.schema import RID_MASK, Table, make_token
 from ilfate.formats.signatures import CANON, NamedType, TypeSig, definition_of
 
@@ -41,19 +41,20 @@ class MethodHandle:
 class Signatures(Decoder):
     """Call its readers inside `Buffer.reading`."""
 
-    def __init__(self, own: Decoder, name: str, modules: Callable[[int], Module]) -> None:
-        super().__init__(own.metadata, name)
+    def __init__(self, metadata: Metadata, own: Module, modules: Callable[[int], Module]) -> None:
+        super().__init__(metadata, own.name)
         self._modules = modules
-        self.module = self._own = Module(name, own)
-        """The one whose tokens are being read."""
+        self.module = self._context = own
+        """The one whose tokens are being read, and that of the signature as a whole."""
 
     @contextmanager
-    def within(self, module: Module) -> Iterator[None]:
-        outer, self.module = self.module, module
+    def within(self, module: Module, *, is_context: bool = False) -> Iterator[None]:
+        outer = self.module, self._context
+        self.module, self._context = module, module if is_context else self._context
         try:
             yield
         finally:
-            self.module = outer
+            self.module, self._context = outer
 
     def read_module(self, data: Octets, position: int) -> tuple[Module, int]:
         index, position = compressed_uint(data, position)
@@ -73,19 +74,23 @@ class Signatures(Decoder):
             return self.read_type(data, position, depth + 1)
 
     def read_types(self, data: Octets, position: int, depth: int) -> tuple[tuple[TypeSig, ...], int]:
-        """Type arguments start again from the file's own module, whichever the definition is in."""
-        with self.within(self._own):
+        """Type arguments start again from the signature's module, whichever the definition is in."""
+        with self.within(self._context):
             return super().read_types(data, position, depth)
 
     def read_method(self, data: Octets, position: int) -> tuple[MethodHandle, int]:
         flags, position = compressed_uint(data, position)
+        module, position = (
+            self.read_module(data, position) if flags & _HAS_MODULE else (self.module, position)
+        )
+        with self.within(module, is_context=bool(flags & _HAS_MODULE)):
+            return self._read_method(flags, data, position)
+
+    def _read_method(self, flags: int, data: Octets, position: int) -> tuple[MethodHandle, int]:
         module, owner = self.module, None
-        if flags & _HAS_MODULE:
-            module, position = self.read_module(data, position)
         if flags & _HAS_OWNER:
             start = position
-            with self.within(module):
-                owner, position = self.read_type(data, position, 0)
+            owner, position = self.read_type(data, position, 0)
             # A definition's row is one of the module that defines its type.
             if data[start] == _IN_MODULE and not flags & (_HAS_MODULE | _IS_REFERENCE):
                 module = self.read_module(data, start + 1)[0]

@@ -61,14 +61,14 @@ class InlinerList(NamedTuple):
     complete: bool = True
 
 
-def module_inliners(table: Buffer) -> list[InlinerList]:
+def module_inliners(table: Buffer, own_module: int = 0) -> list[InlinerList]:
     """Return the lists of the table that .NET 6 and earlier write."""
     found = []
     for numbers in _lists(table):
         with table.reading(_INLINERS):
             first = numbers.pop()
-            inlinee = MethodRow(numbers.pop() if first & 1 else 0, first >> 1)
-            found.append(InlinerList(inlinee, _deltas(numbers, 0, with_modules=True)))
+            inlinee = MethodRow(numbers.pop() if first & 1 else own_module, first >> 1)
+            found.append(InlinerList(inlinee, _deltas(numbers, own_module, with_modules=True)))
     return found
 
 

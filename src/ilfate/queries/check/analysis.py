@@ -107,7 +107,7 @@ def check_command(
 
 
 def require_native(build: Build) -> None:
-    if build.manifest.ready_to_run:
+    if build.manifest.deployment:
         cause = "a ReadyToRun build, whose JIT compiles whatever is missing"
         raise InputError(build.location, cause, "give a Native AOT build")
 

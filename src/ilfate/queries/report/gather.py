@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from ilfate.backends.sizes import names_methods, sized_items
 from ilfate.build import Build
-from ilfate.builds.manifest import Role
 from ilfate.calls.graph import CallGraph, PolymorphicCall
 from ilfate.calls.stats import InlineStats
 from ilfate.jit.trace import Trace
@@ -21,7 +20,7 @@ from ilfate.queries.size.report import SizeReport, measure_size
 from ilfate.queries.why.answers import Share
 from ilfate.queries.why.causes import largest_causes
 from ilfate.queries.why.forest import ChainForest, chain_forest
-from ilfate.queries.why.graph import has_graph
+from ilfate.queries.why.logs import has_graph, log_role
 
 _CAUSES, _POLYMORPHIC = 8, 50
 _NAMELESS = (
@@ -67,8 +66,10 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
         gaps["methods"] = gaps["chains"] = gaps["calls"] = _NAMELESS
     else:
         methods = method_table(build, build.whole_index)
-        if build.manifest.ready_to_run:
-            gaps["chains"] = "ReadyToRun records no reasons; only a Native AOT build does"
+        if build.manifest.deployment and not build.trimmed:
+            gaps["chains"] = (
+                "ReadyToRun and plain IL record no reasons; only a Native AOT or a trimmed build does"
+            )
         elif has_graph(build):
             causes = largest_causes(build, _CAUSES)
             chains = chain_forest(build, methods.index.ownership)
@@ -76,7 +77,7 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
             build.logs.release()
             gc.collect()
         else:
-            error = build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
+            error = build.lacks(log_role(build), "holds the reasons")
             gaps["chains"] = f"{error.cause}; {error.remedy}"
         if build.inputs.assembly(build.name) is None:
             gaps["calls"] = f"no IL for {build.name}; give the project's folder, or pass --reference"

@@ -53,7 +53,7 @@ def method_table(build: Build, index: ManagedNativeIndex) -> MethodTable:
             catalog.display_names(rows),
             np.concatenate([rows[:0], *(source.tokens for source in catalog.sources)]),
             index.fates(rows),
-            np.where(owned.totals.all_sized, owned.code_sizes, NONE),
+            np.where(owned.totals.all_sized, index.sizes, NONE),
             index.evidence(rows),
             (methods[placed], bodies[placed]),
             index.survivors if missing.any() else {},

@@ -10,7 +10,7 @@ from ilfate.base.arrays import NONE, Bools, Ints, picked
 from ilfate.base.progress import progress
 from ilfate.build import Build
 from ilfate.index.bodies import column
-from ilfate.index.items import Basis, ItemKind, Items, group_rows, intern
+from ilfate.index.items import Basis, Items, group_rows, intern
 from ilfate.queries.report.methods import MethodTable, row_of
 from ilfate.queries.size.levels import Classifier, Level
 
@@ -37,7 +37,7 @@ def size_tree(
     rows = np.flatnonzero(items.sizes > 0)
     method_of = np.full(len(items), NONE) if table is None else _methods(items, table)
     parents, names, sizes, samples, has_code = [NONE], [build.name], [items.total], [0], [True]
-    nodes, is_code = np.zeros(len(rows), np.int64), items.kinds[rows] == ItemKind.CODE
+    nodes, is_code = np.zeros(len(rows), np.int64), items.of_methods[rows]
     with progress("Grouping sizes", len(LEVELS) + 1) as advance:
         for codes, name_of in _groupings(build, items, rows, method_of, table):
             firsts, groups = group_rows(nodes, codes)
@@ -102,7 +102,7 @@ def _methods(items: Items, table: MethodTable) -> Ints:
         tied = owned.by_signature & (owned.bodies.mstat_rows != NONE)
         tied[tied] = ~owned.shares[owned.holders[tied]]
         found[owned.bodies.mstat_rows[tied]] = owned.holders[tied]
-    rest = np.flatnonzero((found == NONE) & items.of_kind(ItemKind.CODE))
+    rest = np.flatnonzero((found == NONE) & items.of_methods)
     samples, groups = items.definitions(rest)
     found[rest] = column(row_of(owned.catalog, items.identity(row)) for row in samples.tolist())[groups]
     return found

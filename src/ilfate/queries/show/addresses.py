@@ -100,17 +100,20 @@ def _what_else(build: Build, address: int) -> str:
 def _in_assemblies(build: Build, address: int, module: str) -> Selection:
     precompiled, names = build.precompiled, [entry.name for entry in build.inputs.entries]
     assert precompiled is not None
-    names = [name for name in names if module.lower() in ("", name.lower(), f"{name.lower()}.dll")]
+    if not any(module.lower() in (file.name.lower(), _stem(file.name)) for file in build.manifest.composites):
+        names = [name for name in names if module.lower() in ("", name.lower(), f"{name.lower()}.dll")]
     if not names:
         raise NoMatchError(f"{build.name} has no assembly called {module}")
-    files = [file for file in map(precompiled.file, names) if file and 0 <= address < file.pe.image_size]
+    files = {
+        name: file for name in names if (file := precompiled.file(name)) and 0 <= address < file.pe.image_size
+    }
     if not files:
         cause = f"the address {address:#x} is outside the image"
         raise InputError(build.location, cause, "give an offset from the start of a precompiled DLL")
     assemblies = [
-        file.module.name
-        for file in files
-        if any(0 <= address - body.address < body.size for body in file.bodies)
+        name
+        for name, file in files.items()
+        if any(0 <= address - body.address < body.size for body in precompiled.code_of(file, name))
     ]
     if len(assemblies) > 1:
         listed = ", ".join(assemblies[:_LISTED]) + ", ..." * (len(assemblies) > _LISTED)

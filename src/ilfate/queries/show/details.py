@@ -5,6 +5,7 @@ from functools import cache, cached_property
 
 from msgspec.structs import asdict, astuple, replace
 
+from ilfate.backends.trimmed.folding import TrimmedIl, trimmed_il
 from ilfate.base.answers import Rows
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
@@ -125,9 +126,21 @@ class _Reader:
             if recorded and sites
             else sites and tuple(DecidedCall(*astuple(site)) for site in sites),
             il=list_il(assembly, rid, lines) if il else None,
+            trimmed=self._trimmed(definition, found.trimming) if il else None,
             source_text=tuple(
                 (at, line) for at in dict.fromkeys(places) if at and (line := text.at(at)) is not None
             ),
+        )
+
+    def _trimmed(self, method: Definition, fate: Fate | None) -> TrimmedIl | None:
+        build, deployment = self._build, self._build.manifest.deployment
+        if fate not in (Fate.REWRITTEN, Fate.STUBBED) or build.precompiled is None or deployment is None:
+            return None
+        after = build.precompiled.shipped.of_original(method)
+        if after is None or after == method:
+            return None
+        return trimmed_il(
+            method, after, build.inputs.resolver, deployment.switches, is_stub=fate is Fate.STUBBED
         )
 
     @cached_property

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from ilfate.backends.readytorun import PrecompiledBodies
 from ilfate.build import Build
-from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.readytorun.file import Body, ReadyToRun
 from ilfate.formats.readytorun.signatures import MethodHandle
 from ilfate.formats.signatures import Variables
@@ -41,7 +40,9 @@ class ReadyToRunCode:
     def _body(self, file: ReadyToRun, body: Body, method: MethodIdentity) -> NativeBody:
         funclets, found = tuple(file.funclets(body)), None
         if self._disassemble:
-            pdb, rid = self._build.inputs.source_lines(method.assembly or ""), (method.token or 0) & RID_MASK
+            # The map is of the IL as it was after any trimming.
+            shipped = self._build.precompiled and self._build.precompiled.shipped_definition(body.method)
+            pdb, rid = (shipped.assembly.lines, shipped.rid) if shipped else (None, 0)
             lines = [
                 (at, Statement(None, None if il is None or pdb is None else pdb.at(rid, il)))
                 for at, il in file.il_offsets(body)

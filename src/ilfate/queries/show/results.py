@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from ilfate.backends.trimmed.folding import TrimmedIl
 from ilfate.base.answers import Answer, LibraryOnly, published
 from ilfate.base.ids import Address
 from ilfate.build import BuildInfo
@@ -109,6 +110,8 @@ class MethodDetails(MethodCorrelation, frozen=True):
     """In the first few bodies that it was inlined into. Only a record tells."""
     call_sites: tuple[DecidedCall, ...] | None = None
     il: IlListing | None = None
+    trimmed: TrimmedIl | None = None
+    """Where ILLink changed that IL."""
     source_text: LibraryOnly[tuple[tuple[SourcePosition, str], ...]] = ()
     """Its lines, from those source files here whose checksums are the compiled ones'."""
 

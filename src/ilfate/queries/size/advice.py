@@ -1,6 +1,6 @@
 """The publish properties that a build does not use, and that would shrink it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
@@ -8,13 +8,17 @@ from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import Bools, picked
 from ilfate.base.stages import stored
 from ilfate.build import Build
+from ilfate.builds.manifest import Deployment
 from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.nativeformat.header import Table
-from ilfate.formats.rsp import ResponseFile
 from ilfate.index.items import Basis, ItemKind, Items
+from ilfate.managed.frameworks import is_framework_name
+from ilfate.queries.why.linker import LinkerReasons
+from ilfate.queries.why.logs import has_graph, reasons_of
 
 # An empty map still holds its count.
 _EMPTY_MAP = 16
+_LARGEST_COPIED = 5
 _NETWORKING = tuple(
     f"System.Net.{name}" for name in ("Http", "Security", "Quic", "Sockets", "NameResolution")
 )
@@ -29,6 +33,8 @@ class Advice(Struct, frozen=True):
     size: int
     concerns: str
     gives_up: str
+    estimate: int | None = None
+    """The bytes that it would save, where the graph tells."""
 
 
 @stored
@@ -36,10 +42,47 @@ def build_advice(build: Build) -> tuple[Advice, ...]:
     """Return what the files show to be unused, first the property that concerns most."""
     if (items := sized_items(build)).basis is Basis.READY_TO_RUN:
         return ()
-    features = _features(items, build.native.response)
-    found = list(_compiler_options(build, items))
-    found += (Advice(name, int(items.sizes[rows].sum()), *texts) for name, rows, *texts in features)
+    if deployment := build.manifest.deployment:
+        features = _features(items, deployment.switches) if deployment.is_trimmed else iter(())
+        found = list(_trimmer_options(build, deployment, items))
+    else:
+        response = build.native.response
+        features = _features(items, response and response.settings("--feature"))
+        found = list(_compiler_options(build, items))
+    found += (Advice(name, int(items.sizes[rows].sum()), what, lost) for name, rows, what, lost in features)
     return tuple(sorted((advice for advice in found if advice.size), key=lambda advice: -advice.size))
+
+
+def _trimmer_options(build: Build, deployment: Deployment, items: Items) -> Iterator[Advice]:
+    def size_of(*assemblies: str) -> int:
+        return int(items.sizes[items.in_assembly(*assemblies)].sum())
+
+    reflection = "code that only reflection reaches, unless it is annotated"
+    if build.trimmed is None or build.precompiled is None:
+        if build.inputs.entry(CORELIB).shipped and deployment.form != "package":
+            yield Advice("PublishTrimmed=true", size_of(*items.versions), "all assemblies", reflection)
+        return
+    reasons = reasons_of(build) if has_graph(build) else None
+    saved = reasons.saved_by_trimming if isinstance(reasons, LinkerReasons) else lambda _: None
+    copied = list(filter(build.trimmed.is_copied, build.precompiled.shipped.names))
+    if copied and deployment.switches.get("TrimMode") != "full":
+        concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}{', ...' * (len(copied) > _LARGEST_COPIED)}"
+        yield Advice("TrimMode=full", size_of(*copied), concerns, reflection, saved(copied))
+    for name in sorted(copied, key=size_of, reverse=True)[: _LARGEST_COPIED * (len(copied) > 1)]:
+        item = f'<TrimmableAssembly Include="{name}" />'
+        yield Advice(item, size_of(name), f"{name}, which is copied whole", reflection, saved([name]))
+    if deployment.switches.get("System.Diagnostics.Debugger.IsSupported") != "false":
+        metadata = int(items.sizes[items.of_kind(ItemKind.METADATA)].sum())
+        yield Advice(
+            "DebuggerSupport=false", metadata, "the metadata", "debugging, PDBs and the names of parameters"
+        )
+    if deployment.form == "single_file" and not items.of_kind(ItemKind.SAVED_BY_COMPRESSION).any():
+        yield Advice(
+            "EnableCompressionInSingleFile=true",
+            size_of(*items.versions),
+            "all assemblies",
+            "some start-up time",
+        )
 
 
 def _compiler_options(build: Build, items: Items) -> Iterator[Advice]:
@@ -65,17 +108,16 @@ def _compiler_options(build: Build, items: Items) -> Iterator[Advice]:
         yield Advice("StripSymbols=true", size, "the symbol sections", gives_up)
 
 
-def _features(items: Items, response: ResponseFile | None) -> Iterator[tuple[str, Bools, str, str]]:
+def _features(items: Items, settings: Mapping[str, str] | None) -> Iterator[tuple[str, Bools, str, str]]:
     """Yield the fields of `Advice`, with the items in place of their size."""
-    settings = {} if response is None else response.settings("--feature")
     # A switch is None if it was not set, or there is no response file.
-    switch = {name: value.lower() == "true" for name, value in settings.items()}.get
-    known, corelib = response is not None, items.in_assembly(CORELIB)
+    switch = {name: value.lower() == "true" for name, value in (settings or {}).items()}.get
+    known, corelib = settings is not None, items.in_assembly(CORELIB)
 
     def code_of(type_name: str) -> Bools:
         """Return the methods of a type and of those nested in it."""
         inside = items.of_types(lambda each: f"{each.name}+".startswith(f"{type_name}+"))
-        return inside & items.of_kind(ItemKind.CODE)
+        return inside & items.of_methods
 
     methods = picked(items.names, items.name_rows[code_of("System.Globalization.CultureData")])
     uses_cultures = any(name.startswith(("Icu", "InitIcu", "Nls")) for name in methods)
@@ -88,7 +130,13 @@ def _features(items: Items, response: ResponseFile | None) -> Iterator[tuple[str
             items.of_kind(ItemKind.STRING_LITERALS, ItemKind.RESOURCES),
             "all literals and resources",
         )
-        if items.basis is not Basis.MSTAT:
+        if items.basis is Basis.FILES:
+            texts, name = (
+                items.of_kind(ItemKind.RESOURCES)
+                & items.of_types(lambda each: is_framework_name(each.assembly or "")),
+                "the framework's resources",
+            )
+        elif items.basis is not Basis.MSTAT:
             texts, name = corelib & items.in_namespace("System.Resources"), "System.Resources"
         elif not items.of_kind(ItemKind.STRING_LITERALS).any():
             texts, name = texts | items.of_kind(ItemKind.FROZEN_OBJECTS), "frozen objects and resources"

@@ -1,4 +1,4 @@
-"""Limits on a build's size and growth, as `[total|asm=NAME|ns=NAME:]max=25mb,growth=1%`."""
+"""Limits on a build's size and growth, as `[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%`."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -9,7 +9,7 @@ from math import floor
 import numpy as np
 from msgspec import Struct
 
-from ilfate.backends.sizes import file_size
+from ilfate.backends.sizes import download_size, measured_size
 from ilfate.base.arrays import Ints
 from ilfate.base.budgets import BYTES, PERCENT, BudgetResult, parse_quantity, parse_terms
 from ilfate.base.errors import InputError, NoMatchError, UsageError
@@ -41,8 +41,11 @@ class SizeBudget:
         scope, _, limits = self.text.rpartition(":")
         word, _, self.name = (part.strip() for part in scope.partition("="))
         self.level = _SCOPES.get(word.lower())
-        if not (self.name if self.level else scope.strip().lower() in ("", "total")):
-            raise UsageError(f"budget '{text}': '{scope}' is no scope; write total, asm=NAME or ns=NAME")
+        self.is_download = scope.strip().lower() in ("download", "brotli")
+        if not (self.name if self.level else self.is_download or scope.strip().lower() in ("", "total")):
+            raise UsageError(
+                f"budget '{text}': '{scope}' is no scope; write total, download, asm=NAME or ns=NAME"
+            )
         if not limits.strip():
             raise UsageError(f"budget '{text}' sets no limit; write max=25mb, growth=1% or both")
         terms = parse_terms(limits, _LIMITS)
@@ -201,7 +204,10 @@ def _scope_size(budget: SizeBudget, side: Classifier, rows: Ints) -> int:
         if not any(each.assembly for each in side.items.types):
             raise side.build.lacks(Role.SYMBOLS, f"would name what the budget '{budget.text}' measures")
         return int(side.items.sizes[rows].sum())
-    size = file_size(side.build)
+    size = download_size(side.build) if budget.is_download else measured_size(side.build, side.items)
+    if size is None and budget.is_download:
+        cause = f"no .br files of Blazor's, which are what the budget '{budget.text}' measures"
+        raise InputError(side.build.location, cause, "give a published wwwroot, or write total")
     if size is None:
         raise side.build.lacks(Role.IMAGE, f"is what the budget '{budget.text}' measures")
     return size

@@ -5,9 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from ilfate.backends.sizes import comparable_items, file_items, file_sections, file_size, items_by_inlinee
+from ilfate.backends.sizes import (
+    comparable_items,
+    download_size,
+    file_items,
+    file_sections,
+    items_by_inlinee,
+    measured_size,
+)
 from ilfate.base.answers import LibraryOnly, Nested, published
-from ilfate.base.arrays import NONE, Ints
+from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Origin, Role
 from ilfate.index.items import Basis, DeclaringType, Items
@@ -28,7 +35,9 @@ from ilfate.queries.size.settings import SettingChange, changed_settings
 from ilfate.queries.size.tree import Comparison, DiffRow
 from ilfate.queries.why.answers import Share
 from ilfate.queries.why.causes import find_causes
-from ilfate.queries.why.graph import has_graph
+from ilfate.queries.why.logs import has_graph, log_role, reasons_of
+
+_OF_ASSEMBLIES = {Basis.READY_TO_RUN, Basis.FILES}
 
 
 class Growth(Struct, frozen=True):
@@ -61,6 +70,9 @@ class _Diff(Budgeted, frozen=True, kw_only=True):
     """Of the rows. It is the file's size, where both files are known and no pattern was given."""
     old_file_size: int | None = None
     new_file_size: int | None
+    old_download_size: int | None = None
+    new_download_size: int | None
+    """These two are Blazor's files as Brotli."""
     rows: Nested[Sequence[DiffRow]] = ()
     """The largest change first, whichever its direction."""
     growth: LibraryOnly[Growth | None] = None
@@ -117,6 +129,7 @@ class NoBaseline(_Diff, frozen=True, kw_only=True):
             new_build=report.build,
             new_total=report.total,
             new_file_size=report.file_size,
+            new_download_size=report.download_size,
         )
 
 
@@ -163,8 +176,10 @@ def diff_builds(
         caveats=tuple(dict.fromkeys(shown.old.items.caveats + shown.new.items.caveats)),
         old_total=int(shown.old.items.sizes[before].sum()),
         new_total=int(shown.new.items.sizes[after].sum()),
-        old_file_size=file_size(old),
-        new_file_size=file_size(new),
+        old_file_size=measured_size(old, tables[0]),
+        new_file_size=measured_size(new, tables[1]),
+        old_download_size=download_size(old),
+        new_download_size=download_size(new),
         rows=shown.rows(before, after, levels),
         growth=growth,
         settings=tuple(changed_settings(old, new, [items.versions for items in tables])),
@@ -185,19 +200,22 @@ def _section_changes(before: dict[str, int], after: dict[str, int]) -> tuple[tup
 def _mismatches(old: Build, new: Build, bases: set[Basis]) -> Iterator[str]:
     if old.rid and new.rid and old.rid != new.rid:
         yield f"The targets differ ({old.rid} and {new.rid}), so most changes come from the platform."
-    if len(bases) > 1 and Basis.READY_TO_RUN in bases:
-        yield "One build is ReadyToRun and the other is Native AOT, so their sizes measure different things."
+    if len(bases) > 1 and bases & _OF_ASSEMBLIES:
+        kind = "ReadyToRun" if Basis.READY_TO_RUN in bases else "assemblies"
+        yield f"One build is {kind} and the other is Native AOT, so their sizes measure different things."
     elif len(bases) > 1 and Basis.IMAGE in bases:
         yield "Only one build names every method, so the compiler's own methods seem to move."
 
 
 def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
     build, old, new = comparison.new.build, comparison.old.items, comparison.new.items
-    if Basis.READY_TO_RUN in (old.basis, new.basis):
+    if {old.basis, new.basis} & _OF_ASSEMBLIES and not (
+        build.trimmed and old.basis is new.basis is Basis.FILES
+    ):
         return None
-    if not (has_graph(build) and new.has_symbol.any()):
+    if not (has_graph(build) and (build.trimmed or new.has_symbol.any())):
         build.note_missing(
-            Role.MSTAT if has_graph(build) else Role.SCAN_LOG, "growth is not traced to its causes"
+            Role.MSTAT if has_graph(build) else log_role(build), "growth is not traced to its causes"
         )
         return None
 
@@ -208,8 +226,8 @@ def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
     partners = comparison.partners
     deltas = new.sizes - np.append(old.sizes, 0)[partners]
     deltas[find_renamed(old, new, partners, is_own)] = 0
-    rows = selected[((deltas > 0) & new.has_symbol)[selected]]
-    causes = find_causes(
-        comparison.old.build, build, new.first_symbols[rows], deltas[rows], partners[rows] == NONE
+    reasons = reasons_of(build)
+    deltas *= (deltas > 0) & reasons.has_node(new) & flags(selected, len(new))
+    return Growth(
+        int(deltas.sum()), find_causes(comparison.old.build, reasons, new, deltas, partners == NONE)
     )
-    return Growth(int(deltas[rows].sum()), causes or ())

@@ -13,7 +13,7 @@ from ilfate.base.answers import LibraryOnly
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.formats.signatures import NamedType
-from ilfate.index.items import DeclaringType, ItemKind, Items
+from ilfate.index.items import Basis, DeclaringType, Items
 from ilfate.index.mangling import GENERATED_ASSEMBLY
 from ilfate.index.model import FATES, Fate
 from ilfate.managed.identity import MethodIdentity, NamesMethod
@@ -105,10 +105,12 @@ def _fates(build: Build, items: Items) -> _Fates:
         is_own = build.inputs.entry(declaring.assembly or "").origin is not Origin.FRAMEWORK
         return declaring.name is not None and not declaring.mangled and (build.framework or is_own)
 
-    code = np.flatnonzero(items.of_types(is_listed) & items.of_kind(ItemKind.CODE))
+    # Of assemblies it does not say whether they were rewritten or precompiled.
+    fate = Fate.AMBIGUOUS if items.basis is Basis.FILES else Fate.COMPILED
+    code = np.flatnonzero(items.of_types(is_listed) & items.of_methods)
     rows = np.sort(items.definitions(code)[0]).tolist()
     names = [(items.type(row).assembly, items.type(row).name or "", items.name(row)) for row in rows]
-    return _Fates(names, [FATES.index(Fate.COMPILED)] * len(rows), lambda n: items.identity(rows[n]))
+    return _Fates(names, [FATES.index(fate)] * len(rows), lambda n: items.identity(rows[n]))
 
 
 def _keyed(side: _Fates, rows: Sequence[int]) -> tuple[list[MethodIdentity], KeyedRows]:

@@ -12,13 +12,15 @@ from ilfate.base.errors import UsageError
 from ilfate.build import Build
 from ilfate.builds.manifest import AssemblyEntry, Origin
 from ilfate.formats.signatures import GenericInstance, NamedType, awaited, body_role, namespace_of
-from ilfate.index.items import DeclaringType, ItemKind, Items, group_rows, intern
+from ilfate.index.items import Basis, DeclaringType, ItemKind, Items, group_rows, intern
 from ilfate.index.mangling import GENERATED_ASSEMBLY, async_part
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter
 
 _BUCKETS = ["[unnamed code]" if kind is ItemKind.CODE else f"[{kind.title}]" for kind in ItemKind]
+
+_NAMED_FILES = (ItemKind.HOST, ItemKind.NATIVE_LIBRARIES)
 
 
 class Level(StrEnum):
@@ -90,7 +92,10 @@ class Classifier:
             return ~kinds if level is Level.KIND else ~items.section_rows.astype(np.int64)
         if level not in FINE_LEVELS:
             scopes = intern([self._scope(level, each) for each in items.types], None)[0][items.type_rows]
-            return ~np.where(scopes, scopes + len(ItemKind), kinds)
+            files = np.flatnonzero(items.of_kind(*_NAMED_FILES))
+            codes = np.where(scopes, scopes + len(ItemKind), kinds)
+            codes[files] = len(ItemKind) + len(items.types) + 1 + files
+            return ~codes
         if level is Level.GENERIC:
             codes = ~np.where(kinds > ItemKind.OTHER, kinds, 0)
             codes = np.where(items.of_types(lambda each: "`" in (each.name or "")), items.type_rows, codes)
@@ -100,8 +105,13 @@ class Classifier:
         has_type = items.of_types(lambda each: each.name is not None)
         if level is Level.TYPE:
             codes = np.where(has_type, items.owners, ~kinds)
+        elif items.basis is Basis.FILES:
+            methods = group_rows(
+                items.type_rows, items.owners, items.name_rows, items.signatures, items.arguments
+            )[1]
+            codes = np.where(has_type & items.of_methods, methods, ~kinds)
         else:
-            codes = np.where(has_type & items.of_kind(ItemKind.CODE), np.arange(len(items)), ~kinds)
+            codes = np.where(has_type & items.of_methods, np.arange(len(items)), ~kinds)
         if Level.KIND in self.levels:
             blobs = np.flatnonzero(~has_type & (items.name_rows != 0))
             codes[blobs] = ~(len(ItemKind) + items.definitions(blobs)[1])
@@ -134,6 +144,8 @@ class Classifier:
         if level in (Level.KIND, Level.SECTION, Level.INLINEE):
             return Label(ItemKind(kind).title if level is Level.KIND else items.section(row))
         if level not in FINE_LEVELS:
+            if kind in _NAMED_FILES:
+                return Label(f"[{'host' if kind == ItemKind.HOST else items.name(row)}]")
             scope = self._scope(level, declaring)
             return Label(scope or _BUCKETS[kind], scope if level is Level.ASSEMBLY else None)
         if level is Level.GENERIC:
@@ -154,13 +166,15 @@ class Classifier:
             )
         elif kind == ItemKind.CODE and declaring.mangled:
             found = items.symbol(row)
-        elif kind == ItemKind.CODE:
+        elif items.of_methods[row]:
             found = method_name(self._method(row), *items.instantiation(row)) + self._role(row)
         return Label(found, declaring.assembly) if found else Label(_BUCKETS[kind])
 
     def _role(self, row: int) -> str:
         """Return what a body is to its method under runtime async."""
-        if not self.items.has_runtime_async:
+        if not self.items.has_runtime_async or (
+            self.items.basis is Basis.FILES and not self.items.symbol(row)
+        ):
             return ""
         method, part = self.items.identity(row), async_part(self.items.symbol(row))
         is_async = (

@@ -77,6 +77,9 @@ def match_items(old: Items, new: Items) -> Ints:
         # Most items are just as they were, and finding those needs no instantiation decoded.
         pairing.narrow(lambda items: (items.type_rows, items.name_rows), loose_member)
         pairing.pair_equal(_fingerprints)
+    elif old.basis is new.basis is Basis.FILES:
+        pairing.narrow(lambda items: (items.type_rows, items.name_rows), loose_member)
+        pairing.pair_equal(_plain_keys)
     elif old.basis is not new.basis or any(each.mangled for each in (*old.types, *new.types)):
         _pair_by_symbol(pairing)
     pairing.narrow(lambda items: (items.type_rows, items.name_rows), loose_member)
@@ -180,6 +183,15 @@ def _fingerprints(items: Items, rows: Ints) -> list[Hashable]:
         items.sizes[rows].tolist(),
     )
     return list(zip(symbols, types, names, signatures, sizes, strict=True))
+
+
+def _plain_keys(items: Items, rows: Ints) -> list[Hashable]:
+    """Only a member without overloads has a key, which then needs no signature decoded."""
+    members = group_rows(items.type_rows, items.name_rows, items.kinds)[1]
+    types, names = picked(items.types, items.type_rows[rows]), picked(items.names, items.name_rows[rows])
+    keys = zip(types, names, items.kinds[rows].tolist(), items.sizes[rows].tolist(), strict=True)
+    alone = (np.bincount(members) == 1)[members[rows]].tolist()
+    return [key if is_alone else object() for key, is_alone in zip(keys, alone, strict=True)]
 
 
 def _keyed(items: Items, rows: Ints, reword: Callable[[str], str]) -> KeyedRows:

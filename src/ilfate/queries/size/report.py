@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from ilfate.backends.sizes import file_items, file_size, items_by_inlinee, sized_items
+from ilfate.backends.sizes import download_size, file_items, file_size, items_by_inlinee, sized_items
 from ilfate.base.answers import Answer, LibraryOnly, Nested
 from ilfate.build import Build, BuildInfo, question
-from ilfate.builds.manifest import Role
+from ilfate.builds.manifest import Role, ShippedFile
 from ilfate.index.items import Basis, Items
 from ilfate.managed.patterns import Pattern, parse_patterns
 from ilfate.queries.size.advice import Advice, build_advice
@@ -30,6 +30,10 @@ class Budgeted(Answer, frozen=True, kw_only=True):
 
 class BuildSize(Budgeted, frozen=True, kw_only=True):
     file_size: int | None
+    download_size: int | None
+    """Of Blazor's files as Brotli."""
+    files: tuple[ShippedFile, ...]
+    """Of a build of assemblies, other than plain ReadyToRun."""
     total: int
     """Of the items. It is the file's size only where the basis is the file, and no pattern was given."""
     advice: tuple[Advice, ...]
@@ -67,7 +71,7 @@ def measure_size(
         shown = file_items(build, with_methods=len(levels) > 1 or bool(parsed))
     elif Level.INLINEE in levels:
         shown = items_by_inlinee(build)
-    if Level.PACKAGE in levels and Role.RESPONSE not in build.manifest.files:
+    if Level.PACKAGE in levels and not (Role.RESPONSE in build.manifest.files or items.basis is Basis.FILES):
         build.warn("no response file (.ilc.rsp), which names the packages; give the project's folder")
     selected = select_items(shown, meant)
     return SizeReport(
@@ -75,6 +79,8 @@ def measure_size(
         by=levels,
         caveats=shown.caveats,
         file_size=file_size(build),
+        download_size=download_size(build),
+        files=build.manifest.deployment.files if build.manifest.deployment else (),
         total=int(shown.sizes[selected].sum()),
         count=len(selected),
         rows=size_rows(Classifier(build, shown, levels), selected, levels),

@@ -88,5 +88,8 @@ def rank_retained(
         for each in ranking
         if not parsed or each.method in chosen
     )
-    shared = {name: getattr(whole, name) for name in ("caveats", "budgets", "file_size", "total", "advice")}
+    shared = {
+        name: getattr(whole, name)
+        for name in ("caveats", "budgets", "file_size", "download_size", "files", "total", "advice")
+    }
     return RetainedSizes(by=(Level.METHOD,), rows=rows, build=build.info(), **shared)

@@ -9,7 +9,7 @@ from ilfate.base.errors import NoMatchError
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
 from ilfate.index.catalog import Catalog
-from ilfate.index.items import ItemKind, Items
+from ilfate.index.items import Items
 from ilfate.managed.patterns import Pattern
 from ilfate.managed.suggestions import no_match
 from ilfate.queries.resolver import resolve
@@ -50,6 +50,6 @@ def select_items(items: Items, patterns: Sequence[Pattern]) -> Ints:
 
 def _names(tables: Sequence[Items]) -> Iterator[tuple[str, str]]:
     for items in tables:
-        for row in np.sort(items.definitions(np.flatnonzero(items.of_kind(ItemKind.CODE)))[0]).tolist():
+        for row in np.sort(items.definitions(np.flatnonzero(items.of_methods))[0]).tolist():
             if (owner := items.type(row).name) is not None:
                 yield owner, items.name(row)

@@ -1,7 +1,7 @@
 """What differs between two builds other than the user's code: packages, the SDK, the compiler's switches."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from msgspec import Struct
 
@@ -39,7 +39,22 @@ def changed_settings(
     yield from _known_difference("target", "runtime identifier", old.rid, new.rid)
     yield from _known_difference("sdk", "SDK", sdk_version(old), sdk_version(new))
     responses = old.native.response, new.native.response
-    if responses[0] is not None and responses[1] is not None:
+    deployed = [build.manifest.deployment for build in (old, new) if build.manifest.deployment]
+    if len(deployed) == 2 and all(each.files for each in deployed):
+        yield from _known_difference(
+            "switch", "PublishTrimmed", *(str(each.is_trimmed).lower() for each in deployed)
+        )
+        before, after = (
+            {name: value for name, value in each.switches.items() if name != "TrimMode"} for each in deployed
+        )
+        yield from _known_difference(
+            "switch", "TrimMode", *(each.switches.get("TrimMode") for each in deployed)
+        )
+        yield from _differences("switch", before, after)
+        for kind, origin in (("framework", Origin.FRAMEWORK), ("package", Origin.PACKAGE)):
+            if _knows_packages(old) and _knows_packages(new):
+                yield from _differences(cast("Kind", kind), _packages(old, origin), _packages(new, origin))
+    elif responses[0] is not None and responses[1] is not None:
         yield from _differences(
             "framework", _packages(old, Origin.FRAMEWORK), _packages(new, Origin.FRAMEWORK)
         )
@@ -68,8 +83,16 @@ def _differences(kind: Kind, old: Mapping[str, str], new: Mapping[str, str]) -> 
             yield SettingChange(kind, name, old.get(name), new.get(name))
 
 
+def _knows_packages(build: Build) -> bool:
+    return any(entry.in_response for entry in build.manifest.assemblies)
+
+
 def _packages(build: Build, origin: Origin) -> dict[str, str]:
-    entries = (entry for entry in build.manifest.assemblies if entry.origin is origin)
+    entries = (
+        entry
+        for entry in build.manifest.assemblies
+        if entry.origin is origin and (entry.shipped or not build.trimmed)
+    )
     return {package_name(entry) or "": entry.package_version for entry in entries if entry.package_version}
 
 

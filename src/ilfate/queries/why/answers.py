@@ -12,11 +12,12 @@ from ilfate.managed.positions import HasPosition
 from ilfate.managed.source_lines import SourcePosition
 
 SubjectKind: TypeAlias = Literal["method", "type", "namespace", "assembly"]
-StepKind: TypeAlias = Literal["method", "type", "virtual_call", "node"]
+GraphKind: TypeAlias = Literal["scan", "codegen", "linker"]
+StepKind: TypeAlias = Literal["method", "type", "virtual_call", "root", "node"]
 
 
 class Step(Struct, HasPosition, frozen=True, gc=False):
-    """One link of a chain. A `virtual_call` is the use of a slot, and a `node` is the compiler's own."""
+    """One link of a chain. A `virtual_call` is the use of a slot, a `root` a descriptor, and a `node` bookkeeping."""
 
     name: str
     kind: StepKind
@@ -98,7 +99,7 @@ class Explanation(Answer, frozen=True):
     """Where the name asks for an instantiation that is missing: those that exist."""
     notes: tuple[str, ...]
     """How the name was understood, where it could mean something else."""
-    graph: Literal["scan", "codegen"] | None
+    graph: GraphKind | None
     full_graph: bool | None
     paths: tuple[Chain, ...]
     saving: Saving | None

@@ -1,11 +1,9 @@
 """Which of the user's methods the image's bytes go back to: savings, retained sizes and causes of growth."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.base.dominators import retained_weights
 from ilfate.base.errors import InputError
@@ -14,9 +12,7 @@ from ilfate.base.progress import progress
 from ilfate.base.stages import stored
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
-from ilfate.formats.dgml import Dgml
-from ilfate.index import labels
-from ilfate.index.items import ItemKind
+from ilfate.index.items import Items
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.why.answers import Saving, Share
@@ -25,47 +21,13 @@ from ilfate.queries.why.graph import (
     HOW_TO_GET_FULL_GRAPH,
     DependencyGraph,
     SpanningTree,
-    has_graph,
-    log_of,
-    own_methods,
 )
-from ilfate.queries.why.nodes import describe, position_of
+from ilfate.queries.why.logs import reasons_of
+from ilfate.queries.why.nodes import position_of
+from ilfate.queries.why.reasons import Reasons, Weights
 
-# The first is a packed copy of what other rows count, and the second does not shrink with the code.
-_NOT_TABLES = (ItemKind.DEHYDRATED_DATA, ItemKind.RESOURCES)
 _OTHER_USERS = 5
 _NOTABLE = 0.05
-
-
-def _item_nodes(log: Dgml, symbols: Sequence[str]) -> Ints:
-    """Return the node for each label of the mstat, or `NONE`."""
-    nodes = log.find(symbols)
-    # The scan knows a constant array's data only by the handle of its field.
-    missing = np.flatnonzero(nodes == NONE)
-    nodes[missing] = log.find([f"__RuntimeFieldHandle_{symbols[row]}" for row in missing.tolist()])
-    return nodes
-
-
-class _Weights(NamedTuple):
-    """The mstat's items that are nodes of the log."""
-
-    nodes: Ints
-    sizes: Ints
-    scale: float
-    """Adds, in proportion, a share of the bytes that the mstat gives only as totals."""
-
-    def by_node(self, count: int) -> Ints:
-        return np.bincount(self.nodes, self.sizes, count).astype(np.int64)
-
-
-@stored
-def _weights(build: Build) -> _Weights:
-    items = sized_items(build)
-    labelled = items.has_symbol
-    nodes = _item_nodes(log_of(build), items.first_symbols[np.flatnonzero(labelled)])
-    sizes = items.sizes[labelled]
-    tables = items.sizes[~labelled & ~items.of_kind(*_NOT_TABLES)].sum()
-    return _Weights(nodes[nodes != NONE], sizes[nodes != NONE], 1 + int(tables) / max(int(sizes.sum()), 1))
 
 
 def _shares(tree: SpanningTree, nodes: Ints, sizes: Ints, limit: int | None = None) -> tuple[Share, ...]:
@@ -91,9 +53,9 @@ def _shares(tree: SpanningTree, nodes: Ints, sizes: Ints, limit: int | None = No
     return tuple(map(share, heaviest[np.argsort(-totals[methods[heaviest]], kind="stable")][:limit].tolist()))
 
 
-def estimate_saving(without: SpanningTree, subject: Bools) -> Saving:
+def estimate_saving(without: SpanningTree, subject: Bools, weights: Weights) -> Saving:
     """Return what the image would lose with the subject. Only a graph with every edge can say."""
-    graph, weights = without.graph, _weights(without.graph.build)
+    graph = without.graph
     sizes = weights.by_node(graph.count)
     itemised = int(sizes[~without.reached].sum())
     # What the subject would bring in if no other method of the user's were there.
@@ -108,8 +70,9 @@ def estimate_saving(without: SpanningTree, subject: Bools) -> Saving:
 
 def largest_causes(build: Build, limit: int) -> tuple[tuple[Share, ...], int]:
     """Return the user's methods by the bytes whose chain passes them last, and the bytes that pass none."""
-    nodes, sizes, _ = _weights(build)
-    graph = DependencyGraph(build, nodes)
+    reasons, empty = reasons_of(build), np.empty(0, np.int64)
+    nodes, sizes, _ = reasons.weights() or (empty, empty, 1)
+    graph = DependencyGraph(reasons, nodes)
     uncaused = sizes[graph.tree.nearest_own[graph.explained] == NONE].sum()
     return _shares(graph.tree, graph.explained, sizes, limit), int(uncaused)
 
@@ -129,15 +92,16 @@ class Retained(NamedTuple):
 
 def retained_sizes(build: Build) -> tuple[Retained, ...]:
     """Return the user's own methods, first the one whose removal would save most."""
-    log = log_of(build)
-    if build.native.mstat is None:
+    reasons = reasons_of(build)
+    log, weights = reasons.log, reasons.weights()
+    if weights is None:
         raise build.lacks(Role.MSTAT, "gives the sizes")
     if not log.is_full:
         cause = "holds only the first reason for each node, which is no basis for retained sizes"
         raise InputError(log.name, cause, HOW_TO_GET_FULL_GRAPH)
-    (nodes, methods), weights = own_methods(build), _weights(build)
+    nodes, methods = reasons.own_methods()
     sizes = np.bincount(methods, weights.by_node(log.node_count)[nodes]).astype(np.int64).tolist()
-    texts = log.labels(nodes[np.unique(methods, return_index=True)[1]])
+    samples = nodes[np.unique(methods, return_index=True)[1]]
     rows = [
         Retained(
             str(node.method or node.name),
@@ -148,40 +112,39 @@ def retained_sizes(build: Build) -> tuple[Retained, ...]:
             round(total * weights.scale),
         )
         for node, size, total in zip(
-            describe(build, texts, [True] * len(texts)), sizes, _dominated(build), strict=True
+            reasons.describe(samples, reasons.labels(samples), [True] * len(samples)),
+            sizes,
+            _dominated(reasons),
+            strict=True,
         )
     ]
     return tuple(sorted(rows, key=lambda row: (-row.itemised, row.name)))
 
 
 @stored
-def _dominated(build: Build) -> list[int]:
+def _dominated(reasons: Reasons) -> list[int]:
     """Return, for each of the user's methods, the bytes that cannot be reached without it."""
-    graph = DependencyGraph(build, np.empty(0, np.int64))
-    weights = _weights(build).by_node(graph.count)
+    graph, found = DependencyGraph(reasons, np.empty(0, np.int64)), reasons.weights()
+    assert found is not None
+    weights = found.by_node(graph.count)
     with progress("Working out what each method keeps in"):
         return list(map(int, retained_weights(graph, graph.roots, graph.conditional, graph.methods, weights)))
 
 
-def find_causes(
-    old: Build, new: Build, grown: Sequence[str], deltas: Ints, added: Bools
-) -> tuple[Share, ...] | None:
-    """Return the user's methods that brought in the growth, largest first; None if `new` has no graph.
+def find_causes(old: Build, reasons: Reasons, items: Items, deltas: Ints, added: Bools) -> tuple[Share, ...]:
+    """Return the user's methods that brought in the growth, largest first.
 
-    `grown` has the graph label of each item of `new` that is `added` or larger, by `deltas` bytes. Bytes
-    that hang from something of a library's that was there before have no cause in the user's code.
+    Each of the new build's `items` grew by its cell of `deltas`, and may have been `added`. Bytes that hang
+    from something of a library's that was there before have no cause in the user's code.
     """
-    if not has_graph(new):
-        return None
-    if not grown:
+    if not len(rows := np.flatnonzero(deltas)):
         return ()
     with progress("Tracing what grew"):
-        nodes = _item_nodes(log_of(new), grown)
-        graph = DependencyGraph(new, nodes[nodes != NONE])
-        nodes, deltas, added = graph.explained, deltas[nodes != NONE], added[nodes != NONE]
-        old_log = old.logs.codegen if new.logs.scan is None else old.logs.scan
-        existed, settled = _by_bodies(graph, nodes[added]) if old_log is None else _by_graph(graph, old_log)
-        settled[nodes[~added]] = True
+        nodes = reasons.item_nodes(items, rows)
+        graph, rows = DependencyGraph(reasons, nodes[nodes != NONE]), rows[nodes != NONE]
+        existed, settled = reasons.earlier(graph, old, items, added)
+        nodes, deltas = graph.explained, deltas[rows]
+        settled[nodes[~added[rows]]] = True
 
         # At a condition, follow the half that is new.
         via, conditions = graph.tree.via.copy(), graph.conditions(graph.tree.reached)
@@ -193,27 +156,3 @@ def find_causes(
         nearest = nearest_marked(tree.parents, graph.own | settled)[nodes]
         caused = (nearest != NONE) & graph.own[nearest]
         return _shares(tree, nodes[caused], deltas[caused])
-
-
-def _by_graph(graph: DependencyGraph, old: Dgml) -> tuple[Bools, Bools]:
-    """Return which nodes on the chains the old graph has, and which of those are parts of the program."""
-    above, via = ~graph.conditional, graph.tree.via
-    if graph.log.is_full:
-        followed = graph.conditional[graph.targets]
-        followed[via[via != NONE]] = True
-        above &= graph.reversed.search(graph.explained, edges=followed).reached
-    nodes = np.flatnonzero(above)
-    nodes = nodes[old.may_have(graph.log.fingerprints(graph.nodes[nodes]))]
-    texts = graph.labels(nodes)
-    rows = np.flatnonzero(old.has(texts))
-    # Many bookkeeping nodes share a label, so only the others can be known to be old.
-    certain = [row for row in rows.tolist() if labels.is_of_program(texts[row])]
-    return graph.mask(nodes[rows]), graph.mask(nodes[certain])
-
-
-def _by_bodies(graph: DependencyGraph, added: Ints) -> tuple[Bools, Bools]:
-    """The same without the old graph: a node is taken to be as old as the nearest body above it."""
-    is_added = graph.mask(added)
-    settled = np.isin(graph.nodes, graph.log.find(list(filter(None, graph.build.bodies.names)))) & ~is_added
-    nearest = nearest_marked(graph.tree.parents, settled | is_added)
-    return (nearest == NONE) | settled[nearest], settled

@@ -1,27 +1,18 @@
 """Chains of the graph's links, as steps that a person can read."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import cache, partial
-from itertools import chain, compress
-from typing import NamedTuple, TypeVar, cast
+from functools import cache
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-from msgspec.structs import replace
-
-from ilfate.backends.nativeaot.inlining import walk_up
-from ilfate.base.arrays import NONE, Bools, picked
-from ilfate.base.stages import stored
-from ilfate.build import Build
-from ilfate.builds.manifest import Role
+from ilfate.base.arrays import NONE
 from ilfate.formats.dgml import LinkKind
-from ilfate.index import labels
-from ilfate.index.fates import Observations, decide
-from ilfate.index.mangling import argument_groups, async_part, definition_keys
-from ilfate.index.model import FATES, Evidence, Fate
+from ilfate.index.mangling import async_part
 from ilfate.managed.source_lines import SourcePosition
 from ilfate.queries.why.answers import Chain, Step
 from ilfate.queries.why.graph import SpanningTree
-from ilfate.queries.why.nodes import Node, describe, position_of, written_symbols
+from ilfate.queries.why.nodes import Node, position_of
+from ilfate.queries.why.reasons import NodeRole
 
 _T = TypeVar("_T")
 
@@ -37,6 +28,7 @@ _BOOKKEEPING = {
     "Dictionary dependency",
     "Generic dictionary dependency",
     "Non-unboxing method",
+    "Implied",
 }
 
 
@@ -70,20 +62,22 @@ class Chains:
     def __init__(self, tree: SpanningTree, *, all_nodes: bool = False) -> None:
         self._tree, self._graph, self._all_nodes = tree, tree.graph, all_nodes
         self._labels = _Memo(tree.graph.labels)
-        self.shown = _Memo(self._are_shown)
-        """Whether a node is a method, a created type or a virtual call, and not mere bookkeeping."""
-        self.nodes = _Memo(self._describe)
+        self.roles, self.nodes = _Memo(self._find_roles), _Memo(self._describe)
+        self.shown = _Memo(lambda nodes: (role not in ("node", "dispatch") for role in self.roles.of(nodes)))
+        """Whether a node is a method, a type or a virtual call, and not mere bookkeeping."""
         self._call_of, self._user_of = cache(self._find_call), cache(self._find_user)
 
-    def _are_shown(self, nodes: list[int]) -> Iterable[bool]:
-        texts = self._labels.of(nodes)
-        for text, symbol, is_conditional in zip(
-            texts, written_symbols(texts), self._graph.conditional[nodes].tolist(), strict=True
-        ):
-            yield not is_conditional and bool(symbol or labels.is_created_type(text) or labels.is_slot(text))
+    def _find_roles(self, nodes: list[int]) -> Iterable[NodeRole]:
+        graph = self._graph
+        roles = graph.reasons.roles(graph.nodes[nodes], self._labels.of(nodes))
+        return ("node" if graph.conditional[node] else role for node, role in zip(nodes, roles, strict=True))
 
     def _describe(self, nodes: list[int]) -> list[Node]:
-        return describe(self._graph.build, self._labels.of(nodes), self._graph.own[nodes].tolist())
+        graph = self._graph
+        return graph.reasons.describe(graph.nodes[nodes], self._labels.of(nodes), graph.own[nodes].tolist())
+
+    def _is_slot(self, node: int) -> bool:
+        return self.roles[node] == "virtual_call"
 
     def position(self, user: int, used: Node | None) -> SourcePosition | None:
         """Return the line at which one of the user's methods uses something, or else its first."""
@@ -125,7 +119,8 @@ class Chains:
             return not self._all_nodes and earlier.member == later.member
         if earlier.name == later.name and any(async_part(node.symbol or "") for node in (earlier, later)):
             return not self._all_nodes
-        return not self._all_nodes and (earlier.symbol or earlier.name) == (later.symbol or later.name)
+        is_one = (earlier.symbol or earlier.name) == (later.symbol or later.name)
+        return not self._all_nodes and is_one and (bool(earlier.symbol) or earlier.method == later.method)
 
     def steps(self, dependencies: Sequence[Dependency], *, lead_on: bool) -> list[Step]:
         """With `lead_on` each step has the line that leads to the next, and otherwise its first line."""
@@ -133,12 +128,14 @@ class Chains:
             Node(self._labels[node], "node") if self._all_nodes and not self.shown[node] else self.nodes[node]
             for node, *_ in dependencies
         ]
-        fates = fates_of(self._graph.build, list(dict.fromkeys(node.symbol for node in nodes if node.symbol)))
+        fates = self._graph.reasons.fates(nodes)
         found = []
-        for each, node, used in zip(dependencies, nodes, [*nodes[1:], None], strict=False):
+        for each, node, used, (fate, likely) in zip(
+            dependencies, nodes, [*nodes[1:], None], fates, strict=False
+        ):
             also, place = each.condition or (None, None)
-            own, (fate, likely) = self._graph.own.item(each.node), fates.get(node.symbol or "", (None, None))
-            position = self.position(each.node, used if lead_on else None) if node.symbol else None
+            own = self._graph.own.item(each.node)
+            position = self.position(each.node, used if lead_on else None) if node.kind == "method" else None
             found.append(
                 Step(node.name, node.kind, each.reason, also, place, node.method, own, fate, likely, position)
             )
@@ -153,11 +150,9 @@ class Chains:
         if other == NONE:
             return None
         first, half = graph.sources.item(link), graph.sources.item(other)
-        if not (self._all_nodes or labels.is_slot(self._labels[first]) or labels.is_slot(self._labels[half])):
+        if not (self._all_nodes or self._is_slot(first) or self._is_slot(half)):
             return None
-        half, user = (
-            self._call_of(half) if labels.is_slot(self._labels[half]) else (half, self._user_of(half))
-        )
+        half, user = self._call_of(half) if self._is_slot(half) else (half, self._user_of(half))
         needed = self.nodes[half]
         called = "may be called" if user is None else "is called"
         text = f"{needed.name} " + {"virtual_call": called, "type": "is created"}.get(
@@ -176,7 +171,7 @@ class Chains:
         return sorted(parents, key=graph.own.item, reverse=True)
 
     def _is_method(self, node: int) -> bool:
-        return labels.method_symbol(self._labels[node]) is not None and self.shown[node]
+        return self.roles[node] == "method"
 
     def _find_call(self, slot: int) -> tuple[int, int | None]:
         """Return the slot whose call makes this one needed, and the method that calls it.
@@ -188,12 +183,11 @@ class Chains:
         for node, called in waiting:
             for parent in self._parents(node):
                 above = graph.sources.item(graph.secondaries[parent]) if graph.conditional[parent] else parent
-                label = self._labels[above]
                 if above == parent and self._is_method(above):
                     return called, above
-                if above not in seen and (labels.is_slot(label) or labels.is_dispatch_helper(label)):
+                if above not in seen and self.roles[above] in ("virtual_call", "dispatch"):
                     seen.add(above)
-                    waiting.append((above, above if labels.is_slot(label) else called))
+                    waiting.append((above, above if self._is_slot(above) else called))
         return slot, None
 
     def _find_user(self, node: int) -> int | None:
@@ -201,71 +195,3 @@ class Chains:
         direct = filter(self._graph.own.item, self._parents(node))
         above = self._graph.sources[self._tree.links_to(node)][::-1].tolist()
         return next(chain(direct, filter(self._is_method, above)), None)
-
-
-def fates_of(build: Build, symbols: list[str]) -> dict[str, tuple[Fate, Fate | None]]:
-    """Return the fate and the probable one of each instantiation, by the rule for whole methods."""
-    found = dict.fromkeys(symbols if len(build.bodies) else (), (Fate.COMPILED, cast("Fate | None", None)))
-    gone = list(compress(found, build.bodies.rows_named(symbols) == NONE))
-    if gone and (build.native.dotnet_version or 0) >= 11:
-        gone = [symbol for symbol in gone if _instantiation(symbol) not in _async_variants(build)]
-    if gone:
-        verdicts = decide(_observe(build, gone))
-        likely = picked([*FATES, None], verdicts.probably)
-        found |= zip(gone, zip(picked(FATES, verdicts.fates), likely, strict=True), strict=True)
-    return found
-
-
-def _instantiation(symbol: str) -> tuple[str, str]:
-    return definition_keys([symbol])[0], argument_groups(symbol)
-
-
-@stored
-def _async_variants(build: Build) -> set[tuple[str, str]]:
-    """The code of such a method lies under another symbol than its own."""
-    return {
-        _instantiation(each) for each in build.bodies.table.symbols if async_part(each) == "async_variant"
-    }
-
-
-def _observe(build: Build, symbols: list[str]) -> Observations:
-    all_ = np.ones(len(symbols), np.bool_)
-    found = Observations(all_)
-    if build.record is not None:
-        inlined, possible = build.record.observe_symbols(symbols, build.record.inlined[0])
-        generated, may_be = build.record.observe_symbols(symbols, build.record.tables.roots.methods)
-        found = Observations(
-            all_, scanned=all_, generated=generated, inlined=inlined, never_inlined=~(possible | may_be)
-        )
-        if (generated | (inlined & ~may_be) | ~(possible | may_be)).all():
-            return found
-    if Role.CODEGEN_LOG not in build.manifest.files:
-        return found
-    generated = in_codegen_log(build, symbols)
-    # Asking may have shown that the codegen log is another build's.
-    if Role.CODEGEN_LOG in build.native.left_out:
-        return found
-    if (scan := build.logs.scan) is None:
-        return replace(found, generated=generated)
-    nodes, absorbed = scan.find(symbols), ~all_
-    rows = np.flatnonzero(~generated & (nodes != NONE) & (all_ if found.inlined is None else ~found.inlined))
-    absorbed[rows], causes = walk_up(scan, partial(in_codegen_log, build), nodes[rows], build.inputs)
-    pairs = zip(rows.tolist(), causes, strict=True)
-    obstacles = {row: Evidence("scan_log", cause) for row, cause in pairs if cause}
-    return replace(found, scanned=all_, generated=generated, absorbed=absorbed, obstacles=obstacles)
-
-
-def in_codegen_log(build: Build, texts: Sequence[str]) -> Bools:
-    """A method without a body is in the log only if it was folded, so the mstat can often answer for it."""
-    has_body = np.not_equal(build.bodies.rows_named(texts), NONE)
-    others = list(compress(texts, ~has_body))
-    if (folded := _folded_methods(build)) and written_symbols(others) == others:
-        methods = (found and found.identity for found in build.inputs.locate_symbols(others))
-        if all(method and (method.type, method.name) not in folded for method in methods):
-            return has_body
-    return has_body if (log := build.logs.codegen) is None else log.has(texts)
-
-
-@stored
-def _folded_methods(build: Build) -> set[tuple[str, str]]:
-    return {(fold.loser.type, fold.loser.name) for fold in build.folds.within()}

@@ -7,18 +7,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from ilfate.base.arrays import NONE, Bools, Ints, distinct
-from ilfate.base.errors import InputError, UsageError
+from ilfate.base.errors import UsageError
 from ilfate.base.graph import Search, nearest_marked
 from ilfate.base.progress import progress
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
 from ilfate.formats.dgml import LinkKind
-from ilfate.index import labels
 from ilfate.index.model import Fate
 from ilfate.queries.why.answers import Chain, Explanation, Explanations, Saving
 from ilfate.queries.why.chains import Chains
-from ilfate.queries.why.graph import DependencyGraph, SpanningTree, has_graph, log_of
-from ilfate.queries.why.subjects import Contents, Subject, SubjectNodes, find_subject
+from ilfate.queries.why.compiled_contents import CompiledContents
+from ilfate.queries.why.graph import DependencyGraph, SpanningTree
+from ilfate.queries.why.logs import has_graph, log_role, reasons_of, require_reasons
+from ilfate.queries.why.reasons import Contents, Reasons, SubjectNodes
+from ilfate.queries.why.subjects import Subject, find_subject
 
 _HAS_CODE = (Fate.COMPILED, Fate.FOLDED, Fate.AMBIGUOUS)
 _TRIES_PER_PATH = 10
@@ -35,26 +37,26 @@ def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False)
     """
     if paths < 1:
         raise UsageError("ask for at least one path")
-    if build.manifest.ready_to_run:
-        raise InputError(build.location, "ReadyToRun records no reasons", "give a Native AOT build")
+    require_reasons(build)
     subject = find_subject(build, name)
-    contents = Contents(build, subject)
+    reasons = reasons_of(build) if has_graph(build) else None
+    contents = _contents(build, subject, reasons)
     is_folded = not subject.is_instantiation and any(match.fate in _HAS_CODE for match in subject.matches)
-    in_image, size = bool(contents.bodies or contents.types or is_folded), contents.size
+    in_image, size = contents.exists or is_folded, contents.size
     found: tuple[Chain, ...] = ()
-    log = saving = existing = None
-    if has_graph(build):
+    saving = existing = None
+    if reasons is not None:
         with progress("Tracing the reasons"):
-            log, nodes = log_of(build), contents.nodes()
+            nodes = contents.nodes()
             in_image |= nodes.has_code
             if len(nodes.all):
-                found, saving = _trace(build, subject, nodes, paths, all_nodes)
+                found, saving = _trace(reasons, subject, nodes, paths, all_nodes)
     elif in_image:
-        raise build.lacks(Role.SCAN_LOG, f"would say why {subject.name} is in the image")
+        raise build.lacks(log_role(build), f"would say why {subject.name} is in the image")
     else:
         build.note_missing(Role.SCAN_LOG, "inlined cannot be told from trimmed")
-    if subject.is_instantiation and not in_image:
-        existing = Contents(build, replace(subject, is_instantiation=False)).instantiations()
+    if subject.is_instantiation and not in_image and not build.trimmed:
+        existing = CompiledContents(build, replace(subject, is_instantiation=False)).instantiations()
     return Explanation(
         name=subject.name,
         kind=subject.kind,
@@ -63,8 +65,8 @@ def explain(build: Build, name: str, *, paths: int = 3, all_nodes: bool = False)
         matches=subject.matches,
         instantiations=existing,
         notes=subject.notes,
-        graph=None if log is None else "scan" if log is build.logs.scan else "codegen",
-        full_graph=None if log is None else log.is_full,
+        graph=reasons.kind if reasons else None,
+        full_graph=reasons.log.is_full if reasons else None,
         paths=found,
         saving=saving,
         build=build.info(),
@@ -78,10 +80,18 @@ def explain_all(build: Build, names: Iterable[str], *, paths: int, all_nodes: bo
     )
 
 
+def _contents(build: Build, subject: Subject, reasons: Reasons | None) -> Contents:
+    if not build.trimmed:
+        return CompiledContents(build, subject)
+    from ilfate.queries.why.linker import ShippedContents
+
+    return ShippedContents(build, subject, reasons)
+
+
 def _trace(
-    build: Build, subject: Subject, nodes: SubjectNodes, limit: int, all_nodes: bool
+    reasons: Reasons, subject: Subject, nodes: SubjectNodes, limit: int, all_nodes: bool
 ) -> tuple[tuple[Chain, ...], Saving | None]:
-    graph, several = DependencyGraph(build, nodes.all), len(subject.matches) > 1
+    graph, several = DependencyGraph(reasons, nodes.all), len(subject.matches) > 1
     inside, is_full = graph.mask(graph.explained), graph.log.is_full
     # Every chain stays among what is needed without the subject, so each is a reason by itself.
     without = graph.tree_without(inside)
@@ -90,12 +100,12 @@ def _trace(
     found = _distinct(
         map(Chains(without, all_nodes=all_nodes).chain, candidates), limit if several or is_full else 1
     )
-    build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
-    if not is_full or build.native.mstat is None:
+    reasons.build.note_missing(Role.MSTAT, "types are left out and no saving is estimated")
+    if not is_full or (weights := reasons.weights()) is None:
         return found, None
     from ilfate.queries.why.causes import estimate_saving
 
-    return found, estimate_saving(without, inside)
+    return found, estimate_saving(without, inside, weights)
 
 
 def _ways_in(without: SpanningTree, inside: Bools, preferred: Bools) -> list[int]:
@@ -138,7 +148,7 @@ def _candidates(
     # Then one through each of the user's methods that leads in, and one through each other caller.
     yield from through_own(search := search_up(ways_in))
     near = _by_depth(search, ~graph.conditional & ~graph.own)[:_CALLERS_TRIED]
-    methods = graph.mask(near[[labels.method_symbol(text) is not None for text in graph.labels(near)]])
+    methods = graph.mask(near[[role == "method" for role in Chains(without).roles.of(near.tolist())]])
     for caller in near[methods[near]].tolist():
         nodes = graph.targets[links := through(search, caller)]
         if len(distinct(nodes)) == len(nodes) and not methods[nodes[-search.depth[caller] :]].any():

@@ -5,23 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from ilfate.backends.nativeaot.observations import catalog_prefixes, logged_methods
 from ilfate.base.arrays import NONE, Ints, flags
 from ilfate.base.files import many_small_reads
 from ilfate.base.progress import progress
 from ilfate.build import Build
-from ilfate.formats.dgml import Dgml
 from ilfate.index.ownership import Ownership
 from ilfate.managed.source_lines import SourcePosition
-from ilfate.queries.why.answers import Step
+from ilfate.queries.why.answers import GraphKind, Step
 from ilfate.queries.why.chains import Chains
-from ilfate.queries.why.graph import DependencyGraph, SpanningTree, log_of
+from ilfate.queries.why.graph import DependencyGraph, SpanningTree
+from ilfate.queries.why.logs import reasons_of
 
 
 class ChainForest(Struct, frozen=True, eq=False):
     """Chains share their steps, and a parent comes first. A method is its number in the catalog."""
 
-    is_scan: bool
+    kind: GraphKind
     is_full: bool
     steps: Sequence[Step]
     """Their positions are first lines."""
@@ -37,15 +36,16 @@ class ChainForest(Struct, frozen=True, eq=False):
 
 def chain_forest(build: Build, owned: Ownership) -> ChainForest:
     with progress("Tracing the reasons"), many_small_reads():
-        method_of = _methods_of_nodes(log_of(build), owned)
-        graph = DependencyGraph(build, np.flatnonzero(method_of != NONE))
+        reasons = reasons_of(build)
+        method_of = reasons.methods(owned)
+        graph = DependencyGraph(reasons, np.flatnonzero(method_of != NONE))
         method_of, chains = method_of[graph.nodes], Chains(graph.tree)
         methods, nodes = _best_nodes(graph.tree, method_of)
         found, step_of = chains.follow(_links_to(graph.tree, nodes), set(nodes))
         ends = np.full(len(owned.catalog), NONE)
         ends[methods] = [step_of[node] for node in nodes]
         return ChainForest(
-            build.logs.scan is not None,
+            reasons.kind,
             graph.log.is_full,
             chains.steps(found, lead_on=False),
             [each.parent for each in found],
@@ -56,19 +56,6 @@ def chain_forest(build: Build, owned: Ownership) -> ChainForest:
             method_of[[each.node for each in found]].tolist(),
             ends,
         )
-
-
-def _methods_of_nodes(log: Dgml, owned: Ownership) -> Ints:
-    """Return the method of each node, or `NONE` where it is none, or could be any of a pool."""
-    found = np.full(log.node_count, NONE, np.int32)
-    nodes, methods = logged_methods(log, owned, catalog_prefixes(owned.catalog))
-    alone = owned.pool_sizes[methods] == 1
-    found[nodes[alone]] = methods[alone]
-    # The mstat tells overloads apart where their symbols do not.
-    bodies = np.flatnonzero(np.append(~owned.shares, False)[owned.holders])
-    nodes = log.find([owned.bodies.names[body] or "?" for body in bodies.tolist()])
-    found[nodes[nodes != NONE]] = owned.holders[bodies[nodes != NONE]]
-    return found
 
 
 def _best_nodes(tree: SpanningTree, method_of: Ints) -> tuple[Ints, list[int]]:

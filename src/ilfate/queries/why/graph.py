@@ -1,85 +1,21 @@
-"""The compiler's dependency graph, with the user's own methods marked in it."""
+"""A dependency graph, with the user's own methods marked in it."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, distinct
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, distinct, flags
 from ilfate.base.graph import Graph, nearest_marked
 from ilfate.base.stages import stored
-from ilfate.build import Build
-from ilfate.builds.manifest import Origin, Role
-from ilfate.formats.dgml import Dgml, LinkKind
-from ilfate.index import labels
-from ilfate.index.mangling import definition_keys, is_compiler_made, is_compiler_made_symbol, symbol_prefixes
-from ilfate.queries.why.nodes import definitions_of
+from ilfate.formats.dgml import LinkKind
+from ilfate.queries.why.reasons import Log, Reasons
 
 HOW_TO_GET_FULL_GRAPH = "publish with 'ilfate publish', which logs every edge"
 
 
-def has_graph(build: Build) -> bool:
-    return Role.SCAN_LOG in build.manifest.files or Role.CODEGEN_LOG in build.manifest.files
-
-
-def log_of(build: Build) -> Dgml:
-    """The scan log serves where there is one: it has the inlined methods, and reasons that name the IL."""
-    log = build.logs.scan or build.logs.codegen
-    if log is None:
-        raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
-    return log
-
-
-class MethodNodes(NamedTuple):
-    """Nodes of the log that are methods. An instantiation that runs on shared code has that code's symbol."""
-
-    nodes: Ints
-    labels: list[str]
-    symbols: list[str]
-
-
-def method_nodes(build: Build, prefixes: Sequence[str], assemblies: Sequence[str]) -> MethodNodes:
-    """Return the methods whose symbol has one of the prefixes, which are some of these assemblies'."""
-    log = log_of(build)
-    nodes = log.starting_with(prefixes)
-    texts = log.labels(nodes)
-    if any("__Canon" in text for text in texts):
-        concrete = log.starting_with(
-            [f"[{name.replace('System.Private.', 'S.P.', 1)}]" for name in assemblies]
-        )
-        nodes, texts = np.append(nodes, concrete), texts + log.labels(concrete)
-    symbols, starts = [labels.method_symbol(text) or "" for text in texts], tuple(prefixes)
-    kept = [row for row, symbol in enumerate(symbols) if symbol.startswith(starts)]
-    return MethodNodes(nodes[kept], [texts[row] for row in kept], [symbols[row] for row in kept])
-
-
-@stored
-def own_methods(build: Build) -> tuple[Ints, Ints]:
-    """Return the nodes of the user's methods, and for each a number that instantiations have in common."""
-    inputs, dotnet = build.inputs, build.native.dotnet_version
-    own = [entry.name for entry in inputs.entries if entry.origin is Origin.PROJECT]
-    found = method_nodes(build, [prefix for name in own for prefix in symbol_prefixes(name, dotnet)], own)
-
-    def is_nameless_own(key: str) -> bool:
-        """Where the naming is proven, a symbol that has no method is none. Elsewhere its prefix decides."""
-        names = inputs.assemblies_of_symbol(key)
-        if is_compiler_made_symbol(key, key) or not set(names) <= set(own):
-            return False
-        return any(inputs.assembly(name) is None or inputs.source(name).symbols is None for name in names)
-
-    keys, numbers = definition_keys(found.symbols), dict[str, int]()
-    methods = np.full(len(keys), NONE, np.int32)
-    for row, (key, method) in enumerate(zip(keys, definitions_of(build, found.symbols), strict=True)):
-        is_own = is_nameless_own(key) if method is None else method.assembly in own
-        if is_own and not (method and is_compiler_made(method.assembly or "", method.name)):
-            methods[row] = numbers.setdefault(key, len(numbers))
-    return found.nodes[methods != NONE], methods[methods != NONE]
-
-
-def _ancestors(log: Dgml, nodes: Ints) -> Ints:
+def _ancestors(log: Log, nodes: Ints) -> Ints:
     """Return, in order, some nodes and all that lead to them. Unlike a search it costs little if few do."""
-    seen = log.graph.mask(nodes)
+    seen = flags(nodes, log.node_count)
     while len(nodes):
         parents = log.sources[log.incoming.gather(nodes)]
         nodes = distinct(parents[~seen[parents]])
@@ -88,8 +24,8 @@ def _ancestors(log: Dgml, nodes: Ints) -> Ints:
 
 
 @stored
-def _outgoing(build: Build) -> Groups:
-    return Groups(log_of(build).sources, log_of(build).node_count, np.int32)
+def _outgoing(reasons: Reasons) -> Groups:
+    return Groups(reasons.log.sources, reasons.log.node_count, np.int32)
 
 
 class DependencyGraph(Graph):
@@ -99,13 +35,13 @@ class DependencyGraph(Graph):
     saving lies below them. A `conditional` node is reached only through both of its parents.
     """
 
-    def __init__(self, build: Build, explained: Ints) -> None:
-        self.build, self.stages = build, build.stages
-        self.log = log = log_of(build)
+    def __init__(self, reasons: Reasons, explained: Ints) -> None:
+        self.reasons, self.build, self.stages = reasons, reasons.build, reasons.stages
+        self.log = log = reasons.log
         if log.is_full:
             self.nodes, self._links = np.arange(log.node_count), np.arange(len(log.targets))
             super().__init__(log.sources, log.targets, log.node_count)
-            self.outgoing, self.reversed.outgoing = _outgoing(build), log.incoming
+            self.outgoing, self.reversed.outgoing = _outgoing(reasons), log.incoming
         else:
             self.nodes = _ancestors(log, explained)
             self._links = np.sort(log.incoming.gather(self.nodes))
@@ -116,7 +52,7 @@ class DependencyGraph(Graph):
         self.primaries, self.secondaries = map(self._links_in, (LinkKind.PRIMARY, LinkKind.SECONDARY))
         self.conditional: Bools = self.primaries != NONE
         self.roots = np.flatnonzero(~self.mask(self.targets))
-        nodes, methods = own_methods(build)
+        nodes, methods = reasons.own_methods()
         places = self.nodes.searchsorted(nodes)
         is_here = np.append(self.nodes, NONE)[places] == nodes
         self.methods = np.full(self.count, NONE, np.int32)
@@ -131,7 +67,7 @@ class DependencyGraph(Graph):
         return by_node
 
     def labels(self, nodes: Ints | list[int]) -> list[str]:
-        return self.log.labels(self.nodes[nodes])
+        return self.reasons.labels(self.nodes[nodes])
 
     def reason(self, link: int) -> str:
         """A root's label is the compiler's reason for starting there."""

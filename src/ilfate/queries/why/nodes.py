@@ -14,8 +14,10 @@ from ilfate.base.arrays import NONE, Ints
 from ilfate.base.stages import stage, stored
 from ilfate.base.texts import Lookup, Texts
 from ilfate.build import Build
+from ilfate.builds.manifest import Role
+from ilfate.formats.dgml import Dgml
 from ilfate.formats.ecma335.decoder import Decoder
-from ilfate.formats.ecma335.opcodes import Operand
+from ilfate.formats.ecma335.opcodes import TOKEN_TABLES, Operand
 from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.signatures import Arguments, NamedType, Signature, TypeSig, definition_of
 from ilfate.index import labels
@@ -31,7 +33,7 @@ from ilfate.queries.why.answers import StepKind
 _STATIC_VOID = Signature(NamedType("System.Void"), ())
 
 Member: TypeAlias = tuple[str, str | None, Signature | None]
-"""A type's metadata name, and a method of it. Without a method's name, the creation of an object."""
+"""A type's metadata name, and a method of it. None for a name is the creation of an object, and an empty one any other use."""
 
 
 class Node(NamedTuple):
@@ -214,9 +216,11 @@ def position_of(build: Build, user: Node, used: Node | None) -> SourcePosition |
                 offset = uses.get(tuple(map(type_name, used.arguments)), next(iter(uses.values())))
                 return lines.at(rid, offset) or lines.start(rid)
             return lines.start(rid)
-    symbols, bodies = build.native.symbols, build.bodies
+    if (symbols := build.native.symbols) is None:
+        return None
+    bodies = build.bodies
     row = bodies.rows_named([user.symbol or "?"]).item()
-    if symbols is None or row == NONE or bodies.addresses[row] == NONE:
+    if row == NONE or bodies.addresses[row] == NONE:
         return None
     rows = symbols.lines(int(bodies.addresses[row]), int(bodies.sizes[row]))
     return SourcePosition(rows[0].file, rows[0].line) if rows else None
@@ -248,5 +252,42 @@ def _members(
         # Touching a static field runs the static constructor.
         owner = decoder.field(xref.token).owner
         yield from ((owner, ".cctor", signature, ()) for signature in (None, _STATIC_VOID))
-    elif xref.opcode.name == "box":
-        yield decoder.type(xref.token), None, None, ()
+        yield owner, "", None, ()
+    elif (
+        xref.opcode.operand in (Operand.TYPE, Operand.TOKEN)
+        and xref.token >> 24 in TOKEN_TABLES[Operand.TYPE]
+    ):
+        yield from (
+            (decoder.type(xref.token), name, None, ()) for name in ("", *[None] * (xref.opcode.name == "box"))
+        )
+
+
+def log_of(build: Build) -> Dgml:
+    """The scan log serves where there is one: it has the inlined methods, and reasons that name the IL."""
+    log = build.logs.scan or build.logs.codegen
+    if log is None:
+        raise build.lacks(Role.SCAN_LOG, "holds the compiler's reasons")
+    return log
+
+
+class MethodNodes(NamedTuple):
+    """Nodes of the log that are methods. An instantiation that runs on shared code has that code's symbol."""
+
+    nodes: Ints
+    labels: list[str]
+    symbols: list[str]
+
+
+def method_nodes(build: Build, prefixes: Sequence[str], assemblies: Sequence[str]) -> MethodNodes:
+    """Return the methods whose symbol has one of the prefixes, which are some of these assemblies'."""
+    log = log_of(build)
+    nodes = log.starting_with(prefixes)
+    texts = log.labels(nodes)
+    if any("__Canon" in text for text in texts):
+        concrete = log.starting_with(
+            [f"[{name.replace('System.Private.', 'S.P.', 1)}]" for name in assemblies]
+        )
+        nodes, texts = np.append(nodes, concrete), texts + log.labels(concrete)
+    symbols, starts = [labels.method_symbol(text) or "" for text in texts], tuple(prefixes)
+    kept = [row for row, symbol in enumerate(symbols) if symbol.startswith(starts)]
+    return MethodNodes(nodes[kept], [texts[row] for row in kept], [symbols[row] for row in kept])

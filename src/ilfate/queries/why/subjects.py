@@ -2,51 +2,42 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.backends.sizes import sized_items
-from ilfate.base.arrays import NONE, Ints
 from ilfate.base.errors import NoMatchError
 from ilfate.base.stages import stored
 from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.formats.signatures import (
-    GenericInstance,
     NamedType,
     Signature,
     Variables,
-    definition_of,
     namespace_of,
 )
-from ilfate.index import labels
 from ilfate.index.correlations import ManagedNativeIndex
-from ilfate.index.instantiations import Instantiation, asks_for_instantiation
-from ilfate.index.mangling import is_compiler_made, symbol_prefixes, type_stems
+from ilfate.index.instantiations import asks_for_instantiation
+from ilfate.index.mangling import type_stems
 from ilfate.index.model import Fate
 from ilfate.managed.display import full_type_name
 from ilfate.managed.generated import is_generated
 from ilfate.managed.identity import MethodIdentity
-from ilfate.managed.matching import Named
 from ilfate.managed.patterns import Pattern
 from ilfate.queries.methods import select_methods
 from ilfate.queries.resolver import in_application
 from ilfate.queries.why.answers import Match, SubjectKind
-from ilfate.queries.why.graph import log_of, method_nodes
 from ilfate.queries.why.nodes import (
-    arguments_of,
     compiled_types,
     declared_at,
     definitions_of,
-    describe,
     identity_of,
+    method_nodes,
 )
 
 # So many can each be looked for in the graph by its own prefix.
-_FEW_TYPES = 8
+FEW_TYPES = 8
 _FEW_METHODS = 100
 
 TypeKey: TypeAlias = tuple[str, str]
@@ -91,7 +82,7 @@ def _bare(build: Build, pattern: Pattern) -> Subject | None:
     other = _container(build, Pattern(f"{pattern.text.strip()}::*"), _known_types(build))
     if not (assembly and other):
         return assembly or other
-    is_compiled = any(key[0] == assembly.name for key in build.bodies.by_type)
+    is_compiled = not build.trimmed and any(key[0] == assembly.name for key in build.bodies.by_type)
     if not is_compiled and (il := build.inputs.assembly(assembly.name)) and not il.method_count:
         note = f"The assembly {assembly.name} only forwards types, so this is the {other.kind}."
         return replace(other, notes=(note,))
@@ -110,7 +101,7 @@ def _anywhere(build: Build, pattern: Pattern) -> Subject:
     try:
         selection = select_methods(build, [pattern])
     except NoMatchError as error:
-        near = get_close_matches(pattern.assembly or pattern.text, list(compiled_types(build).rows), 1)
+        near = get_close_matches(pattern.assembly or pattern.text, list(_known_types(build)), 1)
         raise NoMatchError(error.message, (*(f"{name}!*" for name in near), *error.suggestions)) from None
     return _from_index(pattern, selection.index, selection.methods.tolist())
 
@@ -123,7 +114,11 @@ def _declared_types(build: Build, assemblies: Iterable[str]) -> dict[str, list[s
 @stored
 def _known_types(build: Build) -> dict[str, list[str]]:
     """Return each assembly's types: all of the application's, and those of the framework in the image."""
-    declared, compiled = _declared_types(build, build.inputs.application), compiled_types(build).rows
+    declared = _declared_types(build, build.inputs.application)
+    if build.precompiled is not None:
+        shipped = filter(None, map(build.precompiled.shipped.assembly, build.precompiled.shipped.names))
+        return {each.name: each.type_names[1:] for each in shipped} | declared
+    compiled = compiled_types(build).rows
     return {name: list({*declared.get(name, ()), *compiled.get(name, ())}) for name in declared | compiled}
 
 
@@ -162,11 +157,13 @@ def _container(build: Build, pattern: Pattern, known: Mapping[str, list[str]]) -
 
 
 def _methods(build: Build, pattern: Pattern) -> Subject | None:
-    if subject := _declared_in(build, build.inputs.application, pattern) or _compiled(build, pattern):
+    if subject := _declared_in(build, build.inputs.application, pattern) or (
+        None if build.trimmed else _compiled(build, pattern)
+    ):
         return subject
     types = _matching_types(pattern, _known_types(build)) if pattern.type else []
     assemblies = list(dict.fromkeys(assembly for assembly, _ in types))
-    return _declared_in(build, assemblies, pattern) or _only_scanned(build, types[:_FEW_TYPES], pattern)
+    return _declared_in(build, assemblies, pattern) or _only_scanned(build, types[:FEW_TYPES], pattern)
 
 
 def _declared_in(build: Build, assemblies: Sequence[str], pattern: Pattern) -> Subject | None:
@@ -174,7 +171,7 @@ def _declared_in(build: Build, assemblies: Sequence[str], pattern: Pattern) -> S
     if not (chosen := catalog.select(pattern)):
         return None
     # Joining a large application takes longer than all the rest, and only a missing body needs it.
-    if len(chosen) <= _FEW_METHODS:
+    if len(chosen) <= _FEW_METHODS and not build.trimmed:
         methods = list(map(catalog.identity, chosen))
         types = {(method.assembly or "", method.type) for method in methods}
         if set(methods) <= set(_with_bodies(build, types, pattern)):
@@ -208,14 +205,14 @@ def _only_scanned(build: Build, types: Sequence[TypeKey], pattern: Pattern) -> S
     """Without the framework's IL, only the scan log names its inlined methods."""
     if not types or build.logs.scan is None:
         return None
-    symbols = method_nodes(build, _type_prefixes(build, types), ()).symbols
+    symbols = method_nodes(build, type_prefixes(build, types), ()).symbols
     methods = dict.fromkeys(map(identity_of, filter(None, definitions_of(build, symbols))))
     evidence = "the scan reached it, but it has no body; only its IL could tell more"
     matches = [Match(method, Fate.ABSENT, evidence) for method in methods if pattern.matches(method)]
     return _of_methods(pattern, matches) if matches else None
 
 
-def _type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
+def type_prefixes(build: Build, types: Sequence[TypeKey]) -> list[str]:
     return [type_stems(assembly, [name], build.native.dotnet_version)[0] for assembly, name in types]
 
 
@@ -240,117 +237,3 @@ def _of_methods(pattern: Pattern, matches: Sequence[Match]) -> Subject:
     name = str(named[0]) if len(named) == 1 and not is_concrete else pattern.text
     types = sorted({(method.assembly or "", method.type) for method in methods})
     return Subject(name, "method", pattern, types, tuple(matches), is_concrete)
-
-
-class SubjectNodes(NamedTuple):
-    all: Ints
-    created: Ints
-    """Types of which there can be objects."""
-    has_code: bool
-    """Whether any of its methods runs on a body, be that shared with other instantiations."""
-
-
-class Contents:
-    """What the image has of a subject: rows of the table of `bodies`, and of the mstat's `types`."""
-
-    def __init__(self, build: Build, subject: Subject) -> None:
-        self._build, self._subject = build, subject
-        self._keys, self._methods = set(subject.types), {match.identity for match in subject.matches}
-        bodies, mstat, compiled = build.bodies, build.native.mstat, compiled_types(build)
-        rows = [row for key in subject.types for row in bodies.by_type.get(key, ())]
-        taken = self._taken(
-            [declared_at(build, row) for row in rows], [bodies.names[row] or "" for row in rows]
-        )
-        self.bodies = [rows[position] for position in taken]
-        keys = () if subject.kind == "method" else subject.types
-        self.types = [row for assembly, name in keys for row in compiled.rows.get(assembly, {}).get(name, ())]
-        if subject.is_instantiation and mstat is not None:
-            sigs = {row: mstat.decoder.type(compiled.tokens.item(row)) for row in self.types}
-            self.types = [
-                row for row in sigs if subject.pattern.matches_instantiation(definition_of(sigs[row])[1])
-            ]
-
-    def _taken(self, methods: Sequence[Named | None], texts: Sequence[str]) -> list[int]:
-        """Return the positions of the subject's own among some methods with their labels."""
-        found = [position for position, method in enumerate(methods) if method and self._takes(method)]
-        if not self._subject.is_instantiation:
-            return found
-        # What was inlined or folded has only its symbol.
-        pattern, runs_on = self._subject.pattern, Instantiation(self._subject.pattern, None, ()).runs_on
-        pairs = zip(found, arguments_of(self._build, [texts[position] for position in found]), strict=True)
-        return [n for n, arguments in pairs if pattern.matches_instantiation(*arguments) or runs_on(texts[n])]
-
-    def _takes(self, method: Named) -> bool:
-        pattern, is_listed = self._subject.pattern, (method.assembly, method.type) in self._keys
-        if self._subject.kind == "method":
-            return is_listed and identity_of(method) in self._methods
-        return is_listed or (pattern.matches_assembly(method.assembly) and pattern.matches_type(method.type))
-
-    @property
-    def size(self) -> int:
-        """Its bytes, as `size` counts them."""
-        if self._subject.kind != "method":
-            items = sized_items(self._build)
-            return int(items.sizes[items.matching(self._subject.pattern)].sum())
-        bodies, mstat = self._build.bodies, self._build.native.mstat
-        if mstat is None:
-            return int(bodies.sizes[self.bodies].clip(0).sum())
-        table, rows = mstat.methods, bodies.mstat_rows[self.bodies]
-        return int((table.sizes + table.gc_info_sizes + table.eh_info_sizes)[rows[rows != NONE]].sum())
-
-    def instantiations(self) -> tuple[str, ...]:
-        build, mstat = self._build, self._build.native.mstat
-        if self._subject.kind != "type" or mstat is None:
-            symbols = [name for row in self.bodies if "<" in (name := build.bodies.names[row] or "")]
-            found = describe(build, symbols, [True] * len(symbols))
-            return tuple(sorted({node.name for node in found if node.method}))
-        # A static class has code but no type data.
-        rows = build.bodies.mstat_rows[self.bodies]
-        types = [
-            mstat.decoder.method(token).owner for token in mstat.methods.tokens[rows[rows != NONE]].tolist()
-        ]
-        types += map(mstat.decoder.type, mstat.types.tokens[self.types].tolist())
-        outermost = min((name.count("+") for _, name in self._subject.types), default=0)
-        generic = (sig for sig in types if isinstance(sig, GenericInstance))
-        return tuple(
-            sorted({full_type_name(sig) for sig in generic if sig.definition.name.count("+") == outermost})
-        )
-
-    def nodes(self) -> SubjectNodes:
-        """Return its nodes in the log."""
-        build, subject, log = self._build, self._subject, log_of(self._build)
-        texts = compiled_types(build).labels.texts[np.array(self.types, np.int64)]
-        # The start-up code needs each module's own type, which explains nothing.
-        variants = [
-            label for text in texts if "__Module_" not in text for label in labels.type_variants(text)
-        ]
-        # A saving needs the inlined methods too, but a chain can as well end at one that has a body.
-        all_compiled = all(match.fate is Fate.COMPILED for match in subject.matches)
-        rows = self.bodies if all_compiled and not subject.is_instantiation and not log.is_full else []
-        symbols = [build.bodies.names[row] or "?" for row in rows if _is_written(build.bodies.declared[row])]
-        types, methods = np.split(log.find(variants + symbols), [len(variants)])
-        if not (has_code := bool((methods != NONE).any())):
-            methods, has_code = self._scanned()
-        is_created = np.fromiter(map(labels.is_created_type, variants), np.bool_) & (types != NONE)
-        nodes = np.append(methods, types)
-        return SubjectNodes(nodes[nodes != NONE], types[is_created], has_code)
-
-    def _scanned(self) -> tuple[Ints, bool]:
-        build, types = self._build, self._subject.types
-        assemblies = sorted({assembly for assembly, _ in types})
-        # Each prefix costs a pass.
-        if self._subject.kind in ("method", "type") and len(types) <= _FEW_TYPES:
-            prefixes = _type_prefixes(build, types)
-        else:
-            prefixes = [
-                each for name in assemblies for each in symbol_prefixes(name, build.native.dotnet_version)
-            ]
-        found = method_nodes(build, prefixes, assemblies)
-        methods = [method if _is_written(method) else None for method in definitions_of(build, found.symbols)]
-        rows = self._taken(methods, found.labels)
-        bodies = build.bodies.rows_named([found.symbols[row] for row in rows])
-        return found.nodes[rows], bool((bodies != NONE).any())
-
-
-def _is_written(method: Named | None) -> bool:
-    return method is not None and not is_compiler_made(method.assembly or "", method.name)

@@ -204,7 +204,7 @@ def _chains(chains: ChainForest, listed: Sequence[str]) -> Section:
     steps, rows = chains.steps, np.flatnonzero(chains.ends != NONE)
     verbs = (step_verb(step, parent == NONE) for step, parent in zip(steps, chains.parents, strict=True))
     return {
-        "isScan": chains.is_scan,
+        "log": chains.kind,
         "isFull": chains.is_full,
         "rows": _deltas(rows),
         "ends": _deltas(chains.ends[rows]),

@@ -85,7 +85,7 @@ async function treemapLink(row) {
 async function chainOf(summary, table, row) {
   const chains = await loadChains();
   if (!chains) return [gapNote(summary.gaps.chains ?? "")];
-  const log = chains.isScan ? "scan log" : "codegen log";
+  const log = `${chains.log} log`;
   const slot = chains.rows.indexOf(row);
   if (slot < 0) {
     const fate = summary.fates[table.fates[row]].name;

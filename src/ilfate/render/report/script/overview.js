@@ -33,7 +33,7 @@ function changeFigure(label, [before, after]) {
 function headlines({ fileSize, total, applicationSize, fates, gaps, growth, jit }) {
   const count = (/** @type {Summary["fates"]} */ some) =>
     some.reduce((sum, fate) => sum + fate.application + fate.framework, 0);
-  const compiled = count(fates.filter(({ name }) => name === "compiled"));
+  const compiled = count(fates.filter(({ name }) => ["compiled", "kept", "rewritten"].includes(name)));
   const [compilations, time] = jit.reduce((sum, each) => [sum[0] + each[0], sum[1] + each[1]], [0, 0]);
   return h(
     "div",

@@ -82,7 +82,7 @@ interface Tree {
 }
 
 interface Chains {
-  isScan: boolean;
+  log: string;
   isFull: boolean;
   rows: Deltas;
   ends: Deltas;

@@ -1,0 +1,1 @@
+"""What ILLink did with a build, and why."""

@@ -23,6 +23,8 @@ PACKAGES = {
     "node-api-dotnet": ("npm", "0.9.27", None),
     "quantalib": ("pip", "0.8.12", "macosx_11_0_arm64"),
     "excelreader-native": ("pip", "7.3.0", "musllinux_1_2_x86_64"),
+    "@azure/mcp-win32-x64": ("npm", "2.0.5", None),
+    "@elsa-workflows/elsa-studio-wasm": ("npm", "3.8.2", None),
     "powershell": ("micromamba", "7.5.4", "win-64"),
 }
 
@@ -145,7 +147,7 @@ def corpus(bundled, request):
 @pytest.fixture(scope="session")
 def sdk_environment(shared):
     """An environment in which `dotnet` publishes with Native AOT."""
-    script = f'eval "$({shlex.quote(str(shared / "tools" / "sdk"))} net8 net9 net11)" && env -0'
+    script = f'eval "$({shlex.quote(str(shared / "tools" / "sdk"))} net8 net9 net11 libraries)" && env -0'
     pairs = subprocess.check_output(["sh", "-c", script], text=True).split("\0")
     return dict(pair.split("=", 1) for pair in pairs if "=" in pair)
 
@@ -188,7 +190,7 @@ def package(tool):
 
     def fetch(name):
         client, version, platform = PACKAGES[name]
-        folder = packages / f"{name}-{version}"
+        folder = packages / f"{name.rpartition('/')[2]}-{version}"
         if folder.exists():
             return folder
         packages.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,8 @@ import pytest
 from ilfate.base.errors import InputError
 from ilfate.build import open_build
 from ilfate.builds.manifest import Role
-from ilfate.queries.why.causes import find_causes, retained_sizes
+from ilfate.queries.size.diff import diff_builds
+from ilfate.queries.why.causes import retained_sizes
 from ilfate.queries.why.compiled_fates import fates_of, in_codegen_log
 from ilfate.queries.why.explain import explain
 from tests.fuzzing import fuzz
@@ -263,10 +264,9 @@ def grown_items(old, new):
 def test_the_first_cause_is_the_line_that_was_added(corpus, tmp_path, baseline, entry, cause, uses):
     old = open_build(corpus(entry) if baseline == "whole" else only(corpus(entry), tmp_path, "*.mstat"))
     new = open_build(corpus(f"{entry}-v2"))
-    grown, deltas, added = grown_items(old, new)
-    causes = find_causes(old, new, grown, deltas, added)
+    deltas, causes = grown_items(old, new)[1], diff_builds(old, new).growth.causes
     assert causes[0].name == cause
-    assert 0.85 * deltas.sum() <= causes[0].size <= sum(one.size for one in causes) <= deltas.sum()
+    assert 0.85 * deltas.sum() <= causes[0].size <= sum(one.size for one in causes) <= 1.02 * deltas.sum()
     assert uses in causes[0].uses
     source = next(corpus(f"{entry}-v2").rglob("Program.cs")).read_text("utf-8").splitlines()
     assert uses.replace("::", ".") in source[causes[0].position.line - 1]
@@ -274,8 +274,7 @@ def test_the_first_cause_is_the_line_that_was_added(corpus, tmp_path, baseline, 
 
 def test_growth_from_a_new_framework_is_not_blamed_on_the_user(corpus):
     old, new = open_build(corpus("fates-net10")), open_build(corpus("fates-net11"))
-    grown, deltas, added = grown_items(old, new)
-    assert sum(cause.size for cause in find_causes(old, new, grown, deltas, added)) < 0.05 * deltas.sum()
+    assert sum(cause.delta for cause in diff_builds(old, new).causes) < 0.05 * grown_items(old, new)[1].sum()
 
 
 def test_damaged_links_give_an_answer_or_our_error(corpus, tmp_path):

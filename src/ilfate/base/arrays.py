@@ -70,7 +70,11 @@ class Groups:
     def __init__(self, keys: Ints, count: int, dtype: type[np.signedinteger[Any]] = np.int64) -> None:
         """Groups that are to be kept take half the memory as `np.int32`."""
         keyless = int(np.count_nonzero(keys < 0))
-        self.rows = np.argsort(keys, kind="stable")[keyless:].astype(dtype, copy=False)
+        # Sorting each key together with its row is several times faster than a stable `argsort`.
+        packed = keys.astype(np.int64) << 32 | np.arange(len(keys))
+        packed.sort()
+        packed &= 0xFFFFFFFF
+        self.rows = packed[keyless:].astype(dtype, copy=False)
         self.sizes = np.bincount(keys[self.rows] if keyless else keys, minlength=count).astype(
             dtype, copy=False
         )

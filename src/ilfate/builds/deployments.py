@@ -90,9 +90,20 @@ def _collected(site: Site, shipment: Shipment) -> Site | None:
             else None
         )
         copy = shipment_in(site.tree, inner) if inner else None
-        if copy and (folder in site.folders or _mvids(copy) == _mvids(shipment)):
+        if copy and (folder in site.folders or _is_same(copy, shipment)):
             return Site(site.tree, shipment.name, (folder,), managed=True)
     return None
+
+
+def _is_same(one: Shipment, other: Shipment) -> bool:
+    def marks(each: Shipment) -> dict[str, object]:
+        files = {name: each.files[path] for name, path in each.assemblies.items()}
+        return {
+            name: file.size if is_framework_name(name) else Assembly(file).mvid
+            for name, file in files.items()
+        }
+
+    return marks(one) == marks(other)
 
 
 def _mvids(shipment: Shipment) -> dict[str, object]:

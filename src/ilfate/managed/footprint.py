@@ -101,9 +101,9 @@ class _Owners:
         cells = self._metadata.column(table, column)
         if (kind := COLUMNS[table][column]) in Table.__members__:
             return self._rows[Table[kind]][cells]
-        found = np.zeros(len(cells), np.int64)
-        for parent, owners in self._rows.items():
-            found[cells >> 24 == parent] = owners[cells[cells >> 24 == parent] & RID_MASK]
+        found, tables = np.zeros(len(cells), np.int64), cells >> 24
+        for parent in self._rows.keys() & np.flatnonzero(np.bincount(tables)).tolist():
+            found[tables == parent] = self._rows[parent][cells[tables == parent] & RID_MASK]
         return found
 
     def _referred(self, table: Table, columns: tuple[tuple[Table, str], ...]) -> Ints:

@@ -149,7 +149,9 @@ def analyse_calls(
         with build.stages.noting():
             if assembly is None:
                 graph = call_graph_of(build, roots=roots, framework=framework)
-            comparison = _compare_with_build(graph, build)
+            deployment = build.manifest.deployment
+            if deployment is None or deployment.is_trimmed or deployment.is_precompiled:
+                comparison = _compare_with_build(graph, build)
             warnings += build.warnings
     paths = tuple(path for pattern in subjects for path in graph.why(pattern))
     graph.open_pdbs()

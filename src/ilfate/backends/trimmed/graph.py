@@ -265,6 +265,8 @@ class GraphBuilder:
             )
             graph = Graph(links.sources, links.targets, len(self._subjects))
             missed = ~graph.search(self._root, needs_all=conditional).reached
+            if not missed[: found.count].any():
+                return
             if stage == 0:
                 logged = self._logged(*_OVERRIDES)
                 self._links.append(logged.where(missed[logged.targets] & ~missed[logged.sources]))

@@ -23,7 +23,8 @@ class Locator:
     def __init__(self, build: Build, names: MethodNames) -> None:
         self._image, self._symbols, self._names = build.native.image, build.native.symbols, names
         if (binary := self._image or self._symbols) is None:
-            raise InputError(build.location, "no Native AOT binary or symbol file", "give the publish folder")
+            remedy = "only its frames need this" if build.manifest.deployment else "give the publish folder"
+            raise InputError(build.location, "no Native AOT binary or symbol file", remedy)
         self.binary, self._build, self._lines = binary, build, Lines(build, names, self._function)
         self.context = Context()
         self._code = [(s.address - binary.base, s.size) for s in binary.sections if s.executable]

@@ -72,6 +72,15 @@ def seeded_addresses(symbols: Path, target: Path) -> Path:
     return target
 
 
+def trimmed_shop(scratch: Path) -> Path:
+    project = (
+        shutil.copytree(TOOLS.parent / "samples", scratch / "samples", copy_function=shutil.copyfile) / "shop"
+    )
+    options = ["-r", "linux-x64", "-p:PublishAot=false", "-p:PublishTrimmed=true"]
+    measure([sys.executable, "-m", "ilfate", "publish", "--", project, *options], None)
+    return project
+
+
 def second_questions(entry: str, subjects: dict[str, tuple[str, str]], *goals: float) -> Iterator[Case]:
     build, name = corpus(entry), entry.partition("-")[0]
     for command, (first, second) in subjects.items():
@@ -113,6 +122,11 @@ def usual_cases(scratch: Path) -> Iterator[Case]:
     for title, ratio, after in (("", 4.0, None), (", again", 1.3, arguments)):
         title = f"`symbolicate`, 1,000 addresses{title}"
         yield Case(title, arguments, "`llvm-symbolizer`", symbolizer, ratio, stdin=addresses, after=after)
+
+    trimmed = trimmed_shop(scratch)
+    log: list[Command] = [["xmllint", "--stream", "--noout", "--huge", min(trimmed.glob("obj/**/*.dgml"))]]
+    arguments = ["why", trimmed, subjects["why"][0]]
+    yield Case("The first `why` on trimmed shop", arguments, "`xmllint --stream`, trimmer's log", log, 1.0)
 
     for command, name in (("jit", "csc-net10"), ("inlining", "csc-opt-net10")):
         trace = one("traces-large", f"**/{name}.nettrace")
@@ -210,7 +224,8 @@ def main() -> int:
         "--large", action="store_true", help="the 89 MB program instead, which takes minutes to build"
     )
     args = parser.parse_args()
-    settings = subprocess.check_output(["sh", "-c", 'eval "$("$0")" && env -0', TOOLS / "sdk"], text=True)
+    script = 'eval "$("$0" libraries)" && env -0'
+    settings = subprocess.check_output(["sh", "-c", script, TOOLS / "sdk"], text=True)
     os.environ.update(pair.split("=", 1) for pair in settings.split("\0") if "=" in pair)
     # An installed package is compiled once; a checkout may never have been.
     compileall.compile_dir(ROOT / "src", quiet=1)

@@ -265,9 +265,8 @@ class Build:
         ):
             listed = ", ".join(alone[:3]) + (f" and {len(alone) - 3} more" if len(alone) > 3 else "")
             outcome = "so what was trimmed is not listed, and 'kept' may be rewritten"
-            self.warn(
-                f"no IL from before trimming for {listed}, {outcome}; give the project's folder, or use 'ilfate publish'"
-            )
+            remedy = "give the project's folder, or use 'ilfate publish'"
+            self.warn(f"no IL from before trimming for {listed}, {outcome}; {remedy}")
 
 
 def question(ask: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -189,9 +189,8 @@ def test_a_damaged_file_is_named(build, run, name, damage):
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
-        ("oracle", "no Native AOT"),
+        ("oracle", "no published build"),
         ("nowhere", "no such file"),
-        (LIB, "managed assembly"),
         ("oracle/truth.tsv", "not an ELF"),
     ],
 )

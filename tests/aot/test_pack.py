@@ -129,9 +129,9 @@ def test_format_1_still_opens():
 
 def test_a_newer_format_is_refused_by_name(run, tmp_path):
     archive = rewritten(
-        tmp_path / "a.zip", lambda _: '{"format": "ilfate-archive", "version": 2, "files": 7}'
+        tmp_path / "a.zip", lambda _: '{"format": "ilfate-archive", "version": 3, "files": 7}'
     )
-    assert "a.zip: archive format 2 is newer than this ilfate" in run("size", archive).refusal()
+    assert "a.zip: archive format 3 is newer than this ilfate" in run("size", archive).refusal()
 
 
 def test_additions_to_format_1_are_skipped(run, tmp_path):
@@ -331,3 +331,9 @@ def test_a_stored_table_still_opens_and_a_damaged_one_gives_our_error(tmp_path):
         list(measure_size(open_build(path), by="method").rows)
 
     fuzz(members(stored)["sizes.json"], read, rounds=60)
+
+
+def test_a_stored_trimmed_build_still_opens():
+    build = open_build(FORMAT_1.with_name("format-2.zip"))
+    assert measure_size(build).total == 23_841_428
+    assert "libcoreclr.so" in [file.name for file in measure_size(build).files]

@@ -74,7 +74,7 @@ def test_an_assembly_that_is_only_il_is_left_to_the_jit(root, tmp_path):
     build = ilfate.open_build(folder)
     assert [method.fate for method in build.index.select("Fates.Lib!*")] == [Fate.JIT] * 5
     assert build.index.select("Main")[0].fate is Fate.COMPILED
-    assert CODE not in build.precompiled.byte_counts("Fates.Lib")
+    assert "code" not in [row.name for row in ilfate.measure_size(build, "Fates.Lib!*", by="kind").rows]
 
 
 def test_an_address_that_two_files_use_is_never_guessed(run, root, sdk, tmp_path):
@@ -93,11 +93,11 @@ def test_an_address_that_two_files_use_is_never_guessed(run, root, sdk, tmp_path
 
 def test_the_parts_of_a_file_add_up(root):
     build = ilfate.open_build(root / OUTPUT / "publish/Fates.dll")
-    counts = build.precompiled.byte_counts("Fates")
+    counts = {row.name: row.size for row in ilfate.measure_size(build, by="kind").rows}
     assert sum(counts.values()) == (root / OUTPUT / "publish/Fates.dll").stat().st_size
-    assert counts[CODE] == build.index.total_correlated_size
+    assert counts["code"] == build.index.total_correlated_size
     rows = [row for row in read_tsv(root / "oracle/methods.tsv") if row["assembly"] == "Fates"]
-    assert 0.8 < counts["[IL]"] / sum(int(row["il_size"] or 0) for row in rows) < 1.4
+    assert 0.8 < counts["IL"] / sum(int(row["il_size"] or 0) for row in rows) < 1.4
 
 
 def test_inliners_that_are_not_recorded_are_unknown(sdk):

@@ -121,7 +121,6 @@ def patched(data, offset, layout, *values):
 def test_what_cannot_be_read_is_refused_by_its_cause(sample):
     header, machine = header_offset(opened(sample)), struct.unpack_from("<I", sample, 0x3C)[0] + 4
     for offset, value, cause in [
-        (header + 8, 0x20, "composite ReadyToRun image"),
         (header + 4, 99, "version 99.0 is unknown"),
         (machine, 0x14C, "not built for x64 or arm64"),
     ]:

@@ -1,7 +1,9 @@
 """The MSBuild property behind each feature switch."""
 
 _PROPERTIES = {
-    "Microsoft.AspNetCore.Mvc.ApiExplorer.IsEnhancedModelMetadataSupported": "MvcEnhancedModelMetadataSupport",
+    "Microsoft.AspNetCore.Mvc.ApiExplorer.IsEnhancedModelMetadataSupported": (
+        "MvcEnhancedModelMetadataSupport"
+    ),
     "Microsoft.AspNetCore.SignalR.Hub.IsCustomAwaitableSupported": "SignalRCustomAwaitableSupport",
     "System.Diagnostics.Debugger.IsSupported": "DebuggerSupport",
     "System.Diagnostics.Metrics.Meter.IsSupported": "MetricsSupport",
@@ -21,10 +23,14 @@ _PROPERTIES = {
     "System.Runtime.CompilerServices.RuntimeFeature.IsDynamicCodeSupported": "DynamicCodeSupport",
     "System.Runtime.InteropServices.BuiltInComInterop.IsSupported": "BuiltInComInteropSupport",
     "System.Runtime.InteropServices.EnableCppCLIHostActivation": "EnableCppCLIHostActivation",
-    "System.Runtime.Serialization.EnableUnsafeBinaryFormatterSerialization": "EnableUnsafeBinaryFormatterSerialization",
+    "System.Runtime.Serialization.EnableUnsafeBinaryFormatterSerialization": (
+        "EnableUnsafeBinaryFormatterSerialization"
+    ),
     "System.StartupHookProvider.IsSupported": "StartupHookSupport",
     "System.Text.Encoding.EnableUnsafeUTF7Encoding": "EnableUnsafeUTF7Encoding",
-    "System.Text.Json.JsonSerializer.IsReflectionEnabledByDefault": "JsonSerializerIsReflectionEnabledByDefault",
+    "System.Text.Json.JsonSerializer.IsReflectionEnabledByDefault": (
+        "JsonSerializerIsReflectionEnabledByDefault"
+    ),
     "System.Threading.Thread.EnableAutoreleasePool": "AutoreleasePoolSupport",
     "System.Threading.ThreadPool.UseWindowsThreadPool": "UseWindowsThreadPool",
     "System.TimeZoneInfo.Invariant": "InvariantTimezone",

@@ -1,4 +1,4 @@
-"""The files that a build of assemblies ships: in a folder, a single file, Blazor's `_framework` or a package."""
+"""What a build of assemblies ships: in a folder, a single file, Blazor's `_framework` or a package."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

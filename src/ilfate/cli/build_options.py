@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ilfate.build import Build
     from ilfate.builds.discovery import Overrides
 
-BUILD_HELP = "a project folder or file, a publish folder, a binary, an .mstat or a zip"
+BUILD_HELP = "a project folder or file, a publish folder, a binary, an .mstat, a .nupkg or a zip"
 
 
 def add_build_options(parser: argparse.ArgumentParser, *, files: bool = True) -> None:

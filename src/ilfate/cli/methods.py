@@ -23,7 +23,7 @@ ilfate methods out/Shop --all --json -o methods.json
 
 FATES = (
     *("compiled", "folded", "inlined", "eliminated", "optimized_away", "preinitialized"),
-    *("trimmed", "bodiless", "absent", "ambiguous", "jit"),
+    *("trimmed", "bodiless", "absent", "ambiguous", "jit", "kept", "rewritten", "stubbed"),
 )
 _TERMINAL_ROWS = 40
 _SHOWN_FAILURES = 20
@@ -92,7 +92,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(listing: "MethodListing", expected: list[str]) -> int:
-
     if not listing.methods:
         raise NoMatchError("no method is left for --expect to check")
     failures = listing.selection.other_than(expected).correlations

@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     done = publish(arguments, record=not args.no_record)
     if done.status == 0 and not done.folders:
-        warn(
-            "nothing was compiled, trimmed or bundled; name a program's project, or set PublishAot or PublishTrimmed"
-        )
+        warn("nothing was compiled, trimmed or bundled; name a program's project, or set PublishAot")
     for folder in done.folders if done.status == 0 else ():
         try:
             _summarise(folder)

@@ -234,7 +234,7 @@ def _trimming_notes(build: Build, selection: Selection, assemblies: Sequence[str
     if build.trimmed is None or (trimming := selection.index.trimming) is None:
         return
     if copied := list(filter(build.trimmed.is_copied, assemblies)):
-        yield f"Copied whole, and so not trimmed at all: {', '.join(copied)}. 'ilfate size' says what that costs."
+        yield f"Copied whole, and so not trimmed: {', '.join(copied)}. 'ilfate size' says what that costs."
     if count := int(trimming.lost_parameter_names[selection.methods].sum()):
         yield (
             f"The parameter names of {plural(count, 'method')} were removed, as DebuggerSupport=false does."

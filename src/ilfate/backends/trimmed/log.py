@@ -1,7 +1,7 @@
 """ILLink's log as links between the methods, types and assemblies that were shipped.
 
-The log has one node for all that is written alike, such as each assembly's `System.SR::Format`, and a node for
-each field, reference and instantiation. Here each definition has its own, and the others are bridged.
+The log has one node for all that is written alike, such as each assembly's `System.SR::Format`, and a node
+for each field, reference and instantiation. Here each definition has its own, and the others are bridged.
 """
 
 from collections.abc import Sequence
@@ -181,7 +181,7 @@ class LinkerLog:
         return flags(rows[is_private & (has_own | self._is_shared[sources])], len(links.sources))
 
     def _checked_by_il(self, links: Links) -> Links:
-        """Overloads that differ only in arity share a label too. In the application, the IL tells them apart."""
+        """Overloads that differ only in arity share a label too. The application's IL tells them apart."""
         found = self._definitions
         own = [
             start

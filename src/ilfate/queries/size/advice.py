@@ -66,7 +66,8 @@ def _trimmer_options(build: Build, deployment: Deployment, items: Items) -> Iter
     saved = reasons.saved_by_trimming if isinstance(reasons, LinkerReasons) else lambda _: None
     copied = list(filter(build.trimmed.is_copied, build.precompiled.shipped.names))
     if copied and deployment.switches.get("TrimMode") != "full":
-        concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}{', ...' * (len(copied) > _LARGEST_COPIED)}"
+        more = ", ..." * (len(copied) > _LARGEST_COPIED)
+        concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}{more}"
         yield Advice("TrimMode=full", size_of(*copied), concerns, reflection, saved(copied))
     for name in sorted(copied, key=size_of, reverse=True)[: _LARGEST_COPIED * (len(copied) > 1)]:
         item = f'<TrimmableAssembly Include="{name}" />'

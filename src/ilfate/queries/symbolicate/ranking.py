@@ -21,7 +21,7 @@ from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import WrongBuildError
 from ilfate.queries.symbolicate.session import Options, OutsideImageError, Symbolicator
 
-_NO_BUILD = ("no Native AOT", "no build for")
+_NO_BUILD = ("no Native AOT", "no published build", "no build for")
 
 
 class Candidates:

@@ -17,7 +17,7 @@ StepKind: TypeAlias = Literal["method", "type", "virtual_call", "root", "node"]
 
 
 class Step(Struct, HasPosition, frozen=True, gc=False):
-    """One link of a chain. A `virtual_call` is the use of a slot, a `root` a descriptor, and a `node` bookkeeping."""
+    """One link of a chain. A `virtual_call` is a slot's use, a `root` a descriptor, a `node` bookkeeping."""
 
     name: str
     kind: StepKind

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ilfate.backends.sizes import sized_items
 from ilfate.base.arrays import NONE, Bools, Ints
 from ilfate.base.dominators import retained_weights
 from ilfate.base.errors import InputError
@@ -70,8 +71,10 @@ def estimate_saving(without: SpanningTree, subject: Bools, weights: Weights) -> 
 
 def largest_causes(build: Build, limit: int) -> tuple[tuple[Share, ...], int]:
     """Return the user's methods by the bytes whose chain passes them last, and the bytes that pass none."""
-    reasons, empty = reasons_of(build), np.empty(0, np.int64)
-    nodes, sizes, _ = reasons.weights() or (empty, empty, 1)
+    reasons, items = reasons_of(build), sized_items(build)
+    rows = np.flatnonzero(reasons.has_node(items))
+    found = reasons.item_nodes(items, rows)
+    nodes, sizes = found[found != NONE], items.sizes[rows[found != NONE]]
     graph = DependencyGraph(reasons, nodes)
     uncaused = sizes[graph.tree.nearest_own[graph.explained] == NONE].sum()
     return _shares(graph.tree, graph.explained, sizes, limit), int(uncaused)

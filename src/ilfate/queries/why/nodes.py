@@ -33,7 +33,7 @@ from ilfate.queries.why.answers import StepKind
 _STATIC_VOID = Signature(NamedType("System.Void"), ())
 
 Member: TypeAlias = tuple[str, str | None, Signature | None]
-"""A type's metadata name, and a method of it. None for a name is the creation of an object, and an empty one any other use."""
+"""A type's metadata name, and a method of it: None for the creation of an object, empty for any other use."""
 
 
 class Node(NamedTuple):

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import ilfate
-from ilfate.base.answers import Answer
+from ilfate.base.answers import Document
 from ilfate.render.shapes import json_schema
 from tests.conftest import ROOT
 
@@ -22,7 +22,7 @@ def descendants(kind):
     return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
 
 
-ANSWERS = {kind.__name__: kind for kind in descendants(Answer) if "command" in vars(kind)}
+ANSWERS = {kind.__name__: kind for kind in descendants(Document) if "command" in vars(kind)}
 
 
 def schema_of(command):

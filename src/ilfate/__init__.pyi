@@ -53,6 +53,7 @@ from .queries.check.analysis import check_traces as check_traces
 from .queries.check.results import CheckResult as CheckResult
 from .queries.check.results import Finding as Finding
 from .queries.check.results import FindingKind as FindingKind
+from .queries.check.results import Risk as Risk
 from .queries.inlining import BuildInlining as BuildInlining
 from .queries.inlining import inlining_of as inlining_of
 from .queries.jit_causes import JitCauses as JitCauses
@@ -79,6 +80,10 @@ from .queries.symbolicate.results import Frame as Frame
 from .queries.symbolicate.results import Symbolication as Symbolication
 from .queries.unused import UnusedMethods as UnusedMethods
 from .queries.unused import unused_methods as unused_methods
+from .queries.warnings.analysis import list_warnings as list_warnings
+from .queries.warnings.results import CompilerWarning as CompilerWarning
+from .queries.warnings.results import WarningGroup as WarningGroup
+from .queries.warnings.results import WarningReport as WarningReport
 from .queries.why.answers import Explanation as Explanation
 from .queries.why.answers import Step as Step
 from .queries.why.explain import explain as explain

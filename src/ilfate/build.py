@@ -1,6 +1,6 @@
 """One opened build: the entry point of every question about an ahead-of-time compilation."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
@@ -35,6 +35,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 _SWITCH = "publish with 'ilfate publish' or -p:{}=true"
+_OF_TRIMMER = (Role.LINKER_LOG, Role.WARNINGS)
 _REMEDIES = {
     Role.IMAGE: ("binary", "give the publish folder"),
     Role.SYMBOLS: (
@@ -45,6 +46,7 @@ _REMEDIES = {
     Role.SCAN_LOG: ("scan log", _SWITCH.format("IlcGenerateDgmlFile")),
     Role.CODEGEN_LOG: ("codegen log", _SWITCH.format("IlcGenerateDgmlFile")),
     Role.RECORD: ("record", "publish with 'ilfate publish'"),
+    Role.WARNINGS: ("list of warnings", "publish with 'ilfate publish', or pass a build log with --log"),
     Role.LINKER_LOG: ("log of the trimmer", "publish with 'ilfate publish'"),
 }
 
@@ -179,14 +181,14 @@ class Build:
         present = role in self.manifest.files or (role is Role.SYMBOLS and self.native.has_symbols)
         if role in self.native.left_out:
             self.warn(f"without {self.manifest.files[role].name}, {consequence}")
-        elif not present and (role is Role.LINKER_LOG or not self.manifest.deployment):
+        elif not present and (role in _OF_TRIMMER or not self.manifest.deployment):
             title, remedy = _REMEDIES[role]
             self.warn(f"no {title}, so {consequence}; {remedy}")
 
     def lacks(self, role: Role, need: str) -> InputError:
         """Return the error for a question that cannot be answered without a file."""
         title, remedy = _REMEDIES[role]
-        if self.manifest.deployment and role is not Role.LINKER_LOG:
+        if self.manifest.deployment and role not in _OF_TRIMMER:
             remedy = "give a Native AOT build"
         return self.native.left_out.get(role) or InputError(
             self.location, f"no {title}, which {need}", remedy
@@ -212,6 +214,14 @@ class Build:
 
         graph, objection = read_graph(self.precompiled.shipped, self.manifest.files[Role.LINKER_LOG])
         return graph if self.native.admit(Role.LINKER_LOG, objection) else None
+
+    @property
+    def switches(self) -> Mapping[str, str] | None:
+        """The feature switches that it was published with."""
+        if self.manifest.deployment:
+            return self.manifest.deployment.switches
+        given = self.native.response and self.native.response.settings("--feature")
+        return None if given is None else {name: value.lower() for name, value in given.items()}
 
     @property
     def bodies(self) -> Bodies:

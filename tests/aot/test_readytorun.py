@@ -7,7 +7,6 @@ import pytest
 
 import ilfate
 from ilfate import Fate
-from ilfate.formats.readytorun.layout import CODE
 from tests.truth import read_tsv
 
 OUTPUT = "App/bin/Release/net10.0/linux-x64"

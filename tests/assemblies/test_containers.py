@@ -161,7 +161,7 @@ def test_trimmed_and_then_precompiled(publish, oracle, sdk):
     found = [build.index.select(name)[0] for name in ("Program.Main", "Plain.Compiled", "Plain.Trimmed")]
     expected = [("compiled", "rewritten"), ("compiled", "kept"), ("trimmed", "trimmed")]
     assert [(each.fate, each.trimming) for each in found] == expected
-    assert sum(sizes(project, "method").values()) == bytes_in(folder)
+    assert sum(row.size for row in ilfate.measure_size(build, by="method").rows) == bytes_in(folder)
     assert ilfate.explain(build, "Circle.Area").paths
 
 

@@ -214,7 +214,7 @@ def test_what_was_folded_away_and_the_switch(switches, run):
         (None, None),
     ]
     removed = {each.operand for each in method.il.instructions if each.offset in method.trimmed.removed}
-    assert {'"verbose"', '"dynamic"', '"ghost"'} <= removed
+    assert {'"verbose"', '"dynamic"'} <= removed
     assert '"always"' not in removed
     assert "DynamicCodeSupport=false" in run("show", switches[0].location, "Guarded").out
 

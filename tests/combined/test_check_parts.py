@@ -4,12 +4,10 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from ilfate.formats.rsp import ResponseFile
-from ilfate.formats.signatures import CANON, NamedType
+from ilfate.formats.signatures import CANON, GenericInstance, NamedType
 from ilfate.jit.methods import TracedMethod
 from ilfate.managed.identity import MethodIdentity
-from ilfate.queries.check.advice import keep_instantiation, keep_method
-from ilfate.queries.check.results import Call
+from ilfate.queries.check.advice import csharp, keep_method
 from ilfate.queries.check.stacks import is_invoked_by_reflection
 from ilfate.queries.check.switches import differences
 
@@ -51,16 +49,14 @@ def test_a_name_that_source_cannot_write_gets_only_a_descriptor():
 
 
 def test_each_nested_type_takes_its_own_arguments():
-    call = Call(MethodIdentity("App", "Ns.Outer`1+Inner`1", ".ctor"), (CANON, NamedType("System.Int32")), ())
-    assert "typeof(Ns.Outer<object>.Inner<int>)" in keep_instantiation(call, None, {}.get).helper
+    nested = GenericInstance(NamedType("Ns.Outer`1+Inner`1"), (CANON, NamedType("System.Int32")))
+    assert csharp(nested) == "Ns.Outer<object>.Inner<int>"
 
 
 def test_switches_are_compared_with_their_defaults():
     events, invariant = "System.Diagnostics.Tracing.EventSource.IsSupported", "System.Globalization.Invariant"
-    features = [f"{events}=False", f"{invariant}=false", "Own.Same=true", "Own.Unset=false"]
-    found = differences(
-        {"Own.Same": "true", "System.GC.Server": "true"}, ResponseFile((), {"--feature": features})
-    )
+    features = {events: "false", invariant: "false", "Own.Same": "true", "Own.Unset": "false"}
+    found = differences({"Own.Same": "true", "System.GC.Server": "true"}, features)
     assert [(each.name, each.jit, each.image) for each in found] == [
         (events, "true", "false"),
         ("Own.Unset", None, "false"),

@@ -29,8 +29,11 @@ else:
         """A property that JSON has too. Text does not pay for it."""
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class Document(Struct, frozen=True, kw_only=True):
     command: ClassVar[str]
+
+
+class Answer(Document, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     """What was ignored or missing in answering this question."""
 

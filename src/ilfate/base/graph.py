@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, Words, flags
 
 
 class Search(NamedTuple):
@@ -83,6 +83,17 @@ class Graph:
             via[found[::-1]] = followed[::-1]
             frontier, level = found[via[found] == followed], level + 1
         return Search(depth, via)
+
+    def spread(self, bits: Words, edges: Bools) -> Words:
+        """Return for each node the union of the bits of all that lead to it: 64 searches at once."""
+        bits, frontier = bits.copy(), np.flatnonzero(bits)
+        while len(frontier):
+            followed = self.outgoing.gather(frontier)
+            followed = followed[edges[followed]]
+            news = bits[self.sources[followed]] & ~bits[self.targets[followed]]
+            np.bitwise_or.at(bits, self.targets[followed[news > 0]], news[news > 0])
+            frontier = np.unique(self.targets[followed[news > 0]])
+        return bits
 
     def path(self, via: Ints, node: int) -> list[int]:
         """Return the edges, in order, by which `via` leads from a start to a node."""

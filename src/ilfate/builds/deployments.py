@@ -42,10 +42,11 @@ def deployed_manifest(site: Site, given: Shipment | None = None) -> Manifest:
         {each.name: each.version for each in (options.framework, *options.frameworks) if each},
     )
     target = shipment.dependencies.runtime_target.name.partition("/")[2]
+    logs = {Role.LINKER_LOG: sources.log, Role.WARNINGS: sources.warnings}
     return Manifest(
         shipment.name,
         location,
-        {Role.LINKER_LOG: sources.log} if sources.log else {},
+        {role: file for role, file in logs.items() if file},
         tuple(sorted(entries, key=lambda entry: entry.name != shipment.name)),
         "browser-wasm" if shipment.form == "blazor" else (layout and layout.rid) or target or None,
         layout.configuration if layout else None,
@@ -117,6 +118,7 @@ class _Sources:
         self._site, self._shipment, self._warn = site, shipment, warnings.append
         self._references, self._linked = References(site), site.inside("obj", "linked")
         self.log: InputFile | None = None
+        self.warnings: InputFile | None = None
         self.switches: dict[str, str] = {}
 
     def entries(self) -> list[AssemblyEntry]:
@@ -165,6 +167,8 @@ class _Sources:
             return
         response, sealed = parse_response_file(file.text(), file.label, "--trim-mode"), Seal(seal)
         self.log = site.tree.file(site.folders[0], _LOG)
+        kept = site.tree.file(site.folders[0], f"{site.name}.ilfate.warnings")
+        self.warnings = kept if kept and kept in sealed else None
         self.switches = {name: value.lower() for name, value in response.settings("--feature").items()}
         self.switches["TrimMode"] = response.value("--trim-mode") or ""
         for entry in self._references.listed(response):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ilfate.builds.shipments import Shipment
 
 _RESPONSE_OPTIONS = {Role.MSTAT: "--mstat", Role.SCAN_LOG: "--scandgmllog", Role.CODEGEN_LOG: "--dgmllog"}
+_OUR_OWN = (Role.RECORD, Role.WARNINGS)
 _DSYM_CONTENTS = ("Contents", "Resources", "DWARF")
 _LISTED = 12
 _SAMPLED_LINKS = 2000
@@ -239,7 +240,7 @@ def _predates_image(
 
     # Saving a log again makes it newer too. The compiler ran again only if an input changed first.
     changes = [modified(file) for file in (*il, files.get(Role.RESPONSE), *_descriptors(site)) if file]
-    for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, Role.RECORD))):
+    for file in filter(None, map(files.get, (*_RESPONSE_OPTIONS, *_OUR_OWN))):
         if modified(file) <= linked:
             found[file] = True
         elif any(linked < change <= modified(file) for change in changes):
@@ -274,17 +275,16 @@ def _descriptors(site: Site) -> Iterator[InputFile | None]:
 
 
 def _sidecars(site: Site, warnings: list[str]) -> dict[Role, InputFile]:
-    files = {role: site.sidecar(role) for role in (Role.RESPONSE, Role.RECORD, *_RESPONSE_OPTIONS)}
+    files = {role: site.sidecar(role) for role in (Role.RESPONSE, *_OUR_OWN, *_RESPONSE_OPTIONS)}
     for role, option in _RESPONSE_OPTIONS.items() if site.response else ():
         named = path_parts((site.response and site.response.value(option)) or "")
         if not named and (stale := files[role]):
             warnings.append(f"ignored {stale.label}: it is stale, since the last publish did not write it")
         files[role] = site.sidecar(role, named[-1]) or files[role] if named else None
-    # Only `ilfate publish` writes or removes this one, and only it asks for a full scan log.
-    record = files[Role.RECORD]
-    if record and site.response and site.response.value("--scanfulllog") is None:
-        warnings.append(f"ignored {record.label}: it is stale; run 'ilfate publish' again")
-        files[Role.RECORD] = None
+    # Only `ilfate publish` writes or removes these, and only it asks for a full scan log.
+    for role in _OUR_OWN if site.response and site.response.value("--scanfulllog") is None else ():
+        if stale := files.pop(role):
+            warnings.append(f"ignored {stale.label}: it is stale; run 'ilfate publish' again")
     return {role: file for role, file in files.items() if file is not None}
 
 

@@ -25,6 +25,7 @@ class Role(StrEnum):
     RESPONSE = "response"
     RECORD = "record"
     LINKER_LOG = "linker_log"
+    WARNINGS = "warnings"
 
 
 class Origin(StrEnum):

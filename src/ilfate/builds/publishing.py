@@ -36,10 +36,13 @@ def publish_targets() -> str:
     return _TARGETS.read_text("utf-8").replace("<![CDATA[]]>", f"<![CDATA[{source}]]>")
 
 
-def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, record: bool = True) -> Publication:
+def publish(
+    arguments: Sequence[str | os.PathLike[str]] = (), *, record: bool = True, stdout: int | None = None
+) -> Publication:
     """Run `dotnet publish` with the arguments, and keep the logs of the compiler or the trimmer.
 
-    Its output goes where this process's does. A program that names no way to publish is given `PublishAot`.
+    Its output goes where this process's does, or to the descriptor `stdout`. A program that names no way to
+    publish is given `PublishAot`.
     """
     given = [os.fspath(argument) for argument in arguments]
     with tempfile.TemporaryDirectory(prefix="ilfate-") as replies:
@@ -50,8 +53,8 @@ def publish(arguments: Sequence[str | os.PathLike[str]] = (), *, record: bool = 
         }
         if not record:
             properties["IlfateRecord"] = "false"
-        switches = [f"-p:{name}={_escaped(value)}" for name, value in properties.items()]
-        status = _run([_dotnet(), "publish", *switches, *given])
+        switches = [f"-p:{name}={msbuild_escaped(value)}" for name, value in properties.items()]
+        status = _run([find_dotnet(), "publish", *switches, *given], stdout)
         folders = {Path(reply.read_text(encoding="utf-8").strip()) for reply in Path(replies).iterdir()}
     return Publication(status, tuple(sorted(folders)))
 
@@ -64,7 +67,7 @@ def _free_hook(arguments: Sequence[str]) -> str:
     raise UsageError(f"{' and '.join(_HOOKS)} are both in use; import the file of --print-targets instead")
 
 
-def _escaped(value: str) -> str:
+def msbuild_escaped(value: str) -> str:
     """Return a property's value with the characters that mean something to MSBuild written as `%XX`."""
     return re.sub(r"[%$@';,*?\"]", _percent, value)
 
@@ -73,16 +76,16 @@ def _percent(character: re.Match[str]) -> str:
     return f"%{ord(character[0]):02X}"
 
 
-def _dotnet() -> str:
+def find_dotnet() -> str:
     found = shutil.which("dotnet") or shutil.which("dotnet", path=os.environ.get("DOTNET_ROOT", ""))
     if found is None:
         raise InputError("dotnet", "not found on PATH or in DOTNET_ROOT", "install the .NET SDK, 8 or later")
     return found
 
 
-def _run(command: list[str]) -> int:
+def _run(command: list[str], stdout: int | None) -> int:
     try:
-        process = subprocess.Popen(command)
+        process = subprocess.Popen(command, stdout=stdout)
     except OSError as error:
         raise os_error(command[0], error, "check the .NET SDK's installation") from error
     try:

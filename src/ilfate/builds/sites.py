@@ -22,6 +22,7 @@ from ilfate.managed.frameworks import is_framework_name
 _SIDECAR_SUFFIXES = {
     Role.RESPONSE: ".ilc.rsp",
     Role.RECORD: ".ilfate.record",
+    Role.WARNINGS: ".ilfate.warnings",
     Role.MSTAT: ".mstat",
     Role.SCAN_LOG: ".scan.dgml.xml",
     Role.CODEGEN_LOG: ".codegen.dgml.xml",

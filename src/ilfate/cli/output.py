@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ilfate.render.terminal import Screen
 
 FORMATS = ("text", "json", "csv", "markdown")
-_FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown"}
+_FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".sarif": "sarif"}
 
 
 def add_output_options(parser: argparse.ArgumentParser, *more_formats: str, rows: bool = True) -> None:

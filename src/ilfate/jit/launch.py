@@ -12,6 +12,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from ilfate.base.errors import os_error
 from ilfate.jit import ipc, programs
@@ -23,6 +24,9 @@ _GRACE_SECONDS = 2
 # On Windows: an unhandled exception, FailFast, a fault of the runtime, and the system's own errors.
 _CRASH_CODES = {0xE0434352, 0x80131623, 0x80131506}
 _NTSTATUS_ERRORS = range(0xC0000000, 0xC0010000)
+
+Streams: TypeAlias = tuple[int | None, int | None]
+"""The descriptors of a program's stdin and stdout, where they are not ours."""
 
 
 class _Runtime:
@@ -52,6 +56,7 @@ class Launch:
         environment: Mapping[str, str],
         folder: Path | None,
         include_sdk: bool,
+        streams: Streams = (None, None),
     ) -> None:
         self.sessions: list[Session] = []
         self.notes: list[str] = []
@@ -71,7 +76,14 @@ class Launch:
             ports = [self._environment.get(_PORTS), f"{self._listener.address},connect,suspend"]
             self._environment[_PORTS] = ";".join(filter(None, ports))
             try:
-                self._child = subprocess.Popen(command, env=self._environment, cwd=folder, pass_fds=inherited)
+                self._child = subprocess.Popen(
+                    command,
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    env=self._environment,
+                    cwd=folder,
+                    pass_fds=inherited,
+                )
             except OSError as error:
                 hint = f"run it as 'dotnet {command[0]}'" if command[0].endswith(".dll") else None
                 raise os_error(command[0], error, hint or "check the command and PATH") from error

@@ -15,7 +15,7 @@ from ilfate.jit.attach import Attachment
 from ilfate.jit.compilations import Compilation, Completeness
 from ilfate.jit.decoder import TraceDecoder
 from ilfate.jit.ipc import TraceRequest
-from ilfate.jit.launch import Launch
+from ilfate.jit.launch import Launch, Streams
 from ilfate.jit.session import Session
 from ilfate.jit.trace import Trace, decode
 
@@ -59,6 +59,7 @@ class JitMonitor:
         sdk: bool = False,
         environment: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        streams: Streams = (None, None),
     ) -> None:
         if isinstance(command, str) or bool(command) == (pid is not None):
             raise UsageError("give either a command, as a list of arguments, or a pid")
@@ -70,7 +71,7 @@ class JitMonitor:
         self._duration = duration
         self._callers = callers
         self._inlining = inlining
-        self._sdk = sdk
+        self._sdk, self._streams = sdk, streams
         self._environment = environment or {}
         self._folder = None if cwd is None else Path(cwd)
         self._opened: Launch | Attachment | None = None
@@ -86,7 +87,9 @@ class JitMonitor:
 
     def __enter__(self) -> Self:
         if self._pid is None:
-            self._opened = Launch(self._command, self._request, self._environment, self._folder, self._sdk)
+            self._opened = Launch(
+                self._command, self._request, self._environment, self._folder, self._sdk, self._streams
+            )
         else:
             self._opened = Attachment(self._pid, self._request)
         if self._duration is not None:

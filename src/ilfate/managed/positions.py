@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from ilfate.base.answers import published
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from ilfate.managed.source_lines import SourcePosition
+from ilfate.base.answers import LibraryOnly, published
+from ilfate.managed.identity import MethodIdentity, NamesMethod
+from ilfate.managed.source_lines import SourcePosition
 
 
 class HasPosition:
@@ -25,3 +26,10 @@ class HasPosition:
     @published
     def line(self) -> int | None:
         return self.position.line if self.position else None
+
+
+class Place(Struct, NamesMethod, HasPosition, frozen=True):
+    """A method, and a line of it. Either may be unknown."""
+
+    identity: LibraryOnly[MethodIdentity | None]
+    position: LibraryOnly[SourcePosition | None]

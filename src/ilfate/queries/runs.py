@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -14,12 +15,18 @@ from ilfate.builds.manifest import Origin
 from ilfate.formats.nettrace import runtime
 from ilfate.formats.signatures import awaited
 from ilfate.index.sources import AssemblySource
+from ilfate.jit.compilations import Compilation
+from ilfate.jit.launch import Streams
 from ilfate.jit.methods import TracedMethod, TracedModule
 from ilfate.jit.monitor import JitMonitor
 from ilfate.jit.trace import Trace, read_trace
 from ilfate.managed.assembly import Assembly
+from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import MethodKey, could_be, traced_key, unnumbered
 from ilfate.managed.resolution import Definition
+from ilfate.queries.mentions import simple_name
+
+_RUNTIME_STUBS = ("IL_STUB_", "InvokeStub_")
 
 Traces: TypeAlias = Trace | StrPath | Iterable[Trace | StrPath]
 
@@ -39,6 +46,7 @@ def monitor_for(
     *,
     environment: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
+    streams: Streams = (None, None),
 ) -> JitMonitor:
     """Return a monitor for a run that is to be compared with the build.
 
@@ -54,7 +62,15 @@ def monitor_for(
         settings["DOTNET_ReadyToRun"] = "0"
     settings |= environment or {}
     keywords = runtime.GENERIC_ARGUMENT_KEYWORDS
-    return JitMonitor(command, rundown=True, inlining=True, keywords=keywords, environment=settings, cwd=cwd)
+    return JitMonitor(
+        command,
+        rundown=True,
+        inlining=True,
+        keywords=keywords,
+        environment=settings,
+        cwd=cwd,
+        streams=streams,
+    )
 
 
 def load_traces(traces: Traces, references: Sequence[StrPath] = ()) -> list[Trace]:
@@ -143,3 +159,53 @@ class TraceMatcher:
             for number, (owner, name) in enumerate(zip(source.owners, source.names, strict=True), start):
                 named.setdefault((types[owner], unnumbered(name)), []).append(number)
         return named
+
+
+class Executed:
+    """Which methods ran in some traces. An answer is None where one could have run without an event."""
+
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        self._ran: dict[tuple[str, str], list[TracedMethod]] = {}
+        for trace in traces:
+            # The rundown lists the precompiled methods that were called.
+            listed = trace.compilations[0].source.code.methods() if trace.compilations else ()
+            inlined = (each.callee for each in trace.decisions if each.inlined)
+            for method in chain(listed, (each.traced for each in trace.compilations), inlined):
+                if isinstance(method, TracedMethod):
+                    self._ran.setdefault((unnumbered(method.type), unnumbered(method.name)), []).append(
+                        method
+                    )
+        self._names = {simple_name(name) for _, name in self._ran}
+        self._precompiled = {each.assembly for trace in traces for each in trace.modules if each.ready_to_run}
+        self._is_whole = bool(traces) and all(map(_shows_all, traces))
+        self._has_rundown = all(trace.has_rundown for trace in traces)
+
+    def method(self, method: MethodIdentity) -> bool | None:
+        key, namesakes = (
+            traced_key(method),
+            self._ran.get((unnumbered(method.type), unnumbered(method.name)), ()),
+        )
+        if any(could_be(traced_key(each.identity), key) for each in namesakes):
+            return True
+        return False if self._is_whole and method.assembly not in self._precompiled else None
+
+    def callee(self, owner: str, name: str) -> bool | None:
+        """Return whether anything ran that a call of this may have reached, an override too."""
+        if (unnumbered(owner), name) in self._ran if name == ".ctor" else simple_name(name) in self._names:
+            return True
+        return False if self._is_whole and self._has_rundown else None
+
+    def has_type(self, name: str) -> bool:
+        return any(owner == name for owner, _ in self._ran)
+
+
+def _shows_all(trace: Trace) -> bool:
+    hides = not trace.decisions and any(map(may_inline, trace.compilations))
+    return trace.from_start and not trace.warnings and not hides
+
+
+def may_inline(compilation: Compilation) -> bool:
+    traced, tier = compilation.traced, compilation.tier
+    if compilation.caused_by_tracing or (traced.is_dynamic and traced.name.startswith(_RUNTIME_STUBS)):
+        return False
+    return tier is None or tier.is_optimized

@@ -13,7 +13,6 @@ from ilfate.base.text import plural
 from ilfate.build import Build, question
 from ilfate.formats.ecma335.schema import Table
 from ilfate.index.model import Fate
-from ilfate.jit.compilations import Compilation
 from ilfate.jit.trace import Trace
 from ilfate.managed.assembly import ImplFlags
 from ilfate.managed.matching import traced_key
@@ -21,10 +20,9 @@ from ilfate.managed.patterns import Pattern
 from ilfate.managed.resolution import Definition
 from ilfate.queries.mentions import mentions_in, traced_definition
 from ilfate.queries.methods import MethodListing, Order, Selection, listing_of, select_methods
-from ilfate.queries.runs import Provenance, TraceMatcher, Traces, load_traces
+from ilfate.queries.runs import Provenance, TraceMatcher, Traces, load_traces, may_inline
 
 _RECORD = "record it with 'ilfate check --save FILE -- COMMAND'"
-_RUNTIME_STUBS = ("IL_STUB_", "InvokeStub_")
 
 
 class UnusedMethods(MethodListing, frozen=True):
@@ -111,7 +109,7 @@ class _Usage:
 
     def _possibly_inlined(self, trace: Trace) -> set[int]:
         """Without inlining events, go by what the IL of optimised code can reach."""
-        optimised = [each for each in trace.compilations if _may_inline(each)]
+        optimised = [each for each in trace.compilations if may_inline(each)]
         if not optimised:
             return set()
         inlinable = {n for n in range(len(self._catalog)) if self._is_inlinable(n)}
@@ -143,10 +141,3 @@ class _Usage:
         method = self._matcher.definition(number)
         flags = method.assembly.metadata.cells(Table.MethodDef, "ImplFlags")[method.rid] if method else 0
         return not flags & ImplFlags.NO_INLINING
-
-
-def _may_inline(compilation: Compilation) -> bool:
-    traced, tier = compilation.traced, compilation.tier
-    if compilation.caused_by_tracing or (traced.is_dynamic and traced.name.startswith(_RUNTIME_STUBS)):
-        return False
-    return tier is None or tier.is_optimized

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from ilfate.base.answers import Answer
+from ilfate.base.answers import Document
 
 if TYPE_CHECKING:
     from ilfate.managed.source_lines import SourcePosition
@@ -82,7 +82,7 @@ Block: TypeAlias = Heading | Paragraph | Table | Listing
 class View(Struct, frozen=True):
     """An answer with its layouts. JSON comes from the answer; only the form that is asked for gets built."""
 
-    answer: Answer
+    answer: Document
     blocks: Callable[[int | None], Iterable[Block]]
     """For text and Markdown. It takes the most rows to show, or None for all."""
     table: Callable[[], Table]

@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from ilfate.base.answers import LIBRARY_ONLY, NESTED, RECURRING, Answer, published
+from ilfate.base.answers import LIBRARY_ONLY, NESTED, RECURRING, Document, published
 from ilfate.base.ids import ADDRESS, Token
 from ilfate.formats.signatures import TypeSig, type_text
 
@@ -128,7 +128,7 @@ def plain(value: Any) -> dict[str, object]:
     }
 
 
-def document_fields(answer: Answer) -> Iterator[tuple[str, object]]:
+def document_fields(answer: Document) -> Iterator[tuple[str, object]]:
     """Yield the fields of an answer's JSON. An array is an iterator, so that it is never held whole."""
     yield from (("schema", SCHEMA), ("command", answer.command))
     for name, shape in _members(answer.__class__).items():
@@ -136,7 +136,7 @@ def document_fields(answer: Answer) -> Iterator[tuple[str, object]]:
         yield name, convert(value) if convert else value
 
 
-def json_schema(answer: type[Answer]) -> dict[str, object]:
+def json_schema(answer: type[Document]) -> dict[str, object]:
     """Return the JSON Schema of the documents that answers of this type give."""
     records: dict[type, dict[str, Any]] = {}
     pending: list[type] = [answer]

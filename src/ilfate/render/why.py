@@ -88,7 +88,7 @@ def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterat
         yield from _instantiations(answer.instantiations, limit)
     for number, path in enumerate(answer.paths, 1):
         yield Heading(f"Path {number}" if len(answer.paths) > 1 else "Path")
-        yield Table(_STEP_COLUMNS, list(_step_rows(path, raw_reasons)), header=False)
+        yield chain_table(path, raw_reasons=raw_reasons)
     if answer.saving is not None:
         yield from _saving(answer.saving)
     if answer.graph is not None:
@@ -145,6 +145,10 @@ def step_verb(step: Step, first: bool) -> str:
         return "calls"
     verb = _VERBS.get(step.reason, step.reason if first else "needs")
     return "needs" if verb == "calls" and step.kind == "type" else verb
+
+
+def chain_table(path: Sequence[Step], *, raw_reasons: bool = False) -> Table:
+    return Table(_STEP_COLUMNS, list(_step_rows(path, raw_reasons)), header=False)
 
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:

@@ -71,7 +71,7 @@ class NativeFiles:
             image, symbols = self.image, self._symbol_file()
             return _symbols_mismatch(symbols, image) if image else None
         # A file that an interrupted publish cut short is ruled out before it is read.
-        if (doubt := self.doubt(role)) or role is Role.RESPONSE:
+        if (doubt := self.doubt(role)) or role in (Role.RESPONSE, Role.WARNINGS):
             return doubt
         mstat = self._unchecked_mstat()
         return self._mismatch_with_symbols(mstat) or self._mismatch_with_image(mstat)

@@ -7,13 +7,13 @@ import numpy as np
 from ilfate.backends.nativeaot.assemblies import unknown_call
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.inputs import Inputs
+from ilfate.base.arrays import Words
 from ilfate.base.stages import stage, stored
 from ilfate.builds.manifest import Origin, Role
 from ilfate.index.mangling import CORELIB_PREFIX
 
 if TYPE_CHECKING:
     from ilfate.formats.dgml import Dgml
-    from ilfate.formats.dgml.words import Words
 
 _TYPE_PREFIXES = ("_ZTV", "??_7")
 # Code generation drops up to a tenth of the types that the scan took to be created.

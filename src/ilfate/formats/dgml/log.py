@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from ilfate.base.arrays import NONE, Bools, Groups, Ints, flags, picked
+from ilfate.base.arrays import NONE, Bools, Groups, Ints, Words, flags, picked
 from ilfate.base.buffer import Buffer
 from ilfate.base.graph import Graph
 from ilfate.base.stages import Stages, stored
 from ilfate.formats.dgml.layout import LinkKind, escape, unescape
 from ilfate.formats.dgml.rewriter import rewritten
 from ilfate.formats.dgml.scanner import Links, Nodes, OtherLayoutError, PlainLinks, Scanner, next_place
-from ilfate.formats.dgml.words import WORD, Words, begin_with, fingerprints, text_at
+from ilfate.formats.dgml.words import WORD, begin_with, fingerprints, text_at
 
 _T = TypeVar("_T")
 _Links = TypeVar("_Links", Links, PlainLinks)

@@ -8,14 +8,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ilfate.base.arrays import Bools, Bytes, Ints, Records
+from ilfate.base.arrays import Bools, Bytes, Ints, Records, Words
 from ilfate.base.buffer import Buffer
 from ilfate.base.progress import progress
 from ilfate.formats.dgml import layout
 from ilfate.formats.dgml.layout import LinkKind
 from ilfate.formats.dgml.words import (
     WORD,
-    Words,
     begin_with,
     fingerprints,
     leading_numbers,

@@ -1,13 +1,8 @@
 """Text handled eight bytes at a time, at many offsets at once."""
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ilfate.base.arrays import Bools, Bytes, Ints, Records
-
-Words: TypeAlias = NDArray[np.uint64]
+from ilfate.base.arrays import Bools, Bytes, Ints, Records, Words
 
 WORD = 8
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(WORD + 1)], dtype=np.uint64)

@@ -1,58 +1,80 @@
 """The check itself: what ran in each process, judged and gathered into one result."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 
 from msgspec.structs import asdict, replace
 
 from ilfate.base.errors import InputError
-from ilfate.base.files import StrPath
+from ilfate.base.files import DiskFile, StrPath
 from ilfate.base.progress import progress
 from ilfate.base.text import plural
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
-from ilfate.formats.signatures import CANON
-from ilfate.jit.methods import TracedMethod
 from ilfate.jit.monitor import JitMonitor
 from ilfate.jit.trace import Trace
 from ilfate.managed.identity import MethodIdentity
-from ilfate.queries.check.advice import keep_instantiation, keep_method
+from ilfate.queries.baselines import Accepted
+from ilfate.queries.check.advice import joined
 from ilfate.queries.check.blame import Blame, CauseAnalysis
-from ilfate.queries.check.image import ImageContents
+from ilfate.queries.check.causes import Causes, traced_call
+from ilfate.queries.check.hazards import Hazards
+from ilfate.queries.check.image import ImageContents, TrimmedContents
 from ilfate.queries.check.jitted import JittedMethod, LoadedTypes, Presence, examine
+from ilfate.queries.check.published import Rehearsal
 from ilfate.queries.check.results import (
-    Advice,
     Call,
     Checked,
     CheckResult,
     Excuse,
     Excused,
     Finding,
-    FindingKind,
+    Risk,
     SwitchDifference,
 )
 from ilfate.queries.check.switches import differences, jit_switches
 from ilfate.queries.runs import Provenance, TraceMatcher, Traces, load_traces, monitor_for
+from ilfate.queries.warnings.origins import SUMMARIES, warnings_of
 
 
 @question
 def check_traces(
-    build: Build, traces: Traces, *, references: Sequence[StrPath] = (), monitor: JitMonitor | None = None
+    build: Build,
+    traces: Traces,
+    *,
+    references: Sequence[StrPath] = (),
+    monitor: JitMonitor | None = None,
+    baseline: StrPath | None = None,
+    log: StrPath | None = None,
 ) -> CheckResult:
     """Return what ran in some traces of the JIT build, or of its tests, and cannot run in the image.
 
     `references` are folders that hold the traced assemblies, if those have moved. `monitor` recorded some
-    of the traces, and knows what they do not show.
+    of the traces, and knows what they do not show. A `baseline` accepts known items. A build's `log` has the
+    warnings, if it kept none.
     """
-    require_native(build)
+    require_checkable(build)
+    accepted, warned = Accepted(baseline, "check"), warnings_of(build, None if log is None else DiskFile(log))
+    # A summary says too little, so there the IL stands in for all of them.
+    is_summed = any(each.logged.code in SUMMARIES for each in warned or ())
+    hazards = Hazards(build, None if is_summed else warned)
     loaded, matcher = load_traces(traces, references), TraceMatcher(build)
-    image = ImageContents(matcher)
+    image = TrimmedContents(matcher) if build.manifest.deployment else ImageContents(matcher)
     # A process whose trace is cut off may have been the application, even if it does not show that.
     losses = [loss for trace in loaded for loss in trace.warnings]
     if not losses:
         matcher.require_application(loaded)
     with progress("Checking what ran"):
         runs = [_Run(trace, matcher, image) for trace in loaded if matcher.runs_application(trace)]
-        findings = _merged([finding for run in runs for finding in run.findings()])
+        causes = [run.causes(hazards) for run in runs]
+    findings = tuple(
+        replace(each, new=accepted.is_new(each.key))
+        for each in _merged([each for listed, _ in causes for each in listed])
+    )
+    broken = {each.site for each in findings if each.line}
+    doubts = {
+        (each.key, each.site): each for _, listed in causes for each in listed if each.site not in broken
+    }
 
     own = [ran for run in runs for ran in run.own]
     found = {call for finding in findings for call in finding.methods}
@@ -66,6 +88,10 @@ def check_traces(
 
     uncovered = [*(monitor.untraced if monitor else ()), *losses]
     uncovered += (reason for run in runs for reason in run.uncovered())
+    if hazards.unresolved:
+        uncovered.append(
+            "neither the warnings nor the framework's IL are at hand; publish with 'ilfate publish'"
+        )
     if not own and not uncovered:
         uncovered.append("the application was loaded, but none of its methods ran")
     gaps = [*_build_gaps(build, image), *(gap for run in runs for gap in run.gaps())]
@@ -79,6 +105,7 @@ def check_traces(
             reflection_calls=len({ran.call for ran in own if ran.reflectable is not None}),
         ),
         findings=findings,
+        risks=tuple(replace(each, new=accepted.is_new(each.key)) for each in doubts.values()),
         unseen_assemblies=tuple(sorted(unseen)),
         only_from_unseen=tuple(each for each in excused if each.reason is Excuse.TESTS),
         not_needed=tuple(each for each in excused if each.reason is not Excuse.TESTS),
@@ -98,21 +125,34 @@ def check_command(
     *,
     environment: Mapping[str, str] | None = None,
     cwd: StrPath | None = None,
+    run_published: bool = False,
+    baseline: StrPath | None = None,
 ) -> CheckResult:
-    """Run a command under a trace, and return `check_traces` of all its processes."""
-    require_native(build)
-    with monitor_for(build, command, environment=environment, cwd=cwd) as monitor:
-        traces = monitor.traces()
-    return check_traces(build, traces, monitor=monitor)
+    """Run a command under a trace, and return `check_traces` of all its processes.
+
+    `run_published` then runs the published program with the same arguments, and compares.
+    """
+    require_checkable(build)
+    with Rehearsal(build, command) if run_published else nullcontext() as rehearsal:
+        streams = rehearsal.streams if rehearsal else (None, None)
+        with monitor_for(build, command, environment=environment, cwd=cwd, streams=streams) as monitor:
+            traces = monitor.traces()
+        result = check_traces(build, traces, monitor=monitor, baseline=baseline)
+        return replace(
+            result, published_run=rehearsal and rehearsal.compare(build, monitor, environment, cwd)
+        )
 
 
-def require_native(build: Build) -> None:
-    if build.manifest.deployment:
-        cause = "a ReadyToRun build, whose JIT compiles whatever is missing"
-        raise InputError(build.location, cause, "give a Native AOT build")
+def require_checkable(build: Build) -> None:
+    deployment = build.manifest.deployment
+    if deployment and not deployment.is_trimmed and deployment.form != "single_file":
+        cause = f"{'a ReadyToRun' if deployment.is_precompiled else 'an untrimmed'} build, from which nothing is missing"
+        raise InputError(build.location, cause, "give a Native AOT, trimmed or single-file build")
 
 
 def _build_gaps(build: Build, image: ImageContents) -> Iterator[str]:
+    if build.manifest.deployment:
+        return
     if image.log is None:
         build.note_missing(Role.SCAN_LOG, "only what reflection reaches can be checked")
         yield (
@@ -130,13 +170,18 @@ def _distinct(jitted: Sequence[JittedMethod]) -> tuple[MethodIdentity, ...]:
     return tuple({ran.call.identity.key: ran.call.identity for ran in jitted}.values())
 
 
-def _merged(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    merged: dict[tuple[str | None, str], Finding] = {}
+def _merged(findings: Sequence[Finding]) -> list[Finding]:
+    """Several processes may meet one cause."""
+    merged: dict[object, Finding] = {}
     for finding in findings:
-        key = finding.assembly, finding.subject
-        first = merged.get(key, finding)
-        merged[key] = replace(first, methods=tuple(dict.fromkeys(first.methods + finding.methods)))
-    return tuple(merged.values())
+        key = (finding.file, finding.line) if finding.line else finding.key
+        if first := merged.get(key):
+            advice = joined([first.advice, finding.advice], first.advice.place if first.advice else None)
+            methods = tuple(dict.fromkeys(first.methods + finding.methods))
+            merged[key] = replace(first, methods=methods, advice=advice)
+        else:
+            merged[key] = finding
+    return list(merged.values())
 
 
 def _some(names: Iterable[str]) -> str:
@@ -144,21 +189,17 @@ def _some(names: Iterable[str]) -> str:
     return f"{first} and {len(rest):,} more" if len(rest) > 2 else ", ".join([first, *rest])
 
 
-def _call(frame: TracedMethod) -> Call:
-    return Call(frame.identity, frame.type_arguments, ())
-
-
 class _Run:
     """One process."""
 
     def __init__(self, trace: Trace, matcher: TraceMatcher, image: ImageContents) -> None:
         self.trace, self._matcher, self._image = trace, matcher, image
-        self._response = matcher.build.native.response
+        self._published = matcher.build.switches
         self.switches: list[SwitchDifference] | None = None
-        if self._response is not None and (settings := jit_switches(trace)) is not None:
-            self.switches = differences(settings, self._response)
-        self._types = LoadedTypes(trace)
-        examined = (examine(each, self._types, matcher, image) for each in trace.compilations)
+        if self._published is not None and (settings := jit_switches(trace)) is not None:
+            self.switches = differences(settings, self._published)
+        types = LoadedTypes(trace)
+        examined = (examine(each, types, matcher, image) for each in trace.compilations)
         self.jitted = list(filter(None, examined))
         self.own = [ran for ran in self.jitted if ran.provenance is Provenance.APPLICATION]
         self._modules = [
@@ -166,50 +207,13 @@ class _Run:
         ]
         self._unnamed = sum(ran.stack[:1] == (None,) for ran in self.own)
         self._analysis = CauseAnalysis(self.jitted, matcher, image, self.switches or ())
-        self._advice: dict[JittedMethod, Advice | None] = {}
 
-    def findings(self) -> Iterator[Finding]:
-        for ran, cause in self._analysis.causes.items():
-            if cause.blame is Blame.FAULT and ran.finding_kind:
-                call, is_instantiation = ran.call, ran.finding_kind is FindingKind.INSTANTIATION
-                of_type = is_instantiation and bool(call.type_arguments) and not self._image.has_type(call)
-                self._advice[ran] = self._advise(ran, cause.follows)
-                yield Finding(
-                    **asdict(call),
-                    kind=ran.finding_kind,
-                    subject=call.owner_name if of_type else str(call if is_instantiation else call.identity),
-                    methods=(call,),
-                    caller=self._caller(ran),
-                    by_reflection=ran.invoked,
-                    stack=tuple(str(_call(frame)) if frame else None for frame in ran.stack),
-                    follows=cause.follows.call if cause.follows else None,
-                    available=self._image.available(call, of_type=of_type) if is_instantiation else None,
-                    advice=self._advice[ran],
-                    shares_advice=cause.follows is not None and ran.is_generated,
-                    trace=self.trace.name,
-                )
+    def causes(self, hazards: Hazards) -> tuple[list[Finding], list[Risk]]:
+        found = Causes(self.trace, self.own, self._analysis, self._matcher, self._image, self.switches or ())
+        return found.gather(hazards)
 
     def _caller(self, ran: JittedMethod) -> Call | None:
-        return next(map(_call, self._analysis.frames(ran)), None)
-
-    def _advise(self, ran: JittedMethod, follows: JittedMethod | None) -> Advice | None:
-        earlier = self._advice.get(follows) if follows else None
-        if earlier and ran.is_generated:
-            return earlier
-        call, place = ran.call, earlier.place if earlier else self._place(ran)
-        if ran.lacks_arguments and not ran.compilation.shared:
-            return None
-        if set(call.type_arguments + call.known_arguments) - {CANON}:
-            return keep_instantiation(call, place, self._types.assembly_of)
-        return keep_method(call.identity, place)
-
-    def _place(self, ran: JittedMethod) -> MethodIdentity | None:
-        """Return the nearest caller that the image has and the source names."""
-        for frame in self._analysis.frames(ran):
-            caller = self._analysis.jitted_of(frame)
-            if caller and caller.presence is Presence.PRESENT and not caller.is_generated:
-                return frame.identity
-        return None
+        return next(map(traced_call, self._analysis.frames(ran)), None)
 
     def excused(self) -> Iterator[tuple[Call, Excused]]:
         for ran, cause in self._analysis.causes.items():
@@ -261,7 +265,9 @@ class _Run:
             f"reflection called {no_arguments}, and the trace lacks the type arguments;"
             " record it with --save": no_arguments,
             f"reflection called {plural(len(invoked), 'method')}, and only the binary says whether it can"
-            " in the image; give the publish folder": invoked and matcher.build.native.maps is None,
+            " in the image; give the publish folder": invoked
+            and any(ran.reflectable is None for ran in invoked)
+            and matcher.build.native.maps is None,
         }
         return (text for text, applies in reasons.items() if applies)
 
@@ -303,7 +309,7 @@ class _Run:
             "the JIT optimised some methods, and what it inlined into them raised no event": inlined
             or optimised,
             "the JIT build's runtimeconfig.json is not at hand, so feature switches cannot be compared": (
-                self._response is not None and self.switches is None
+                self._published is not None and self.switches is None
             ),
         }
         yield from (text for text, applies in gaps.items() if applies)

@@ -8,15 +8,17 @@ import numpy as np
 
 from ilfate.base.limits import MAX_NESTING
 from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.mstat import MstatDefinition
 from ilfate.formats.signatures import CANON, NamedType, TypeSig, definition_of
 from ilfate.index.labels import type_symbol
 from ilfate.index.mangling import assembly_prefix, definition_keys, sanitise, type_stems
-from ilfate.index.model import Fate
+from ilfate.index.model import FATES, Fate
 from ilfate.managed.display import type_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import MethodKey, stable_type_name, traced_key
 from ilfate.managed.resolution import Definition
+from ilfate.queries.check.models import Member
 from ilfate.queries.check.results import Call
 from ilfate.queries.mentions import methods_mentioning, simple_name
 from ilfate.queries.runs import TraceMatcher
@@ -24,6 +26,7 @@ from ilfate.queries.runs import TraceMatcher
 _HASH = re.compile(r"(?<=_F)[0-9A-F]{64}(?=__)")
 _UNSAFE_ACCESSOR = "System.Runtime.CompilerServices.UnsafeAccessorAttribute"
 _ROOT_TYPES = {"System.Object", "System.ValueType"}
+_AFTER_NAME = re.compile(r"(?:(?<=\w)<[^()]*>)?\(.*")
 _ANY_ARGUMENTS = r"[\w<>,]+"
 
 
@@ -39,7 +42,43 @@ class ImageContents:
         logs = self._build.logs
         self.log = logs.scan or (logs.codegen if native.is_optimised is False else None)
         """One that names every body that is needed, even if it was then inlined."""
-        self._reflectable = cache(self._read_reflectable)
+        self._reflectable, self._labels = cache(self._read_reflectable), cache(self._read_labels)
+
+    def has_metadata(self, owner: Definition, member: Member | None = None) -> bool | None:
+        """Return whether reflection finds a type, or a member of it."""
+        if member is None:
+            return self._has_label("Type metadata: ", owner, "")
+        if member.kind == "field":
+            return self._has_label("Field metadata: ", owner, f".{member.name}")
+        names = (each.assembly.method_names[each.rid] for each in member.methods)
+        found = {self._has_label("Method metadata: ", owner, f".{name}") for name in names}
+        return True if True in found else found.pop()
+
+    def can_use(self, member: Member) -> bool:
+        """Return whether reflection is shown to be able to call, read or write a member."""
+        if member.kind == "field":
+            return bool(self._has_label("Reflectable field: ", member.owner, f".{member.name}"))
+        return all(self.is_reflectable(each.assembly.identity(each.rid), each) for each in member.methods)
+
+    def has_marshalling(self, owner: Definition) -> bool | None:
+        if self.log is None:
+            return None
+        labels = self.log.labels(self.log.starting_with(["Struct marshal"]))
+        return any(label.endswith(_displayed(owner)) for label in labels)
+
+    def has_array(self, element: TypeSig) -> bool | None:
+        if self._types is None:
+            return None
+        wanted = re.compile(f"__Array<{self._mangled(element)}>")
+        return any(any(map(wanted.fullmatch, each)) for key, each in self._types.items() if "__Array" in key)
+
+    def _has_label(self, prefix: str, owner: Definition, member: str) -> bool | None:
+        known = self._labels(prefix)
+        return _displayed(owner) + member in known if known else None
+
+    def _read_labels(self, prefix: str) -> set[str]:
+        labels = self.log.labels(self.log.starting_with([prefix])) if self.log else []
+        return {_AFTER_NAME.sub("", label.removeprefix(prefix)) for label in labels}
 
     def was_reached(self, methods: Sequence[int]) -> bool:
         """Return whether a log names any of these methods, even if it cannot say what became of it."""
@@ -89,6 +128,14 @@ class ImageContents:
         )
         wanted = re.compile(rf"\w+{self._arguments(call.type_arguments)}\w*{own}")
         return any(map(wanted.fullmatch, self._symbols_of(methods)))
+
+    def has_framework_instantiation(self, call: Call) -> bool | None:
+        if self.log is None:
+            return None
+        stem = type_stems(call.identity.assembly or "", [call.identity.type], self._native.dotnet_version)[0]
+        name, own = sanitise(call.identity.name), self._arguments(call.known_arguments)
+        wanted = re.compile(rf"{stem}{self._arguments(call.type_arguments)}__{name}(?:_[0-9]+)?{own}")
+        return any(map(wanted.fullmatch, self.log.labels(self.log.starting_with([stem]))))
 
     def has_unshared_code(self, methods: Sequence[int]) -> bool:
         """Return whether a generic method has any instantiation whose own arguments are not all shared."""
@@ -227,3 +274,55 @@ class ImageContents:
         for source, start in self._catalog.placed():
             if assembly := self._build.inputs.assembly(source.assembly_name):
                 yield from (start + rid - 1 for rid in methods_mentioning(assembly, key))
+
+
+def _displayed(owner: Definition) -> str:
+    return f"[{owner.assembly.name}]{owner.assembly.type_names[owner.rid]}"
+
+
+class TrimmedContents(ImageContents):
+    """Assemblies, for which the JIT makes any instantiation, and in which reflection finds all that is there."""
+
+    def __init__(self, matcher: TraceMatcher) -> None:
+        super().__init__(matcher)
+        assert matcher.build.precompiled is not None
+        self._shipped, trimming = matcher.build.precompiled.shipped, matcher.index.trimming
+        fates = trimming.fates.tolist() if trimming else [FATES.index(Fate.KEPT)] * len(self.fates)
+        self.fates = [Fate.TRIMMED if FATES[each] is Fate.STUBBED else FATES[each] for each in fates]
+
+    def is_reflectable(self, identity: MethodIdentity, method: Definition | None) -> bool | None:
+        assembly = self._shipped.assembly(identity.assembly or "")
+        owner = assembly and assembly.type_rids.get(identity.type)
+        return bool(assembly and owner and assembly.methods_named(owner, identity.name))
+
+    def has_metadata(self, owner: Definition, member: Member | None = None) -> bool | None:
+        assembly = self._shipped.assembly(owner.assembly.name)
+        rid = assembly and assembly.type_rids.get(owner.assembly.type_names[owner.rid])
+        if not (assembly and rid) or member is None:
+            return bool(rid)
+        if member.kind == "field":
+            return (rid, member.name) in zip(
+                assembly.decoder.field_owners, assembly.metadata.names(Table.Field), strict=True
+            )
+        return any(map(self._shipped.of_original, member.methods))
+
+    def can_use(self, member: Member) -> bool:
+        return bool(self.has_metadata(member.owner, member)) and all(
+            map(self._shipped.of_original, member.methods)
+        )
+
+    def has_marshalling(self, owner: Definition) -> bool | None:
+        return True
+
+    def has_array(self, element: TypeSig) -> bool | None:
+        return True
+
+    def has_instantiation(self, call: Call, methods: Sequence[int], *, invoked: bool) -> bool | None:
+        return True
+
+    def has_unshared_code(self, methods: Sequence[int]) -> bool:
+        return True
+
+    def has_type(self, call: Call) -> bool | None:
+        assembly = self._shipped.assembly(call.identity.assembly or "")
+        return assembly is not None and call.identity.type in assembly.type_rids

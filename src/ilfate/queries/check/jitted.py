@@ -23,6 +23,7 @@ from ilfate.queries.runs import Provenance, TraceMatcher
 _GENERATED_TYPE = re.compile(
     r"(?:^|\+)<(?![^<>]*>F__)|^(?:System\.Runtime\.CompilerServices|Microsoft\.CodeAnalysis)\.\w+Attribute$"
 )
+_REFLECTS_ALIKE = ("System.Text.Json", "Microsoft.Extensions.Configuration.Binder")
 
 
 class Presence(Enum):
@@ -146,7 +147,7 @@ def examine(
     if compilation.traced.is_dynamic or not compilation.first:
         return None
     if ran.provenance is Provenance.FRAMEWORK:
-        return _framework_constructor(ran, matcher, image)
+        return _of_framework(ran, matcher, image)
     if ran.provenance is Provenance.UNSEEN:
         ran.presence = Presence.UNSEEN
         return ran
@@ -179,17 +180,26 @@ def _presence(ran: JittedMethod, methods: list[int], image: ImageContents) -> Pr
     return {True: Presence.PRESENT, False: Presence.OTHER_ARGUMENTS, None: Presence.SOME_ARGUMENTS}[found]
 
 
-def _framework_constructor(
-    ran: JittedMethod, matcher: TraceMatcher, image: ImageContents
-) -> JittedMethod | None:
-    """`List<Money>` is the application's own business when the application creates it by reflection."""
+def _of_framework(ran: JittedMethod, matcher: TraceMatcher, image: ImageContents) -> JittedMethod | None:
+    """Of the framework only that counts which reflection calls on the application's behalf.
+
+    Where the framework reflects by itself, the image mostly takes another way.
+    """
     traced = ran.compilation.traced
-    if traced.name != ".ctor" or set(traced.type_arguments) <= {CANON} or not ran.invoked:
+    is_unshared = bool({*traced.type_arguments, *(traced.method_arguments or ())} - {CANON})
+    if not (is_unshared or matcher.build.trimmed) or not ran.invoked:
         return None
     creator = caller_of_reflection(ran.stack)
-    if creator is None or matcher.provenance(creator.module) is not Provenance.APPLICATION:
+    is_direct = creator is not None and matcher.provenance(creator.module) is Provenance.APPLICATION
+    if not is_direct and not (creator and creator.assembly in _REFLECTS_ALIKE and traced.name == ".ctor"):
         return None
-    if image.has_type(ran.call) is False:
+    if matcher.build.manifest.deployment:
+        ran.presence = Presence.PRESENT if image.is_reflectable(ran.call.identity, None) else Presence.TRIMMED
+    elif traced.method_arguments:
+        found = image.has_framework_instantiation(ran.call)
+        ran.presence = Presence.OTHER_ARGUMENTS if found is False else Presence.PRESENT
+    elif image.has_type(ran.call) is False:
         ran.presence = Presence.OTHER_ARGUMENTS
-    ran.reflectable = image.is_reflectable(ran.call.identity, None)
+    elif is_direct and traced.name == ".ctor":
+        ran.reflectable = image.is_reflectable(ran.call.identity, None)
     return ran

@@ -11,6 +11,8 @@ from ilfate.build import BuildInfo
 from ilfate.formats.signatures import GenericInstance, NamedType, TypeSig
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity, NamesMethod
+from ilfate.managed.positions import HasPosition, Place
+from ilfate.managed.source_lines import SourcePosition
 
 ROOT_DESCRIPTOR, RUNTIME_DIRECTIVES = "TrimmerRootDescriptor", "RdXmlFile"
 _LAYOUTS = {
@@ -30,6 +32,9 @@ class FindingKind(StrEnum):
     TRIMMED = "trimmed"
     INSTANTIATION = "missing_instantiation"
     NOT_REFLECTABLE = "not_reflectable"
+    MISSING_DATA = "missing_data"
+    """An array type, or the marshalling data of a struct."""
+    UNSUPPORTED = "unsupported"
 
 
 class CheckVerdict(StrEnum):
@@ -37,7 +42,7 @@ class CheckVerdict(StrEnum):
     BROKEN = "broken"
     """Something ran that cannot run in the image."""
     UNPROVEN = "unproven"
-    """Nothing was found, but the check did not cover the run."""
+    """Nothing was found, but something ran that may not work, or the check did not cover the run."""
 
 
 class Excuse(StrEnum):
@@ -82,33 +87,47 @@ class Call(Struct, NamesMethod, frozen=True):
 
 
 class Advice(Struct, frozen=True):
-    """Two ways to keep something. Either is enough."""
+    """Two ways to keep something: attributes, or files. Either is enough."""
 
     attribute: str | None
-    """A `DynamicDependency` in C#. None where that cannot name it."""
+    """One `DynamicDependency` on each line. None where those cannot do it."""
     place: MethodIdentity | None
-    """A method of the image to put the attribute on."""
-    item: str
-    """The project item for the file of `descriptor`: `TrimmerRootDescriptor` or `RdXmlFile`."""
-    assembly: LibraryOnly[str]
-    element: LibraryOnly[str]
-    """The XML that goes inside the assembly's element."""
+    """A method of the user's to put them on."""
+    elements: LibraryOnly[tuple[tuple[str, str, str], ...]]
+    """A project item, an assembly, and XML that goes inside that assembly's element."""
     helper: str | None = None
-    """A method that `attribute` names, to be added beside `place`."""
+    """Methods that `attribute` names, to be added beside `place`."""
+
+    @published
+    def item(self) -> str:
+        """The project item for `descriptor`: `TrimmerRootDescriptor` or `RdXmlFile`."""
+        return self.elements[0][0]
 
     @published
     def descriptor(self) -> str:
-        """A whole file that keeps just this."""
+        """A whole file. Where a finding needs both kinds, only the result's `descriptors` has the other."""
         return _descriptors([self])[self.item]
 
 
+class Remedy(Struct, frozen=True):
+    """The change that removes a cause, where `Advice` only keeps what it needs."""
+
+    text: str
+    code: str | None = None
+
+
+class Site(Place, frozen=True):
+    lines: tuple[int, ...] = ()
+    """The candidates, where `line` is null because several calls fit."""
+
+
 class Finding(Call, frozen=True):
-    """One method, or one instantiation of a type, that ran and cannot run in the image."""
+    """One cause for which something that ran cannot run in the image."""
 
     kind: FindingKind
     subject: str
     methods: tuple[Call, ...]
-    """The method, or each method of the instantiation that ran. The finding names the first."""
+    """Each method that it affects. The finding names the first."""
     caller: Call | None
     """The nearest frame outside the framework, when that was first called."""
     by_reflection: bool
@@ -119,9 +138,53 @@ class Finding(Call, frozen=True):
     available: tuple[str, ...] | None
     """The instantiations that the image does have, where its mstat lists them."""
     advice: Advice | None
-    shares_advice: LibraryOnly[bool]
-    """Whether it is a lambda or the like, which is kept with the method that it follows."""
     trace: str
+    site: Site | None = None
+    """The user's own line that causes it."""
+    reason: str | None = None
+    """What goes wrong, where `kind` does not say all."""
+    remedy: Remedy | None = None
+    key: str = ""
+    new: bool | None = None
+
+    @published
+    def file(self) -> str | None:
+        return self.site.file if self.site else None
+
+    @published
+    def line(self) -> int | None:
+        return self.site.line if self.site else None
+
+
+class Risk(Struct, HasPosition, frozen=True):
+    """Calls that ran and may not work, under the user's line that led to them."""
+
+    site: Site | None
+    uses: str
+    codes: tuple[str, ...]
+    """Those of the compiler's warnings."""
+    risk: str
+    fix: str
+    key: str
+    new: bool | None = None
+
+    @property
+    def position(self) -> SourcePosition | None:
+        return self.site.position if self.site else None
+
+
+class PublishedRun(Struct, frozen=True):
+    """The published program beside the JIT build, with the same arguments."""
+
+    program: str
+    status: int | None
+    """None if it did not end."""
+    jit_status: int
+    agrees: bool | None
+    """None if the outputs differ only in times, ids or paths, or if a run did not end by itself."""
+    difference: str | None
+    errors: str | None
+    """What it wrote to stderr, symbolicated, unless it agreed."""
 
 
 class Excused(Call, frozen=True):
@@ -170,16 +233,24 @@ class CheckResult(Answer, frozen=True):
     """Those of the gaps that keep the check from passing."""
     cannot_show: tuple[str, ...] = (
         "code that this run did not reach",
-        "reflection on fields, and types or members that are only looked up or listed",
-        "reflection that calls a method which had run before, or makes a delegate of one that has code",
-        "what the framework needs for itself",
+        "reflection whose warning its author has suppressed in the source",
     )
+    risks: tuple[Risk, ...] = ()
+    published_run: PublishedRun | None = None
 
     @published
     def verdict(self) -> CheckVerdict:
-        if self.findings:
+        """What a baseline accepts does not count."""
+        run = self.published_run
+        if any(each.new is not False for each in self.findings) or (run and run.agrees is False):
             return CheckVerdict.BROKEN
-        return CheckVerdict.UNPROVEN if self.uncovered else CheckVerdict.PASSED
+        is_open = bool(self.uncovered) or any(each.new is not False for each in self.risks)
+        return CheckVerdict.UNPROVEN if is_open and not (run and run.agrees) else CheckVerdict.PASSED
+
+    @published
+    def keys(self) -> tuple[str, ...]:
+        """What a baseline knows the findings and risks by."""
+        return tuple(each.key for listed in (self.findings, self.risks) for each in listed)
 
     @published
     def passed(self) -> bool:
@@ -187,14 +258,15 @@ class CheckResult(Answer, frozen=True):
 
     @published
     def descriptors(self) -> Mapping[str, str]:
-        """For each kind of project item, the text of one file that keeps all that was found."""
+        """For each kind of project item, the text of one file. Together they keep all that can be kept."""
         return _descriptors(finding.advice for finding in self.findings if finding.advice)
 
 
 def _descriptors(advice: Iterable[Advice]) -> dict[str, str]:
     grouped: dict[str, dict[str, dict[str, None]]] = {}
     for each in advice:
-        grouped.setdefault(each.item, {}).setdefault(each.assembly, {})[each.element] = None
+        for item, assembly, element in each.elements:
+            grouped.setdefault(item, {}).setdefault(assembly, {})[element] = None
     files = {}
     for item, assemblies in grouped.items():
         head, opening, closing, tail = _LAYOUTS[item]

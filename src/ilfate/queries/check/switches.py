@@ -8,7 +8,6 @@ from ilfate.base.files import DiskFile
 from ilfate.formats.ecma335.il import Instruction
 from ilfate.formats.ecma335.opcodes import Operand
 from ilfate.formats.host_config import RUNTIME_CONFIG, RuntimeConfig, read_host_file
-from ilfate.formats.rsp import ResponseFile
 from ilfate.jit.trace import Trace
 from ilfate.managed.matching import MethodKey
 from ilfate.managed.resolution import Definition
@@ -56,10 +55,9 @@ def jit_switches(trace: Trace) -> dict[str, str] | None:
     return {name: str(value).lower() for name, value in settings.items()}
 
 
-def differences(jit: Mapping[str, str], response: ResponseFile) -> list[SwitchDifference]:
-    image = {name: value.lower() for name, value in response.settings("--feature").items()}
+def differences(jit: Mapping[str, str], image: Mapping[str, str]) -> list[SwitchDifference]:
     found = []
-    for name in sorted((image.keys() | (jit.keys() & _DEFAULTS)) - {_COMPILER_ONLY}):
+    for name in sorted((image.keys() | (jit.keys() & _DEFAULTS)) - {_COMPILER_ONLY, "TrimMode"}):
         default = _DEFAULTS.get(name)
         if (ours := jit.get(name, default)) != (theirs := image.get(name, default)):
             found.append(SwitchDifference(name, ours, theirs))

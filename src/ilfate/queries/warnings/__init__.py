@@ -1,0 +1,1 @@
+"""The compiler's and the trimmer's warnings, traced to the user's own lines."""

@@ -34,6 +34,9 @@ COMMANDS = {
     "warnings": "trim and AOT warnings, under the lines of yours that lead to them",
     "check": "whether what ran under the JIT can run when published",
     "report": "all of it on one HTML page",
+    "explore": "browse all of it in the terminal",
+    "ci": "compare a pull request with its base branch, and report there",
+    "mcp": "serve these questions to a coding agent",
     "cache": "where the tables of builds are kept between questions; clear them",
     "completion": "the script that completes commands and flags in your shell",
 }

@@ -69,6 +69,7 @@ from .queries.show.results import ShownMethods as ShownMethods
 from .queries.size.budgets import read_budget_file as read_budget_file
 from .queries.size.diff import SizeDiff as SizeDiff
 from .queries.size.diff import diff_builds as diff_builds
+from .queries.size.measuring import measure_advice as measure_advice
 from .queries.size.report import SizeReport as SizeReport
 from .queries.size.report import measure_size as measure_size
 from .queries.size.retained import Retained as Retained

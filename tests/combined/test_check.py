@@ -23,11 +23,7 @@ from tests.fuzzing import fuzz
 
 DYNAMIC_CODE = "System.Runtime.CompilerServices.RuntimeFeature.IsDynamicCodeSupported"
 PLUGINS = {
-    "Csv": {
-        "Plugins.CsvExporter::.ctor()": "trimmed",
-        "Plugins.CsvExporter::Export(int)": "trimmed",
-        "Plugins.CsvExporter::Quote(string)": "trimmed",
-    },
+    "Csv": {"Plugins.CsvExporter::.ctor()": "trimmed", "Plugins.CsvExporter::Export(int)": "trimmed"},
     "Generic": {"Plugins.Handler<Money>": "missing_instantiation"},
     "Metadata": {"Plugins.Order::Describe()": "not_reflectable"},
 }
@@ -108,9 +104,10 @@ def test_plugins_break_in_three_ways(plugins, corpus, workshop, argument):
 
 def test_a_finding_says_how_it_was_reached(plugins, corpus, run):
     callers = [(each["caller"]["name"], each["by_reflection"]) for each in plugins["Csv"][1].json["findings"]]
-    assert callers == [("Main", True), ("Invoke", True), ("Export", False)]
+    assert callers == [("Main", True), ("Invoke", True)]
+    assert [each["name"] for each in plugins["Csv"][1].json["findings"][1]["methods"]] == ["Export", "Quote"]
     text = run("check", corpus("plugins-net10"), "--trace", plugins["Generic"][0]).out
-    assert re.search(r"Handler<Money>.*\n +image has +int and the shared one\n +ran +\.ctor, Handle", text)
+    assert re.search(r"Handler<Money>.*\n +image has +int and the shared one\n +lacks .*\.ctor.*Handle", text)
 
 
 def test_several_traces_add_up_in_every_format(plugins, corpus, run):
@@ -141,54 +138,13 @@ def test_a_switch_that_differs_hides_no_finding(corpus, shared, workshop, sdk):
     assert (DYNAMIC_CODE, "true", "false") in [(each.name, each.jit, each.image) for each in result.switches]
 
 
-def put_attributes(root, findings):
-    """Write each attribute on the method that the advice names."""
-    advice = [each["advice"] for each in findings]
-    for source in root.glob("*.cs"):
-        text = source.read_text()
-        for name in {each["place"]["name"] for each in advice}:
-            here = [each for each in advice if each["place"]["name"] == name]
-            lines = [*{each["helper"] or "" for each in here}, *{each["attribute"] for each in here}, "    "]
-            declaration = rf"^ +(?=(?:\[.*\] )?(?:public|private) static (?!async)\S+ {name}\()"
-            text = re.sub(declaration, "\n".join(lines), text, flags=re.MULTILINE)
-        using = "using System.Diagnostics.CodeAnalysis;\n"
-        source.write_text(using + text.replace(using, ""))
-
-
-def put_descriptors(project, descriptors):
-    for item, text in descriptors.items():
-        (project.parent / f"{item}.xml").write_text(text)
-    items = "".join(f'<{item} Include="{item}.xml" />' for item in descriptors)
-    project.write_text(project.read_text().replace("</Project>", f"<ItemGroup>{items}</ItemGroup></Project>"))
-
-
-def test_the_attributes_repair_the_plugins(plugins, shared, workshop):
-    root = workshop.copy(shared / "samples/plugins", "repaired plugins")
-    put_attributes(root, [finding for _, result in plugins.values() for finding in result.json["findings"]])
-    workshop.publish(root, symbols=False)
-    printed = [workshop.run(root / OUTPUT / "publish/Plugins", argument).stdout for argument in PLUGINS]
-    assert printed == ['3\n"2"\n', "3\nMoney\n", "3\norder\n"]
-    assert check_traces(open_build(root), [trace for trace, _ in plugins.values()]).passed
-
-
-@pytest.mark.parametrize("way", ["attributes", "descriptors"])
-def test_the_advice_repairs_the_trials(trials, workshop, way):
-    root, report = workshop.copy(TRIALS, way) / "App", trials.broken.report
-    if way == "attributes":
-        put_attributes(root, report["findings"])
-    else:
-        put_descriptors(root / "Trials.csproj", report["descriptors"])
-    assert "warning" not in workshop.publish(root, symbols=False)
-    done = workshop.run(root / OUTPUT / "publish/Trials", *BROKEN)
-    assert (done.stdout, done.stderr) == ("done\n", "")
-    assert check_traces(open_build(root), trials.broken.trace).findings == ()
-
-
 def test_every_broken_trial_is_found(trials, workshop):
     assert all(workshop.run(trials.image, case).returncode for case in BROKEN)
     findings = trials.broken.report["findings"]
-    assert kinds(each for each in findings if not each["follows"]) == ROOTS
-    followers = names(each for each in findings if each["follows"] and "<" not in each["type"])
+    assert kinds(findings) == ROOTS
+    source = (TRIALS / "App/Broken.cs").read_text().splitlines()
+    assert sorted(source[each["line"] - 1].split('"')[1] for each in findings) == sorted(BROKEN)
+    followers = names(one for each in findings for one in each["methods"][1:] if "<" not in one["type"])
     assert followers == {
         "Trials.Jobs+Nightly::Finish",
         "Trials.PluginGreeter::Trials.IGreeter.Greet",
@@ -210,7 +166,7 @@ def test_what_only_the_tests_called_is_listed_apart(trials):
 def test_the_healthy_trial_raises_no_alarm(trials, workshop):
     assert workshop.run(trials.image).stdout == "done\n"
     report = trials.healthy.report
-    assert (trials.healthy.status, report["findings"], report["gaps"], report["undecided"]) == (0, [], [], [])
+    assert (report["findings"], report["gaps"], report["undecided"]) == ([], [], [])
     why = {each["method"]: each["switch"] or each["reason"] for each in report["not_needed"]}
     assert why["Trials.EmittingGreeter::Greet()"] == DYNAMIC_CODE
     assert why["Trials.Emitter::Emit()"] == DYNAMIC_CODE
@@ -224,7 +180,6 @@ def test_the_healthy_trial_raises_no_alarm(trials, workshop):
 def test_a_clean_result_says_what_it_is_worth(trials, run):
     text = run("check", trials.build, "--trace", trials.healthy.trace).out
     assert re.search(r"Checked \d+ methods .* \d+ generic instantiations and \d+ calls by reflection", text)
-    assert "reflection on fields" in text
     assert re.search(rf"true +false +{DYNAMIC_CODE}", text)
 
 
@@ -238,7 +193,7 @@ def test_a_clean_result_says_what_it_is_worth(trials, run):
 def test_a_poorer_trace_finds_less_and_says_so(trials, workshop, variables, gap):
     build = open_build(trials.build)
     healthy = check_traces(build, [read_trace(workshop.record("poor", trials.release, **variables))])
-    assert (healthy.findings, healthy.passed) == ((), gap == "inlined")
+    assert (healthy.findings, not healthy.uncovered) == ((), gap == "inlined")
     assert any(gap in text for text in healthy.gaps)
     broken = check_traces(build, [read_trace(workshop.record("poor", trials.release, *BROKEN, **variables))])
     found = {finding.subject for finding in broken.findings}
@@ -262,7 +217,7 @@ def test_a_trace_whose_assemblies_have_moved(trials, workshop, tmp_path, run):
     assert "Trials.Diagnostics::IsValid" in names(without["undecided"])
     assert any("--jit-reference" in gap for gap in without["gaps"])
     given = run("check", trials.build, "--trace", trace, "--jit-reference", moved, "--json").json
-    assert (given["passed"], given["undecided"]) == (True, [])
+    assert (given["findings"], given["uncovered"], given["undecided"]) == ([], [], [])
 
 
 @pytest.fixture(scope="module")

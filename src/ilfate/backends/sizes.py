@@ -77,8 +77,27 @@ def sized_items(build: OpenBuild) -> Items:
     """Return the most detailed table that the build's files allow."""
     items = _table(build, "all")
     if items.basis is not Basis.MSTAT:
-        build.note_missing(Role.MSTAT, "only the methods' code is itemised")
+        build.note_missing(Role.MSTAT, "data is itemised only as far as symbols name it")
     return items
+
+
+def accounted_items(build: OpenBuild) -> Items:
+    """Return the table with every byte of the file, where that is known, and with data given to its types."""
+    items = sized_items(build)
+    return items if build.manifest.deployment or file_size(build) is None else _accounted(build)
+
+
+@stored
+def _accounted(build: OpenBuild) -> Items:
+    from ilfate.backends.nativeaot.data_items import apportioned, symbol_items
+
+    items = code = _table(build, "all")
+    if items.basis is Basis.MSTAT:
+        items = apportioned(items)
+    elif items.basis is Basis.SYMBOLS and not is_baseline(build.manifest):
+        rows = code_items(build.native, build.inputs, placed=False).rows + symbol_items(build.native, code)
+        items = tabulate(code.basis, rows, code.caveats)
+    return _with_rest_of_file(build, items)
 
 
 def comparable_items(*builds: OpenBuild) -> list[Items]:
@@ -125,7 +144,11 @@ def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
     if ItemKind.OTHER_CODE in rest:
         # The GC and exception tables of the mstat's methods lie among the data.
         mstat = build.native.mstat
-        rest[ItemKind.OTHER_CODE] -= items.total if mstat is None else int(mstat.methods.sizes.sum())
+        rest[ItemKind.OTHER_CODE] -= (
+            int(items.sizes[items.of_kind(ItemKind.CODE)].sum())
+            if mstat is None
+            else int(mstat.methods.sizes.sum())
+        )
     if items.of_kind(ItemKind.DEHYDRATED_DATA).any():
         # The mstat counts these both packed and unpacked, and the file holds them only packed.
         unpacked = items.of_kind(ItemKind.TYPE_DATA, ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)

@@ -1,4 +1,4 @@
-"""The MSBuild property behind each feature switch."""
+"""The MSBuild property behind each feature switch, and each option of the Native AOT compiler."""
 
 _PROPERTIES = {
     "Microsoft.AspNetCore.Mvc.ApiExplorer.IsEnhancedModelMetadataSupported": (
@@ -36,6 +36,22 @@ _PROPERTIES = {
     "System.TimeZoneInfo.Invariant": "InvariantTimezone",
     "System.Xml.XmlResolver.IsNetworkingEnabledByDefault": "XmlResolverIsNetworkingEnabledByDefault",
 }
+OPTIONS = {
+    "--os": ("OptimizationPreference", "Size", "Blended"),
+    "--ot": ("OptimizationPreference", "Speed", "Blended"),
+    "--optimize": ("Optimize", "true", "false"),
+    "--debug": ("NativeDebugSymbols", "true", "false"),
+    "--stacktracedata": ("StackTraceSupport", "true", "false"),
+    "--dehydrate": ("IlcDehydrate", "true", "false"),
+    "--scanreflection": ("IlcScanReflection", "true", "false"),
+    "--completetypemetadata": ("IlcGenerateCompleteTypeMetadata", "true", "false"),
+    "--defaultrooting": ("TrimMode", "partial", "full"),
+    "--guard": ("ControlFlowGuard", "Guard", None),
+    "--instruction-set": ("IlcInstructionSet", None, None),
+    "--max-vectort-bitwidth": ("IlcMaxVectorTBitWidth", None, None),
+    "--methodbodyfolding": ("IlcFoldIdenticalMethodBodies", None, None),
+}
+"""For each: the property, its value with the option (None for the option's own), and its value without."""
 
 
 def property_of(switch: str) -> str | None:

@@ -355,7 +355,9 @@ class Search:
 
     def _sites_in(self, folder: PurePath) -> Iterator[Site]:
         listing = self.tree.listing(folder)
-        names = dict.fromkeys(build_name(name) for name in listing.files if sidecar_role(name))
+        names = dict.fromkeys(
+            build_name(name) for name in listing.files if sidecar_role(name) not in (None, Role.WARNINGS)
+        )
         claimed = {build_name(file).lower() for name in names for file in Site(self.tree, name).image_names}
         precompiled = False
         for file_name in listing.files:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ilfate.cli.console import note, say
+from ilfate.cli.console import note
 from ilfate.cli.output import chosen_format
 
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
         "--by",
         action="append",
         metavar="LEVEL[,...]",
-        help="package, assembly, namespace, type, method, generic, kind, section or inlinee; several nest",
+        help="package, assembly, namespace, type, method, generic, file, folder, kind, section or inlinee",
     )
     group = parser.add_argument_group("budgets (a breach exits 1)")
     group.add_argument(
         "--budget",
         action="append",
         default=[],
-        help="[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%%; growth in bytes too; repeatable",
+        help="[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%%; also name=TEXT and level=warn; repeatable",
     )
     group.add_argument("--budget-file", action="append", default=[], metavar="FILE", help="budgets in TOML")
     group.add_argument(
@@ -48,13 +48,9 @@ def budgets_from(args: argparse.Namespace) -> list["SizeBudget"]:
 
 def exit_status(verdicts: Sequence["SizeVerdict"], args: argparse.Namespace, cause: str | None = None) -> int:
     """Return 1 for a breach. Where the report goes to a file or a program, stderr tells the CI log why."""
-    from ilfate.render.size import contributors_text
+    from ilfate.render.size import breach_text
 
-    failed = [verdict for verdict in verdicts if not verdict.passed]
-    if failed and (args.output or chosen_format(args) != "text"):
-        for verdict in failed:
-            note(f"budget {verdict.budget} exceeded: {verdict.detail}")
-            say(f"  {contributors_text(verdict)}")
-        if cause:
-            say(f"  {cause}")
-    return int(bool(failed))
+    breached = [verdict for verdict in verdicts if not verdict.passed]
+    for verdict in breached if args.output or chosen_format(args) != "text" else ():
+        note(breach_text(verdict, cause))
+    return int(any(verdict.level == "error" for verdict in breached))

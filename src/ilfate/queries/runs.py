@@ -102,6 +102,14 @@ class TraceMatcher:
             else Provenance.UNSEEN
         )
 
+    def is_input(self, module: TracedModule | None) -> bool:
+        """Return False for a module that the program made while it ran."""
+        return (
+            module is not None
+            and not module.is_dynamic
+            and (module.assembly in self._origins or bool(module.is_framework))
+        )
+
     def runs_application(self, trace: Trace) -> bool:
         return any(self.provenance(module) is Provenance.APPLICATION for module in trace.modules)
 

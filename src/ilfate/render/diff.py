@@ -5,7 +5,6 @@ from functools import partial
 
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.index.items import Basis
 from ilfate.queries.size.diff import Growth, NoBaseline, SizeDiff
 from ilfate.queries.size.inlining import InliningChange
 from ilfate.queries.size.report import SizeReport
@@ -25,7 +24,7 @@ from ilfate.render.document import (
     rows_left_out,
     size_text,
 )
-from ilfate.render.size import BASES, budget_blocks, csv_table, outline, size_view
+from ilfate.render.size import breach_blocks, budget_blocks, csv_table, outline, size_view
 
 _FIGURES = "change", "old", "new", "delta"
 _CHANGE_STYLES = {"added": "yellow", "grown": "yellow", "removed": "cyan", "shrunk": "cyan", "changed": ""}
@@ -46,20 +45,12 @@ def no_baseline_view(new: Build, report: SizeReport, missing: str) -> View:
     return View(diff, blocks, lambda: csv_table(diff.by, diff.rows, *_FIGURES))
 
 
-def basis_text(diff: SizeDiff) -> str:
-    is_file = (diff.old_total, diff.new_total) == (diff.old_file_size, diff.new_file_size)
-    if not is_file or diff.basis in (Basis.FILE, Basis.READY_TO_RUN, Basis.FILES):
-        return BASES[diff.basis]
-    listed = "the mstat" if diff.basis is Basis.MSTAT else "the methods' code"
-    return f"{listed}, and the binary's sections for the rest, so that the rows add up to the file."
-
-
 def first_cause_text(diff: SizeDiff) -> str | None:
     if diff.growth is None or not diff.growth.causes:
         return None
     cause = diff.growth.causes[0]
     where = "" if cause.position is None else f" at {position_text(cause.position)}"
-    return f"first cause: {cause.name}{where}, {size_text(cause.size, signed=True)}"
+    return f"{cause.name}{where} ({size_text(cause.size, signed=True)})"
 
 
 def _change_text(old: int, new: int) -> str:
@@ -70,6 +61,7 @@ def _change_text(old: int, new: int) -> str:
 
 
 def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterator[Block]:
+    yield from breach_blocks(diff.budgets, first_cause_text(diff))
     for warning in diff.warnings:
         yield Paragraph(f"Warning: {warning}", "bold yellow")
     yield Heading(" to ".join(dict.fromkeys((build_title(old), build_title(new)))))
@@ -96,7 +88,7 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
         rows = [(each.kind, each.name, each.old or "(none)", each.new or "(none)") for each in diff.settings]
         yield Table([Column("Kind"), *(Column(title, Kind.NAME) for title in ("Name", "Old", "New"))], rows)
     yield Heading(f"Changes by {' and '.join(diff.by)}")
-    yield Paragraph(" ".join((f"Basis: {basis_text(diff)}", *diff.caveats)), "dim")
+    yield from (Paragraph(caveat, "dim") for caveat in diff.caveats)
     yield _rows_table(diff, limit) if diff.rows else Paragraph("No row changed in size.")
     if diff.fates:
         yield Heading(f"{plural(len(diff.fates), 'method')} with another fate")

@@ -7,7 +7,6 @@ from typing import TypeVar, cast
 
 from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.index.items import Basis
 from ilfate.queries.size.budgets import GrownRow, LargeRow, SizeVerdict
 from ilfate.queries.size.report import BuildSize, SizeReport
 from ilfate.queries.size.tree import DiffRow, SizeRow
@@ -23,19 +22,11 @@ from ilfate.render.document import (
     Table,
     View,
     cell_text,
+    position_text,
     size_text,
 )
 
-BASES = {
-    Basis.MSTAT: "the mstat, whose total is not the file's size: it omits the native runtime and unwind "
-    "tables, and counts data that is unpacked at start-up. '--by section' gives the file.",
-    Basis.SYMBOLS: "the symbols, which give the methods' code and no data.",
-    Basis.IMAGE: "the image's unwind tables and its own maps, which give the methods' code and no data.",
-    Basis.CODE: "the methods' code alone, since only one build has an mstat.",
-    Basis.FILE: "the binary itself, each byte once.",
-    Basis.READY_TO_RUN: "the assemblies' files, each byte once.",
-    Basis.FILES: "the files that ship, each byte once.",
-}
+_BREACHES = {"error": Styled("EXCEEDED", "bold red"), "warn": Styled("WARNING", "yellow")}
 _FEWEST_NESTED = 3
 
 R = TypeVar("R", bound=SizeRow | DiffRow)
@@ -96,18 +87,34 @@ def size_heading(build: Build, report: BuildSize) -> Heading:
 
 
 def _blocks(build: Build, report: SizeReport, limit: int | None) -> Iterator[Block]:
+    yield from breach_blocks(report.budgets)
     yield size_heading(build, report)
-    yield Paragraph(" ".join((f"Basis: {BASES[report.basis]}", *report.caveats)), "dim")
+    yield from (Paragraph(caveat, "dim") for caveat in report.caveats)
     yield _rows_table(report, limit)
-    if report.advice:
-        yield Heading("Publish properties that would shrink it")
-        rows: list[Sequence[Cell]] = []
-        for each in report.advice:
-            rows.append((each.size, Styled(each.property, "bold")))
-            saving = "a part" if each.estimate is None else f"about {size_text(each.estimate)}"
-            rows.append((None, f"  Saves {saving} of {each.concerns}. You give up {each.gives_up}."))
-        yield Table([Column("Concerns", Kind.SIZE), Column("Property", Kind.PROSE)], rows)
+    yield from _advice_blocks(report)
     yield from budget_blocks(report.budgets)
+
+
+def _advice_blocks(report: SizeReport) -> Iterator[Block]:
+    if not report.advice:
+        return
+    is_measured, rows = any(each.measured is not None for each in report.advice), list[Sequence[Cell]]()
+    for each in report.advice:
+        place = f"  at {position_text(each.position)}" if each.position else ""
+        figures = [each.measured] * is_measured + [each.estimate]
+        rows.append((*figures, Styled(each.property + place, "bold")))
+        rows.append((*[None] * len(figures), f"  You give up {each.gives_up}."))
+    columns = [Column("Measured", Kind.SIZE)] * is_measured + [Column("Saves about", Kind.SIZE)]
+    yield Heading("What would shrink it")
+    yield Table([*columns, Column("Change", Kind.PROSE)], rows)
+    if report.measured_together is not None:
+        yield Paragraph(
+            f"Together, the measured properties save {size_text(report.measured_together)}.", "bold"
+        )
+    elif not is_measured:
+        yield Paragraph(
+            "Savings overlap. 'ilfate size --measure' publishes again to find the real ones.", "dim"
+        )
 
 
 def _rows_table(report: SizeReport, limit: int | None) -> Table:
@@ -137,6 +144,30 @@ def _rows_table(report: SizeReport, limit: int | None) -> Table:
     return Table(columns, [(*row[:3], downloads.get(cell_text(row[0], Kind.NAME)), *row[3:]) for row in rows])
 
 
+def breach_text(verdict: SizeVerdict, cause: str | None = None) -> str:
+    """Return one sentence. `cause` is the user's method that brought in most."""
+    growth, parts = verdict.size - (verdict.baseline or 0), []
+    if verdict.max_size is not None and verdict.size > verdict.max_size:
+        excess = size_text(verdict.size - verdict.max_size)
+        parts.append(
+            f"is {size_text(verdict.size)}, {excess} over its limit of {size_text(verdict.max_size)}"
+        )
+    if verdict.max_growth is not None and growth > verdict.max_growth:
+        parts.append(f"grew by {size_text(growth)}, where {size_text(verdict.max_growth)} is allowed")
+    largest = next((row.name for row in verdict.contributors if not row.name.startswith("[")), None)
+    most = cause if cause and not verdict.scope[:1].isupper() else largest
+    title = (
+        f"{'Warning: the' if verdict.level == 'warn' else 'The'} budget '{verdict.name or verdict.budget}'"
+    )
+    ending = f", and the largest part is {most}" if most else ""
+    return f"{title} is exceeded: {verdict.scope} {' and '.join(parts)}{ending}."
+
+
+def breach_blocks(verdicts: Sequence[SizeVerdict], cause: str | None = None) -> Iterator[Block]:
+    for verdict in (each for each in verdicts if not each.passed):
+        yield Paragraph(breach_text(verdict, cause), "bold red" if verdict.level == "error" else "yellow")
+
+
 def contributors_text(verdict: SizeVerdict) -> str:
     rows = verdict.contributors
     grown = [f"{row.name} {size_text(row.delta, signed=True)}" for row in rows if isinstance(row, GrownRow)]
@@ -149,8 +180,8 @@ def budget_blocks(verdicts: Sequence[SizeVerdict]) -> Iterator[Block]:
         return
     rows: list[Sequence[Cell]] = []
     for verdict in verdicts:
-        result = Styled("ok", "green") if verdict.passed else Styled("EXCEEDED", "bold red")
-        rows.append((verdict.budget, result, verdict.detail))
+        result = Styled("ok", "green") if verdict.passed else _BREACHES[verdict.level]
+        rows.append((verdict.name or verdict.budget, result, verdict.detail))
         if verdict.contributors:
             rows.append((None, None, contributors_text(verdict)))
     yield Heading("Budgets")

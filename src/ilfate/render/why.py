@@ -1,6 +1,8 @@
 """An explanation of why something is in the image."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, takewhile
 
 from ilfate.base.text import plural
 from ilfate.index.model import Fate
@@ -13,6 +15,7 @@ from ilfate.render.document import (
     Column,
     Heading,
     Kind,
+    Listing,
     Paragraph,
     Styled,
     Table,
@@ -60,6 +63,10 @@ _VERBS = {
     "descriptor": "descriptor",
 }
 _PLAIN = (Fate.COMPILED, Fate.KEPT)
+_ENDS = 2
+_ASYNC_PLUMBING = re.compile(
+    r"System\.(Runtime\.CompilerServices\.(\w*Async\w*Builder|IAsyncStateMachine)|Threading\.ExecutionContext::Run)"
+)
 _STEP_COLUMNS = (Column("How", Kind.PROSE), Column("What", Kind.NAME))
 
 
@@ -79,6 +86,12 @@ def why_view(result: Explanations, *, raw_reasons: bool = False) -> View:
 def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterator[Block]:
     yield Paragraph(_verdict(answer), "bold")
     yield from (Paragraph(note) for note in answer.notes)
+    if answer.saving is not None:
+        yield Paragraph(_saving_text(answer.saving))
+    if lines := list(dict.fromkeys(filter(None, map(_own_line, answer.paths)))):
+        yield Listing(
+            [[Styled("Kept in by  " if not n else " " * 12, "dim"), line] for n, line in enumerate(lines)]
+        )
     if len(answer.matches) > 1:
         rows = [(fate_text(match), str(match.identity)) for match in answer.matches]
         yield from _listed((Column("Fate"), Column("Method", Kind.NAME)), rows, limit)
@@ -90,8 +103,8 @@ def _blocks(answer: Explanation, limit: int | None, raw_reasons: bool) -> Iterat
         yield Heading(f"Path {number}" if len(answer.paths) > 1 else "Path")
         yield chain_table(path, raw_reasons=raw_reasons)
     if answer.saving is not None:
-        yield from _saving(answer.saving)
-    if answer.graph is not None:
+        yield from _other_users(answer.saving)
+    if answer.graph == "codegen" or answer.full_graph is False:
         yield Paragraph(_basis(answer), "dim")
 
 
@@ -152,7 +165,16 @@ def chain_table(path: Sequence[Step], *, raw_reasons: bool = False) -> Table:
 
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
+    hidden = set() if raw_reasons else _folded(path)
     for number, step in enumerate(path):
+        if number in hidden:
+            count = len(list(takewhile(hidden.__contains__, range(number, len(path)))))
+            if number - 1 not in hidden and not all(map(_is_plumbing, path[number : number + count])):
+                yield (
+                    Styled("  ...", "dim"),
+                    Styled(f"{plural(count, 'step')} in libraries; --all-nodes shows them", "dim"),
+                )
+            continue
         mark = step_mark(step)
         verb = step.reason if raw_reasons else step_verb(step, number == 0)
         name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
@@ -161,17 +183,39 @@ def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cel
             yield Styled("    since", "dim"), _placed(step.also, step.also_position)
 
 
+def _is_plumbing(step: Step) -> bool:
+    return not step.own and _ASYNC_PLUMBING.match(step.name) is not None
+
+
+def _folded(path: Sequence[Step]) -> set[int]:
+    """Return the steps to leave out: the machinery of `await`, and the middle of a long run in libraries."""
+    hidden = {number for number, step in enumerate(path[:-1]) if _is_plumbing(step)}
+    shown = (number for number in range(len(path)) if number not in hidden)
+    for is_own, run in groupby(shown, key=lambda number: path[number].own):
+        middle = list(run)[_ENDS:-_ENDS]
+        hidden.update(middle if len(middle) > 1 and not is_own else ())
+    return hidden
+
+
+def _own_line(path: Sequence[Step]) -> str | None:
+    """Return the last of the user's lines on a chain, and what it uses."""
+    for step, used in reversed(list(pairwise(path))):
+        if step.own and step.position:
+            return f"{position_text(step.position)}, where {step.name} {step_verb(used, False)} {used.name}"
+    return None
+
+
 def _placed(text: str, position: SourcePosition | None) -> str:
     return text if position is None else f"{text}  at {position_text(position)}"
 
 
-def _saving(saving: Saving) -> Iterator[Block]:
-    itemised = f"{size_text(saving.itemised)} of methods, types and data that nothing else needs"
+def _saving_text(saving: Saving) -> str:
     if saving.itemised:
-        more = ", plus metadata" * (saving.estimate > saving.itemised)
-        yield Paragraph(f"Dropping it would save about {size_text(saving.estimate)}: {itemised}{more}.")
-    else:
-        yield Paragraph("Dropping it would free no method, type or data.")
+        return f"Dropping it would save about {size_text(saving.estimate)}."
+    return "Dropping it would free no method, type or data."
+
+
+def _other_users(saving: Saving) -> Iterator[Block]:
     if saving.also_kept_by:
         yield Heading("The rest of what it needs would stay")
         columns = Column("Size", Kind.SIZE), Column("Reason"), Column("Method", Kind.NAME)
@@ -180,15 +224,9 @@ def _saving(saving: Saving) -> Iterator[Block]:
 
 
 def _basis(answer: Explanation) -> str:
-    text = f"From the {answer.graph} log" + ", which leaves out inlined methods" * (answer.graph == "codegen")
-    if answer.graph == "linker":
-        return "From the trimmer's log."
     if answer.full_graph:
-        return f"{text}. It is a full graph, with every edge."
-    return (
-        f"{text}. It is an ordinary log, which holds only the first reason for each node. "
-        f"For more paths and an estimate of the saving, {HOW_TO_GET_FULL_GRAPH}."
-    )
+        return "This is from the codegen log, which leaves out inlined methods."
+    return f"This build's log has only one reason for each thing. For more paths and the saving, {HOW_TO_GET_FULL_GRAPH}."
 
 
 def _table(answers: Sequence[Explanation]) -> Table:

@@ -130,7 +130,7 @@ class Causes:
 
     def _leading_to(self, ran: JittedMethod) -> list[CallAt]:
         """Return the calls, in the nearest frame of the user's, that can have led to a method's first call."""
-        inner = [ran.key.name]
+        inner, owners = [ran.key.name], set[str]()
         for frame in filter(None, ran.stack):
             found = (
                 self._matcher.find(frame) if self._is_users(frame.assembly) and not frame.is_dynamic else []
@@ -142,9 +142,10 @@ class Causes:
                     [each for each in calls if simple_name(each.callee.name) == simple_name(name)]
                     for name in reversed(inner)
                 )
-                reflecting = [each for each in calls if is_reflection(each.owner)]
+                reflecting = [each for each in calls if is_reflection(each.owner) or each.owner in owners]
                 return self._hinted(next(filter(None, named), reflecting or calls), ran)
             inner.append(frame.name)
+            owners.add(frame.type)
         return []
 
     def _hinted(self, calls: list[CallAt], ran: JittedMethod) -> list[CallAt]:

@@ -88,6 +88,15 @@ _UNSUPPORTED = (
         ),
     ),
     Unsupported(
+        r"System\.Runtime\.InteropServices\.Marshal::OffsetOf",
+        Meaning("The struct may have no marshalling data, and then it throws.", "Use OffsetOf<T>."),
+    ),
+    # .NET 10's compiler does not warn of this one.
+    Unsupported(
+        r"System\.Array::CreateInstance",
+        Meaning("It throws for an array of a value type that has no code.", "Write 'new T[length]'."),
+    ),
+    Unsupported(
         r"System\.Type::GetInterfaceMap",
         Meaning("It throws for methods without metadata.", "Call through the interface."),
     ),
@@ -137,7 +146,7 @@ class Hazards:
         for call in calls_in(method):
             member = f"{call.owner}::{call.callee.name}"
             known = next((row for row in self._table if re.fullmatch(row.members, member)), None)
-            if known and (known.throws_before or not is_excused):
+            if known and (known.throws_before or not (is_excused or call.callee.arguments)):
                 yield Hazard(method, call, None, known)
             elif not (self._is_complete or is_excused) and (code := self._annotated(call, values)):
                 yield Hazard(method, call, code)

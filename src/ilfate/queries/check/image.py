@@ -210,7 +210,7 @@ class ImageContents:
             if name in self._type_names[source.assembly_name]
         ]
         # A name without a namespace may be that of a nested type, whose enclosing ones went unreported.
-        prefix = "|".join(homes) if homes and "." in name else r"\w+_"
+        prefix = "|".join(homes) if homes and ("." in name or named.assembly) else r"\w+_"
         return rf"(?:{prefix}){stem.removeprefix(corelib)}(?:_[0-9]+)?{self._arguments(arguments, depth)}"
 
     @cached_property

@@ -187,7 +187,7 @@ def _of_framework(ran: JittedMethod, matcher: TraceMatcher, image: ImageContents
     """
     traced = ran.compilation.traced
     is_unshared = bool({*traced.type_arguments, *(traced.method_arguments or ())} - {CANON})
-    if not (is_unshared or matcher.build.trimmed) or not ran.invoked:
+    if not (is_unshared or matcher.build.trimmed) or not ran.invoked or not matcher.is_input(traced.module):
         return None
     creator = caller_of_reflection(ran.stack)
     is_direct = creator is not None and matcher.provenance(creator.module) is Provenance.APPLICATION

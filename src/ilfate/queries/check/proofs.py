@@ -169,8 +169,9 @@ class Prover:
     def _struct(self, sig: TypeSig, call: CallAt) -> Failure | bool | None:
         if (owner := self._models.own(sig)) is None or (found := self._image.has_marshalling(owner)) is None:
             return None
+        # Some releases do without the data where a struct needs no conversion.
         if found or (self._models.is_blittable(sig) and call.callee.name != "OffsetOf"):
-            return True
+            return found or None
         remedy = Remedy("Use the generic overload.", f"Marshal.{call.callee.name}<{csharp(sig)}>")
         reason = "The image has no marshalling data for it, so it throws."
         return Failure(

@@ -1,56 +1,180 @@
-"""The publish properties that a build does not use, and that would shrink it."""
+"""The changes that would shrink a build, ranked by what each would save. docs/size.md states the models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from ilfate.backends.sizes import sized_items
+from ilfate.base.answers import LibraryOnly
 from ilfate.base.arrays import Bools, picked
+from ilfate.base.progress import progress
 from ilfate.base.stages import stored
+from ilfate.base.text import plural
 from ilfate.build import Build
-from ilfate.builds.manifest import Deployment
+from ilfate.builds.manifest import Deployment, Origin
 from ilfate.formats.ecma335.decoder import CORELIB
+from ilfate.formats.ecma335.schema import RID_MASK
 from ilfate.formats.nativeformat.header import Table
 from ilfate.index.items import Basis, ItemKind, Items
 from ilfate.managed.frameworks import is_framework_name
+from ilfate.managed.positions import HasPosition
+from ilfate.managed.source_lines import SourcePosition
+from ilfate.queries.size.savings import Savings
 from ilfate.queries.why.linker import LinkerReasons
 from ilfate.queries.why.logs import has_graph, reasons_of
 
 # An empty map still holds its count.
 _EMPTY_MAP = 16
-_LARGEST_COPIED = 5
-_NETWORKING = tuple(
-    f"System.Net.{name}" for name in ("Http", "Security", "Quic", "Sockets", "NameResolution")
-)
+_LARGEST_COPIED, _MANY_INSTANTIATIONS, _WORTH_AN_EDIT = 5, 20, 16 << 10
 _SIZE_OPTIONS = ("--os", "--optimize-space")
 _DEBUG_SECTIONS = (".debug_", ".symtab", ".strtab", "__LINKEDIT")
+# Fitted to real publishes, which tests/aot/test_advice.py repeats.
+_OF_CODE, _PER_BYTE_OF_MAP, _OF_MESSAGES, _EVENT_PIPE = 0.063, 3.9, 0.75, 400 << 10
 
 
-class Advice(Struct, frozen=True):
-    """`size` is that of what the property acts on, which `concerns` names. It is not the saving."""
+class Advice(Struct, HasPosition, frozen=True):
+    """One change, and the bytes of the file that it saves."""
 
     property: str
+    """A property or an item for the project file, or a sentence about the code."""
     size: int
+    """Of what it acts on, which `concerns` names. It is not the saving."""
     concerns: str
     gives_up: str
     estimate: int | None = None
-    """The bytes that it would save, where the graph tells."""
+    """None where neither the graph nor a model can tell."""
+    kind: Literal["property", "item", "code"] = "property"
+    position: LibraryOnly[SourcePosition | None] = None
+    measured: int | None = None
+    """After `size --measure`."""
+
+
+class _Rewrite(NamedTuple):
+    callee: str
+    change: str
+    gives_up: str
+    replaced: tuple[str, ...] = ()
+    """The types that the other way does without. Empty means all that the calls keep in."""
+    kept: tuple[str, ...] = ()
+    """Those that it needs itself."""
+
+
+_REGEX = "System.Text.RegularExpressions."
+_REWRITES = (
+    _Rewrite(
+        r"RegularExpressions_Regex_(ctor|IsMatch|Match|Replace|Split|Count|Enumerate)",
+        "Use [GeneratedRegex] in place of new Regex and Regex's static methods",
+        "patterns that are known only at run time",
+        tuple(
+            _REGEX + name
+            for name in (
+                "RegexParser",
+                "RegexInterpreter",
+                "RegexWriter",
+                "RegexCache",
+                "RegexCompiler",
+                "RegexLWCGCompiler",
+                "Symbolic.",
+            )
+        ),
+    ),
+    _Rewrite(
+        r"Json_JsonSerializer_(Se|Dese)rialize",
+        "Pass a JsonSerializerContext to JsonSerializer",
+        "types that the context does not list",
+        ("System.Text.Json.Serialization.Metadata.DefaultJsonTypeInfoResolver",),
+    ),
+    _Rewrite(
+        r"Xml_Linq_X|Xml_XmlDocument",
+        "Read with XmlReader in place of XDocument and XmlDocument",
+        "the tree and its queries",
+        kept=("System.Xml.XmlReader", "System.Xml.XmlReaderSettings"),
+    ),
+    _Rewrite(
+        r"Linq_Expressions_", "Use delegates in place of expression trees", "code that is built at run time"
+    ),
+    _Rewrite(
+        r"Linq_Enumerable_\w+<(?![^ ]*Canon>$)", "Write loops in place of LINQ over value types", "brevity"
+    ),
+    _Rewrite(
+        r"System_Enum_(ToString|Parse|TryParse|GetName|Format)",
+        "Use nameof or a switch in place of Enum.ToString and Enum.Parse",
+        "brevity",
+    ),
+)
+
+
+def ranked(advice: Iterable[Advice]) -> tuple[Advice, ...]:
+    def saving(each: Advice) -> int | None:
+        return each.estimate if each.measured is None else each.measured
+
+    return tuple(sorted(advice, key=lambda each: (saving(each) is None, -(saving(each) or 0), -each.size)))
 
 
 @stored
 def build_advice(build: Build) -> tuple[Advice, ...]:
-    """Return what the files show to be unused, first the property that concerns most."""
     if (items := sized_items(build)).basis is Basis.READY_TO_RUN:
         return ()
-    if deployment := build.manifest.deployment:
-        features = _features(items, deployment.switches) if deployment.is_trimmed else iter(())
-        found = list(_trimmer_options(build, deployment, items))
-    else:
-        response = build.native.response
-        features = _features(items, response and response.settings("--feature"))
-        found = list(_compiler_options(build, items))
-    found += (Advice(name, int(items.sizes[rows].sum()), what, lost) for name, rows, what, lost in features)
-    return tuple(sorted((advice for advice in found if advice.size), key=lambda advice: -advice.size))
+    deployment, savings = build.manifest.deployment, Savings(build, items)
+    with progress("Estimating savings"):
+        found = list(
+            _trimmer_options(build, deployment, items) if deployment else _compiler_options(build, items)
+        )
+        if deployment is None or deployment.is_trimmed:
+            found += (*_features(build, items, savings), *_rewrites(items, savings), *_generics(build, items))
+    return ranked(advice for advice in found if advice.size)
+
+
+def _types(items: Items, *names: str) -> Bools:
+    """Return the items of some types with those nested in them; after a final dot, of a namespace."""
+    starts = tuple(name if name.endswith(".") else f"{name}+" for name in names)
+    return items.of_types(lambda each: f"{each.name}+".startswith(starts))
+
+
+def _rewrites(items: Items, savings: Savings) -> Iterator[Advice]:
+    for rewrite in _REWRITES:
+        replaced = _types(items, *rewrite.replaced) if rewrite.replaced else None
+        found = (
+            savings.without_calls(rewrite.callee, replaced, _types(items, *rewrite.kept))
+            if replaced is None or replaced.any()
+            else None
+        )
+        size = found and (
+            found.estimate
+            if found.estimate is not None or replaced is None
+            else int(items.sizes[replaced].sum())
+        )
+        if found and size and size >= _WORTH_AN_EDIT:
+            change = rewrite.change + f", on {found.lines} lines" * (found.lines > 1)
+            yield Advice(
+                change,
+                size,
+                "what these calls keep in",
+                rewrite.gives_up,
+                found.estimate,
+                "code",
+                found.position,
+            )
+
+
+def _generics(build: Build, items: Items) -> Iterator[Advice]:
+    """How much of a generic does not depend on its arguments is not known, so there is no estimate."""
+    own = {each.name for each in build.inputs.entries if each.origin is Origin.PROJECT}
+    rows = np.flatnonzero(items.of_kind(ItemKind.CODE) & items.of_types(lambda each: each.assembly in own))
+    if len(rows) < _MANY_INSTANTIATIONS:
+        return
+    samples, groups = items.definitions(rows)
+    counts, sizes = np.bincount(groups), np.bincount(groups, items.sizes[rows]).astype(np.int64)
+    for group in np.flatnonzero((counts >= _MANY_INSTANTIATIONS) & (sizes >= _WORTH_AN_EDIT)).tolist():
+        method = build.inputs.as_declared(items.identity(samples.item(group)))
+        lines = build.inputs.source_lines(method.assembly or "")
+        position = lines.start(method.token & RID_MASK) if lines and method.token else None
+        change = f"Move what does not depend on the type out of {method}, which has {plural(counts.item(group), 'instantiation')}"
+        yield Advice(
+            change, sizes.item(group), "its instantiations", "a little speed", None, "code", position
+        )
 
 
 def _trimmer_options(build: Build, deployment: Deployment, items: Items) -> Iterator[Advice]:
@@ -66,116 +190,153 @@ def _trimmer_options(build: Build, deployment: Deployment, items: Items) -> Iter
     saved = reasons.saved_by_trimming if isinstance(reasons, LinkerReasons) else lambda _: None
     copied = list(filter(build.trimmed.is_copied, build.precompiled.shipped.names))
     if copied and deployment.switches.get("TrimMode") != "full":
+        concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}"
         more = ", ..." * (len(copied) > _LARGEST_COPIED)
-        concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}{more}"
-        yield Advice("TrimMode=full", size_of(*copied), concerns, reflection, saved(copied))
+        yield Advice("TrimMode=full", size_of(*copied), concerns + more, reflection, saved(copied))
     for name in sorted(copied, key=size_of, reverse=True)[: _LARGEST_COPIED * (len(copied) > 1)]:
         item = f'<TrimmableAssembly Include="{name}" />'
-        yield Advice(item, size_of(name), f"{name}, which is copied whole", reflection, saved([name]))
+        yield Advice(item, size_of(name), f"{name}, which is copied whole", reflection, saved([name]), "item")
     if deployment.switches.get("System.Diagnostics.Debugger.IsSupported") != "false":
         metadata = int(items.sizes[items.of_kind(ItemKind.METADATA)].sum())
         yield Advice(
             "DebuggerSupport=false", metadata, "the metadata", "debugging, PDBs and the names of parameters"
         )
     if deployment.form == "single_file" and not items.of_kind(ItemKind.SAVED_BY_COMPRESSION).any():
-        yield Advice(
-            "EnableCompressionInSingleFile=true",
-            size_of(*items.versions),
-            "all assemblies",
-            "some start-up time",
-        )
+        size = size_of(*items.versions)
+        yield Advice("EnableCompressionInSingleFile=true", size, "all assemblies", "some start-up time")
 
 
 def _compiler_options(build: Build, items: Items) -> Iterator[Advice]:
     native, code = build.native, int(items.sizes[items.of_kind(ItemKind.CODE)].sum())
-    if native.response is not None and not native.response.is_optimised:
+    response = native.response
+    if response is not None and not response.is_optimised:
         yield Advice("Configuration=Release", code, "all code, now unoptimised", "easy native debugging")
-    elif native.response is not None and not any(
-        option in native.response.options for option in _SIZE_OPTIONS
-    ):
-        yield Advice("OptimizationPreference=Size", code, "all code", "some speed")
+    elif response is not None and not any(option in response.options for option in _SIZE_OPTIONS):
+        # Where data is not packed yet, as on Windows, the property packs it too.
+        data = items.of_kind(ItemKind.TYPE_DATA) & ("--dehydrate" not in response.options)
+        estimate = round(_OF_CODE * code) + int(items.sizes[data].sum())
+        yield Advice(
+            "OptimizationPreference=Size",
+            code,
+            "all code",
+            "some speed",
+            estimate if items.basis is Basis.MSTAT else None,
+        )
     if native.mstat is not None:
         traces = sum(size for name, size in native.mstat.blobs if name.startswith("StackTrace"))
     else:
         tables = [] if native.maps is None else native.maps.tables
         traces = sum(size for name, _, size in tables if name == Table.describe(Table.STACK_TRACE_MAP))
     if traces > _EMPTY_MAP:
-        concerns = "the stack-trace data, of which this is only the map"
         gives_up = "method names in stack traces, which 'ilfate symbolicate' restores"
-        yield Advice("StackTraceSupport=false", traces, concerns, gives_up)
+        yield Advice(
+            "StackTraceSupport=false",
+            traces,
+            "the map of method names",
+            gives_up,
+            round(_PER_BYTE_OF_MAP * traces),
+        )
     if native.image is not None and native.image.has_symbols:
         size = sum(part.size for part in native.image.layout if part.name.startswith(_DEBUG_SECTIONS))
-        gives_up = "nothing, as they move to their own file"
-        yield Advice("StripSymbols=true", size, "the symbol sections", gives_up)
-
-
-def _features(items: Items, settings: Mapping[str, str] | None) -> Iterator[tuple[str, Bools, str, str]]:
-    """Yield the fields of `Advice`, with the items in place of their size."""
-    # A switch is None if it was not set, or there is no response file.
-    switch = {name: value.lower() == "true" for name, value in (settings or {}).items()}.get
-    known, corelib = settings is not None, items.in_assembly(CORELIB)
-
-    def code_of(type_name: str) -> Bools:
-        """Return the methods of a type and of those nested in it."""
-        inside = items.of_types(lambda each: f"{each.name}+".startswith(f"{type_name}+"))
-        return inside & items.of_methods
-
-    methods = picked(items.names, items.name_rows[code_of("System.Globalization.CultureData")])
-    uses_cultures = any(name.startswith(("Icu", "InitIcu", "Nls")) for name in methods)
-    if not switch("System.Globalization.Invariant") and (known or uses_cultures):
-        name, gives_up = "System.Globalization", "culture-aware sorting, casing and formatting"
-        yield "InvariantGlobalization=true", corelib & items.in_namespace(name), name, gives_up
-    if known and not switch("System.Resources.UseSystemResourceKeys"):
-        # The compiler turns most of the framework's messages into literals.
-        texts, name = (
-            items.of_kind(ItemKind.STRING_LITERALS, ItemKind.RESOURCES),
-            "all literals and resources",
+        yield Advice(
+            "StripSymbols=true", size, "the symbol sections", "nothing, as they move to their own file", size
         )
-        if items.basis is Basis.FILES:
-            texts, name = (
-                items.of_kind(ItemKind.RESOURCES)
-                & items.of_types(lambda each: is_framework_name(each.assembly or "")),
-                "the framework's resources",
+
+
+def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
+    # A switch is None if it was not set, or there is no response file.
+    switch = {name: value == "true" for name, value in (build.switches or {}).items()}.get
+    known, is_native = build.switches is not None, build.manifest.deployment is None
+
+    def advice(name: str, rows: Bools, concerns: str, gives_up: str, more: int | None = 0) -> Advice:
+        """The switch removes `rows`, and `more` bytes that are in no graph. None is for one that only thins."""
+        saved = savings.without(rows) if rows.any() and more is not None else None
+        return Advice(name, int(items.sizes[rows].sum()), concerns, gives_up, saved and saved + (more or 0))
+
+    def methods(*prefixes: str) -> Bools:
+        return np.isin(
+            items.name_rows, [n for n, name in enumerate(items.names) if name.startswith(prefixes)]
+        )
+
+    cultures = _types(items, "System.Globalization.") & (
+        methods("Icu", "InitIcu", "Nls", "GetIcu") | _types(items, "System.Globalization.IcuLocaleData")
+    )
+    if not switch("System.Globalization.Invariant"):
+        yield advice(
+            "InvariantGlobalization=true",
+            cultures,
+            "the code for cultures",
+            "culture-aware sorting, casing and formatting",
+        )
+    if known and not switch("System.Resources.UseSystemResourceKeys"):
+        yield _resource_keys(items, savings)
+    name = "System.Diagnostics.Tracing."
+    if switch(f"{name}EventSource.IsSupported", _types(items, f"{name}EventPipeEventProvider").any()):
+        sources = items.of_types(
+            lambda each: (
+                (each.name or "").endswith(("EventSource", "Telemetry"))
+                and is_framework_name(each.assembly or "")
             )
-        elif items.basis is not Basis.MSTAT:
-            texts, name = corelib & items.in_namespace("System.Resources"), "System.Resources"
-        elif not items.of_kind(ItemKind.STRING_LITERALS).any():
-            texts, name = texts | items.of_kind(ItemKind.FROZEN_OBJECTS), "frozen objects and resources"
-        gives_up = "the framework's exception messages, which become keys"
-        yield "UseSystemResourceKeys=true", texts, name, gives_up
-    name = "System.Diagnostics.Tracing"
-    if switch(f"{name}.EventSource.IsSupported", code_of(f"{name}.EventPipeEventProvider").any()):
-        yield "EventSourceSupport=false", items.in_namespace(name), name, "dotnet-trace and counters"
-    may_download = switch("System.Xml.XmlResolver.IsNetworkingEnabledByDefault") is not False
-    if may_download and code_of("System.Xml.XmlDownloadManager").any():
+        )
+        yield advice(
+            "EventSourceSupport=false",
+            _types(items, name) | sources,
+            "tracing",
+            "dotnet-trace and counters",
+            _EVENT_PIPE * is_native,
+        )
+    if switch("System.Xml.XmlResolver.IsNetworkingEnabledByDefault") is not False:
         name, gives_up = (
-            "the HTTP client stack, if only XML uses it",
+            "XmlResolverIsNetworkingEnabledByDefault=false",
             "XML that fetches DTDs and schemas over the network",
         )
-        yield "XmlResolverIsNetworkingEnabledByDefault=false", items.in_assembly(*_NETWORKING), name, gives_up
+        yield advice(name, _types(items, "System.Xml.XmlDownloadManager"), "XML's downloads", gives_up)
     if switch("System.Diagnostics.Metrics.Meter.IsSupported", known):
-        name = "System.Diagnostics.Metrics"
-        yield "MetricsSupport=false", items.in_namespace(name), name, "meters and their exporters"
+        yield advice(
+            "MetricsSupport=false",
+            _types(items, "System.Diagnostics.Metrics."),
+            "meters",
+            "meters and their exporters",
+            None,
+        )
     if switch("System.Net.Http.EnableActivityPropagation", known):
         code, gives_up = (
-            code_of("System.Net.Http.DiagnosticsHandler"),
+            _types(items, "System.Net.Http.DiagnosticsHandler"),
             "distributed tracing through HttpClient",
         )
-        yield "HttpActivityPropagationSupport=false", code, "HttpClient's diagnostics", gives_up
+        yield advice("HttpActivityPropagationSupport=false", code, "HttpClient's diagnostics", gives_up)
     if switch("System.Net.SocketsHttpHandler.Http3Support"):
-        name = "System.Net.Quic"
-        yield "Http3Support=false", items.in_assembly(name), name, "HTTP/3 in HttpClient"
+        yield advice(
+            "Http3Support=false",
+            _types(items, "System.Net.Http.Http3Connection"),
+            "HTTP/3",
+            "HTTP/3 in HttpClient",
+        )
     if switch("System.Linq.Enumerable.IsSizeOptimized") is False:
-        yield (
+        yield advice(
             "UseSizeOptimizedLinq=true",
             items.in_assembly("System.Linq"),
             "System.Linq",
             "LINQ's fast paths",
+            None,
         )
-    satellites = items.of_types(lambda each: (each.assembly or "").endswith(".resources"))
-    yield (
-        "SatelliteResourceLanguages=en",
-        satellites,
-        "satellite assemblies",
-        "the translations in your packages",
+    size = int(items.sizes[items.of_types(lambda each: (each.assembly or "").endswith(".resources"))].sum())
+    yield Advice(
+        "SatelliteResourceLanguages=en", size, "satellite assemblies", "the translations in your packages"
     )
+
+
+def _resource_keys(items: Items, savings: Savings) -> Advice:
+    """Keys take the place of the framework's messages. Only the application's own resources keep their reader."""
+    resources = items.of_kind(ItemKind.RESOURCES)
+    of_framework = items.of_types(lambda each: is_framework_name(each.assembly or ""))
+    messages = int(items.sizes[resources & of_framework].sum())
+    reader = _types(items, "System.Resources.")
+    others = picked(items.names, items.name_rows[resources & ~of_framework])
+    freed = 0 if any(name.endswith(".resources") for name in others) else savings.without(reader)
+    estimate = None if freed is None or not messages else freed + round(_OF_MESSAGES * messages)
+    size, gives_up = (
+        messages + int(items.sizes[reader].sum()),
+        "the framework's exception messages, which become keys",
+    )
+    return Advice("UseSystemResourceKeys=true", size, "the framework's messages", gives_up, estimate)

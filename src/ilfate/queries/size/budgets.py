@@ -1,10 +1,12 @@
 """Limits on a build's size and growth, as `[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fractions import Fraction
 from itertools import islice
 from math import floor
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -29,7 +31,9 @@ _SCOPES = {
     "namespace": Level.NAMESPACE,
 }
 _CONTRIBUTORS = 5
-_LIMITS = ("max", "growth")
+_TERMS = ("max", "growth", "level")
+_SEVERITIES: dict[str, Literal["error", "warn"]] = {"error": "error", "warn": "warn", "warning": "warn"}
+_NAME = re.compile(r'(?i)(?:,|^|(?<=:))\s*name\s*=\s*(?:"((?:[^"]|"")+)"|([^,:"]+))')
 _FILE_FORM = 'write budgets = ["max=25mb"], or [[budget]] tables with scope, max and growth'
 
 
@@ -38,7 +42,9 @@ class SizeBudget:
 
     def __init__(self, text: str) -> None:
         self.text = text.strip()
-        scope, _, limits = self.text.rpartition(":")
+        named = _NAME.search(self.text)
+        self.title = named and (named[1].replace('""', '"') if named[1] else named[2].strip())
+        scope, _, limits = _NAME.sub("", self.text, count=1).rpartition(":")
         word, _, self.name = (part.strip() for part in scope.partition("="))
         self.level = _SCOPES.get(word.lower())
         self.is_download = scope.strip().lower() in ("download", "brotli")
@@ -48,13 +54,24 @@ class SizeBudget:
             )
         if not limits.strip():
             raise UsageError(f"budget '{text}' sets no limit; write max=25mb, growth=1% or both")
-        terms = parse_terms(limits, _LIMITS)
+        terms = parse_terms(limits.strip(" ,"), _TERMS)
+        if not terms.keys() & {"max", "growth"} or terms.get("level", "error") not in _SEVERITIES:
+            raise UsageError(
+                f"budget '{text}' needs a limit, and its level is warn or error; write max=25mb,level=warn"
+            )
+        self.severity = _SEVERITIES[terms.get("level", "error")]
+        self.scope = self.name or ("the download" if self.is_download else "the build")
         self.most = floor(parse_quantity(terms["max"], BYTES)) if "max" in terms else None
         self.growth = parse_quantity(terms["growth"], BYTES | PERCENT) if "growth" in terms else None
         self._relative = terms.get("growth", "").endswith("%")
 
     def __repr__(self) -> str:
         return f"SizeBudget({self.text!r})"
+
+    def allowed_growth(self, baseline: int | None) -> int | None:
+        if self.growth is None or baseline is None:
+            return None
+        return floor(self.growth * (Fraction(baseline, 100) if self._relative else 1))
 
     def judge(self, size: int, baseline: int | None) -> tuple[bool, str]:
         """Return whether these sizes are within the limits, and the figures."""
@@ -64,8 +81,7 @@ class SizeBudget:
             figures.append(_against(size, self.most))
         if self.growth is not None and baseline is None:
             figures.append("growth not checked, for lack of a baseline")
-        elif self.growth is not None and baseline is not None:
-            allowed = floor(self.growth * (Fraction(baseline, 100) if self._relative else 1))
+        elif baseline is not None and (allowed := self.allowed_growth(baseline)) is not None:
             excesses.append(size - baseline - allowed)
             share = f" ({(size - baseline) / baseline:+.2%})" if baseline else ""
             figures.append(
@@ -95,6 +111,12 @@ class SizeVerdict(BudgetResult, frozen=True):
     baseline: int | None
     contributors: tuple[GrownRow | LargeRow, ...]
     """Of a breach: what grew most in its scope or, with no baseline or no growth, what is largest."""
+    name: str | None
+    level: Literal["error", "warn"]
+    """A breach of one that only warns does not fail."""
+    scope: str
+    max_size: int | None
+    max_growth: int | None
 
 
 def parse_budgets(budgets: Iterable[str | SizeBudget] | str) -> list[SizeBudget]:
@@ -136,9 +158,10 @@ def _entry_text(entry: object) -> str:
     if not isinstance(entry, dict):
         raise UsageError(f"{entry!r} is no budget; {_FILE_FORM}")
     scopes = [f"{value}:" for key, value in entry.items() if key.lower() == "scope"]
-    return "".join(scopes) + ",".join(
-        f"{key}={value}" for key, value in entry.items() if key.lower() != "scope"
-    )
+    terms = {key.lower(): str(value) for key, value in entry.items() if key.lower() != "scope"}
+    if "name" in terms:
+        terms["name"] = '"' + terms["name"].replace('"', '""') + '"'
+    return "".join(scopes) + ",".join(f"{key}={value}" for key, value in terms.items())
 
 
 def require_baseline(budgets: Iterable[SizeBudget]) -> None:
@@ -165,7 +188,19 @@ def check_budget(budget: SizeBudget, new: Classifier, comparison: Comparison | N
     if not (passed or contributors):
         largest = size_rows(new, rows[0], levels)[:_CONTRIBUTORS]
         contributors = tuple(LargeRow(row.name, row.size) for row in largest)
-    return SizeVerdict(budget.text, passed, detail, size, before, contributors)
+    return SizeVerdict(
+        budget.text,
+        passed,
+        detail,
+        size,
+        before,
+        contributors,
+        budget.title,
+        budget.severity,
+        budget.scope,
+        budget.most,
+        budget.allowed_growth(before),
+    )
 
 
 def _scope_rows(budget: SizeBudget, items: Items) -> Ints:

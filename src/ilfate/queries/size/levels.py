@@ -17,6 +17,7 @@ from ilfate.index.mangling import GENERATED_ASSEMBLY, async_part
 from ilfate.managed.display import full_type_name, method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.matching import KeyWriter
+from ilfate.queries.size.source_files import source_files
 
 _BUCKETS = ["[unnamed code]" if kind is ItemKind.CODE else f"[{kind.title}]" for kind in ItemKind]
 
@@ -33,8 +34,11 @@ class Level(StrEnum):
     KIND = "kind"
     SECTION = "section"
     INLINEE = "inlinee"
+    FILE = "file"
+    FOLDER = "folder"
 
 
+_OF_SOURCE = (Level.FILE, Level.FOLDER)
 FINE_LEVELS = (Level.TYPE, Level.METHOD, Level.GENERIC)
 """Their names can shift from one build to the next, so that items must be matched."""
 
@@ -81,6 +85,7 @@ class Classifier:
         self._write = KeyWriter()
         self._methods: dict[tuple[int, int, int], MethodIdentity] = {}
         self._package, self._all_codes = cache(self._find_package), cache(self._find_codes)
+        self._sources = cache(lambda level: source_files(build, items, folders=level is Level.FOLDER))
 
     def codes(self, level: Level, rows: Ints) -> Ints:
         """Return a number for each row's group. It is below zero where no type or method makes the group."""
@@ -90,6 +95,9 @@ class Classifier:
         items, kinds = self.items, self.items.kinds.astype(np.int64)
         if level in (Level.KIND, Level.SECTION, Level.INLINEE):
             return ~kinds if level is Level.KIND else ~items.section_rows.astype(np.int64)
+        if level in _OF_SOURCE:
+            numbers = intern(self._sources(level)[0], None)[0][self._sources(level)[1]]
+            return ~np.where(numbers, numbers + len(ItemKind), kinds)
         if level not in FINE_LEVELS:
             scopes = intern([self._scope(level, each) for each in items.types], None)[0][items.type_rows]
             files = np.flatnonzero(items.of_kind(*_NAMED_FILES))
@@ -143,6 +151,9 @@ class Classifier:
         declaring, kind = items.type(row), items.kinds.item(row)
         if level in (Level.KIND, Level.SECTION, Level.INLINEE):
             return Label(ItemKind(kind).title if level is Level.KIND else items.section(row))
+        if level in _OF_SOURCE:
+            names, groups = self._sources(level)
+            return Label(names[groups.item(row)] or _BUCKETS[kind])
         if level not in FINE_LEVELS:
             if kind in _NAMED_FILES:
                 return Label(f"[{'host' if kind == ItemKind.HOST else items.name(row)}]")

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from ilfate.backends.sizes import download_size, file_items, file_size, items_by_inlinee, sized_items
+from ilfate.backends.sizes import (
+    accounted_items,
+    download_size,
+    file_items,
+    file_size,
+    items_by_inlinee,
+    sized_items,
+)
 from ilfate.base.answers import Answer, LibraryOnly, Nested
 from ilfate.build import Build, BuildInfo, question
 from ilfate.builds.manifest import Role, ShippedFile
@@ -24,8 +31,8 @@ class Budgeted(Answer, frozen=True, kw_only=True):
 
     @property
     def passed(self) -> bool:
-        """Whether every budget held."""
-        return all(verdict.passed for verdict in self.budgets)
+        """Whether every budget held, other than those that only warn."""
+        return all(verdict.passed or verdict.level == "warn" for verdict in self.budgets)
 
 
 class BuildSize(Budgeted, frozen=True, kw_only=True):
@@ -35,7 +42,7 @@ class BuildSize(Budgeted, frozen=True, kw_only=True):
     files: tuple[ShippedFile, ...]
     """Of a build of assemblies, other than plain ReadyToRun."""
     total: int
-    """Of the items. It is the file's size only where the basis is the file, and no pattern was given."""
+    """Of the rows. It is the file's size, where that is known and no pattern was given."""
     advice: tuple[Advice, ...]
     build: BuildInfo
 
@@ -43,6 +50,8 @@ class BuildSize(Budgeted, frozen=True, kw_only=True):
 class SizeReport(BuildSize, frozen=True, kw_only=True):
     command = "size"
     basis: Basis
+    measured_together: int | None = None
+    """What all the measured properties save when they are set at once."""
     count: LibraryOnly[int]
     rows: Nested[Sequence[SizeRow]]
 
@@ -64,7 +73,7 @@ def measure_size(
     levels = parse_levels(by) if by is not None else None
     if not allow_missing_baseline:
         require_baseline(limits)
-    items = shown = sized_items(build)
+    items, shown = sized_items(build), accounted_items(build)
     meant = [resolve_pattern(pattern, [build], [items]) for pattern in parsed]
     levels = levels or _default_levels(items, meant)
     if Level.SECTION in levels:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ilfate.build import Build
 from ilfate.builds.manifest import Origin
+from ilfate.builds.properties import OPTIONS, property_of
 from ilfate.builds.references import path_parts
 from ilfate.formats.rsp import ResponseFile
 from ilfate.queries.size.levels import package_name
@@ -50,7 +51,7 @@ def changed_settings(
         yield from _known_difference(
             "switch", "TrimMode", *(each.switches.get("TrimMode") for each in deployed)
         )
-        yield from _differences("switch", before, after)
+        yield from _differences("switch", _as_properties(before), _as_properties(after))
         for kind, origin in (("framework", Origin.FRAMEWORK), ("package", Origin.PACKAGE)):
             if _knows_packages(old) and _knows_packages(new):
                 yield from _differences(cast("Kind", kind), _packages(old, origin), _packages(new, origin))
@@ -114,4 +115,15 @@ def _switches(response: ResponseFile, listed: Collection[str]) -> dict[str, str]
             found |= {f"{option}:{value}": "on" for value in values}
         else:
             found[option] = min(values) or "on"
+    return _as_properties(found, is_native=True)
+
+
+def _as_properties(switches: dict[str, str], *, is_native: bool = False) -> dict[str, str]:
+    """Return switches as the project sets them, as far as they have MSBuild names."""
+    found = {property_of(name) or name: value for name, value in switches.items() if name not in OPTIONS}
+    for option, (name, given, absent) in OPTIONS.items() if is_native else ():
+        if option in switches:
+            found[name] = given or switches[option]
+        elif absent:
+            found.setdefault(name, absent)
     return found

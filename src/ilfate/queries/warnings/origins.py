@@ -25,7 +25,9 @@ from ilfate.managed.xrefs import xrefs
 
 SUMMARIES = ("IL2104", "IL3053")
 SUPPRESSED = "System.Diagnostics.CodeAnalysis.UnconditionalSuppressMessageAttribute"
-_CALLEE = re.compile(r"(?:Using member|[Cc]all to|passed to the parameter '\w+' of method|^) ?'([^']+)'")
+_CALLEE = re.compile(
+    r"(?:Using member|[Cc]all to|passed to the parameter '\w+' of method|^) ?'([^']+\.[^']+)'"
+)
 _ARGUMENTS = re.compile(r"`[0-9]+|(?<=[^.<])<(?:[^<>]|<[^<>]*>)*>(?=[.\[&*]|$)")
 _ACCESSOR = re.compile(r"(\w+)\.(get|set|init|add|remove)$")
 _SHORT_NAMES = {keyword: name.removeprefix("System.") for name, keyword in KEYWORDS.items()}
@@ -51,7 +53,7 @@ class Warned(NamedTuple):
     def callee(self) -> str | None:
         """The member whose use is warned about, as the message has it."""
         found = _CALLEE.search(self.logged.message)
-        return found[1] if found and "." in found[1] else None
+        return found[1] if found else None
 
     @property
     def position(self) -> SourcePosition | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ilfate.backends.sizes import sized_items
+from ilfate.backends.sizes import accounted_items
 from ilfate.base.arrays import NONE, Ints
 from ilfate.build import Build
 from ilfate.formats.signatures import GenericInstance, definition_of
@@ -75,7 +75,7 @@ class CompiledContents:
     def size(self) -> int:
         """Its bytes, as `size` counts them."""
         if self._subject.kind != "method":
-            items = sized_items(self._build)
+            items = accounted_items(self._build)
             return int(items.sizes[items.matching(self._subject.pattern)].sum())
         bodies, mstat = self._build.bodies, self._build.native.mstat
         if mstat is None:

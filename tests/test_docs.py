@@ -122,15 +122,12 @@ def test_the_example_of_a_precompiled_program(run, inputs, monkeypatch):
 
 
 @pytest.mark.parametrize("block", blocks("python"))
-def test_python_examples_run(block, fates, capsys, monkeypatch, tmp_path):
+def test_python_examples_run(block, run, capfd, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    given = {
-        "build_path": fates,
-        "demo_path": ROOT / "src/ilfate/demo/till.zip",
-        "assembly_path": ROOT / "tests/fixtures/calls/built/Rules.dll",
-    }
-    exec(block, given)
-    assert capsys.readouterr().out or any(tmp_path.iterdir())
+    assert run("demo", "--copy").status == 0
+    before = set(tmp_path.iterdir())
+    exec(block, {})
+    assert capfd.readouterr().out or set(tmp_path.iterdir()) - before
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -109,7 +109,7 @@ def test_scopes_take_in_an_assembly_or_a_namespace_with_those_below(run, corpus)
         (text, False),
     ]
     assert result.status == 1
-    assert "ns=System.Text:max=1 exceeded" in result.err
+    assert "'ns=System.Text:max=1' is exceeded: System.Text is " in result.err
 
 
 def test_a_scope_that_matches_nothing_is_an_error(run, corpus):
@@ -127,7 +127,7 @@ def test_a_breach_of_growth_shows_its_cause(run, corpus, tmp_path):
     result = run("diff", old, new, "--budget-file", tmp_path / "b.toml", "--budget", added, "--json")
     assert [each["passed"] for each in result.json["budgets"]] == [True, False, False]
     assert result.status == 1
-    assert "first cause: Fates.Growth::Run(string[]) at Program.cs:" in result.err
+    assert "the largest part is Fates.Growth::Run(string[]) at Program.cs:" in result.err
     assert run("diff", new, old, "--no-explain", "--budget", "growth=0").status == 0
 
 
@@ -213,3 +213,17 @@ def test_a_scope_is_not_measured_where_no_code_has_a_name(run, corpus, tmp_path)
     nameless = alone(image_of(corpus("fates-net10-notrace")), tmp_path / "a")
     assert "no symbol file" in run("size", nameless, "--budget", "ns=System.Xml:max=0").refusal()
     assert run("diff", corpus("fates-net10"), nameless, "--budget", "asm=Fates:growth=0").refusal()
+
+
+def test_a_budget_can_have_a_name_and_only_warn(run, corpus, tmp_path):
+    (file := tmp_path / "budgets.toml").write_text(
+        '[[budget]]\nname = "Small: \\"1\\", we hope"\nmax = "1mb"\nlevel = "warn"'
+    )
+    result = run("size", corpus("fates-net10"), "--budget-file", file)
+    assert result.status == 0
+    assert result.out.startswith(
+        """Warning: the budget 'Small: "1", we hope' is exceeded: the build is 1.3 MB"""
+    )
+    result = run("size", corpus("fates-net10"), "--budget", "asm=Fates:max=1,name=Ours")
+    assert (result.status, result.out.split(":")[0]) == (1, "The budget 'Ours' is exceeded")
+    assert "needs a limit" in run("size", corpus("fates-net10"), "--budget", "level=warn").refusal()

@@ -226,7 +226,7 @@ def test_growth_without_a_cause_is_listed_with_what_changed(run, corpus):
     framework = {"kind": "framework", "name": "Microsoft.NETCore.App", "old": "8.0.31", "new": "9.0.20"}
     assert framework in document["settings"]
     switches = run("diff", corpus("fates-net10-notrace"), corpus("fates-net10"), "--json").json["settings"]
-    assert {"kind": "switch", "name": "--stacktracedata", "old": None, "new": "on"} in switches
+    assert {"kind": "switch", "name": "StackTraceSupport", "old": "false", "new": "true"} in switches
 
 
 def test_a_package_update_is_named(run, corpus, tmp_path):

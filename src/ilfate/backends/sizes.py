@@ -154,6 +154,9 @@ def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
         unpacked = items.of_kind(ItemKind.TYPE_DATA, ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
         rest[ItemKind.SAVED_BY_DEHYDRATION] = -int(items.sizes[unpacked].sum())
     rest[ItemKind.OTHER_DATA] += (file_size(build) or 0) - items.total - rest.total()
+    if rest[ItemKind.OTHER_DATA] < 0 and ItemKind.SAVED_BY_DEHYDRATION not in rest:
+        # The linker merges some equal constants and stubs, which the mstat counts one by one.
+        rest[ItemKind.OTHER_CODE] += rest.pop(ItemKind.OTHER_DATA)
     return items.extended({kind: size for kind, size in rest.items() if size})
 
 

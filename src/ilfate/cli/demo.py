@@ -2,16 +2,19 @@
 
 import argparse
 import sys
+from pathlib import Path
 
-from ilfate.cli.console import screen_of
+from ilfate.base.errors import InputError
+from ilfate.base.output import atomic_output
+from ilfate.cli.console import note, screen_of
 from ilfate.cli.output import joined, write
 
 EXAMPLES = """
 ilfate demo
-ilfate demo --path      # where the bundled build is, to try other commands on it
+ilfate demo --copy      # put its files in this folder, to try other commands on them
 """
 
-_BUILD, _CRASH = "till.zip", "crash.txt"
+_BUILD, _BEFORE, _CRASH = "till.zip", "till-before.zip", "crash.txt"
 _OPENING = (
     "Till is a small C# program, published with Native AOT by .NET 10 for Linux x64. "
     "Every answer below is read from that build as you watch."
@@ -25,6 +28,7 @@ _TOUR = [
         "Why is a sorting algorithm in there?",
         ["why", _BUILD, "System.Collections.Generic.ArraySortHelper::IntroSort"],
     ),
+    ("Which line made it grow since the last version?", ["diff", _BEFORE, _BUILD, "-n", "3"]),
     ("Which lines does this crash mean?", ["symbolicate", _BUILD, _CRASH]),
 ]
 _CLOSING = "Now yours: in a project's folder, run 'ilfate publish -- -r RID' and then 'ilfate methods'."
@@ -32,12 +36,12 @@ _CLOSING = "Now yours: in a project's folder, run 'ilfate publish -- -r RID' and
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--path", action="store_true", help="only print the path of the bundled build")
+    parser.add_argument("--copy", action="store_true", help="only copy its files into the current folder")
 
 
 def run(args: argparse.Namespace) -> int:
     import shlex
     from contextlib import chdir
-    from pathlib import Path
 
     import ilfate.demo
     from ilfate.cli.main import parse
@@ -51,6 +55,9 @@ def run(args: argparse.Namespace) -> int:
     if args.path:
         write([f"{folder / _BUILD}\n"], None)
         return 0
+    if args.copy:
+        _copy(folder)
+        return 0
     tell(Paragraph(_OPENING), after="\n")
     with chdir(folder):
         for question, command in _TOUR:
@@ -61,3 +68,14 @@ def run(args: argparse.Namespace) -> int:
             write(["\n"], None)
     tell(Paragraph(_CLOSING))
     return 0
+
+
+def _copy(folder: Path) -> None:
+    files = {name: (folder / name).read_bytes() for name in (_BUILD, _BEFORE, _CRASH)}
+    for name, data in files.items():
+        if Path(name).exists() and Path(name).read_bytes() != data:
+            raise InputError(name, "another file has this name", "run this in an empty folder")
+    for name, data in files.items():
+        with atomic_output(name) as file:
+            file.write(data)
+    note(f"wrote {', '.join(files)}")

@@ -99,7 +99,7 @@ def _advice_blocks(report: SizeReport) -> Iterator[Block]:
     if not report.advice:
         return
     is_measured, rows = any(each.measured is not None for each in report.advice), list[Sequence[Cell]]()
-    for each in report.advice:
+    for each in (each for each in report.advice if each.estimate != 0 or each.measured):
         place = f"  at {position_text(each.position)}" if each.position else ""
         figures = [each.measured] * is_measured + [each.estimate]
         rows.append((*figures, Styled(each.property + place, "bold")))

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ilfate.backends.sizes import sized_items
 from ilfate.base.answers import LibraryOnly
@@ -31,7 +32,8 @@ _LARGEST_COPIED, _MANY_INSTANTIATIONS, _WORTH_AN_EDIT = 5, 20, 16 << 10
 _SIZE_OPTIONS = ("--os", "--optimize-space")
 _DEBUG_SECTIONS = (".debug_", ".symtab", ".strtab", "__LINKEDIT")
 # Fitted to real publishes, which tests/aot/test_advice.py repeats.
-_OF_CODE, _PER_BYTE_OF_MAP, _OF_MESSAGES, _EVENT_PIPE = 0.063, 3.9, 0.75, 400 << 10
+_OF_CODE, _PER_BYTE_OF_MAP, _OF_MESSAGES = 0.061, 3.9, 0.28
+_PER_BYTE_OF_TRACING, _EVENT_PIPE = 3.4, 400 << 10
 
 
 class Advice(Struct, HasPosition, frozen=True):
@@ -248,10 +250,10 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
     switch = {name: value == "true" for name, value in (build.switches or {}).items()}.get
     known, is_native = build.switches is not None, build.manifest.deployment is None
 
-    def advice(name: str, rows: Bools, concerns: str, gives_up: str, more: int | None = 0) -> Advice:
-        """The switch removes `rows`, and `more` bytes that are in no graph. None is for one that only thins."""
-        saved = savings.without(rows) if rows.any() and more is not None else None
-        return Advice(name, int(items.sizes[rows].sum()), concerns, gives_up, saved and saved + (more or 0))
+    def advice(name: str, rows: Bools, concerns: str, gives_up: str, *, thins: bool = False) -> Advice:
+        """The switch removes `rows`, unless it only `thins` them."""
+        saved = savings.without(rows) if rows.any() and not thins else None
+        return Advice(name, int(items.sizes[rows].sum()), concerns, gives_up, saved)
 
     def methods(*prefixes: str) -> Bools:
         return np.isin(
@@ -261,7 +263,8 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
     cultures = _types(items, "System.Globalization.") & (
         methods("Icu", "InitIcu", "Nls", "GetIcu") | _types(items, "System.Globalization.IcuLocaleData")
     )
-    if not switch("System.Globalization.Invariant"):
+    uses_cultures = (cultures & _types(items, "System.Globalization.CultureData")).any()
+    if not switch("System.Globalization.Invariant") and (known or uses_cultures):
         yield advice(
             "InvariantGlobalization=true",
             cultures,
@@ -278,13 +281,16 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
                 and is_framework_name(each.assembly or "")
             )
         )
-        yield advice(
+        found = advice(
             "EventSourceSupport=false",
             _types(items, name) | sources,
             "tracing",
             "dotnet-trace and counters",
-            _EVENT_PIPE * is_native,
+            thins=is_native,
         )
+        # The calls that raise events go too, and the native runtime's half. Neither is a node of the graph.
+        modelled = round(_PER_BYTE_OF_TRACING * found.size) + _EVENT_PIPE
+        yield replace(found, estimate=modelled) if items.basis is Basis.MSTAT else found
     if switch("System.Xml.XmlResolver.IsNetworkingEnabledByDefault") is not False:
         name, gives_up = (
             "XmlResolverIsNetworkingEnabledByDefault=false",
@@ -297,7 +303,7 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
             _types(items, "System.Diagnostics.Metrics."),
             "meters",
             "meters and their exporters",
-            None,
+            thins=True,
         )
     if switch("System.Net.Http.EnableActivityPropagation", known):
         code, gives_up = (
@@ -318,7 +324,7 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
             items.in_assembly("System.Linq"),
             "System.Linq",
             "LINQ's fast paths",
-            None,
+            thins=True,
         )
     size = int(items.sizes[items.of_types(lambda each: (each.assembly or "").endswith(".resources"))].sum())
     yield Advice(
@@ -331,10 +337,16 @@ def _resource_keys(items: Items, savings: Savings) -> Advice:
     resources = items.of_kind(ItemKind.RESOURCES)
     of_framework = items.of_types(lambda each: is_framework_name(each.assembly or ""))
     messages = int(items.sizes[resources & of_framework].sum())
+    # An image keeps only the messages that are used, and has a key of about their length in place of each.
+    share = _OF_MESSAGES if items.basis is Basis.MSTAT else 1
     reader = _types(items, "System.Resources.")
     others = picked(items.names, items.name_rows[resources & ~of_framework])
-    freed = 0 if any(name.endswith(".resources") for name in others) else savings.without(reader)
-    estimate = None if freed is None or not messages else freed + round(_OF_MESSAGES * messages)
+    freed = (
+        0
+        if any(name.endswith(".resources") for name in others) or not savings.is_exact
+        else savings.without(reader)
+    )
+    estimate = (freed or 0) + round(share * messages) if items.basis in (Basis.MSTAT, Basis.FILES) else None
     size, gives_up = (
         messages + int(items.sizes[reader].sum()),
         "the framework's exception messages, which become keys",

@@ -34,6 +34,11 @@ class Savings:
         weights = reasons and reasons.weights()
         return (DependencyGraph(reasons, weights.nodes), weights) if reasons and weights else None
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the log has every reason for each node."""
+        return self._weighed is not None and self._weighed[0].log.is_full
+
     def _nodes(self, graph: DependencyGraph, rows: Bools) -> Bools:
         nodes = graph.reasons.item_nodes(
             self._items, np.flatnonzero(rows & graph.reasons.has_node(self._items))

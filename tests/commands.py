@@ -31,6 +31,8 @@ _LINES = {
     "why-trimmed": "why fates-net10 Fates.Library::Unused",
     "diff": "diff fates-net10 fates-net10-v2 --budget growth=1%",
     "jit": f"jit plugins/jit.nettrace --match Plugins::* --callers --budget methods=99 --reference {_JIT}",
+    "jit-by": f"jit plugins/jit.nettrace --by caller --by generic --reference {_JIT}",
+    "diff-traces": "diff plugins/Csv.nettrace plugins/Metadata.nettrace",
     "inlining": f"inlining plugins/inlining.nettrace --match Plugins::* --reference {_JIT}",
     "inlining-build": "inlining till.zip Till.Receipt::Print",
     "calls": "calls Rules.dll --dead --why ImplementedByBase.B::M",

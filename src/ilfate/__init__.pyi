@@ -57,6 +57,8 @@ from .queries.check.results import Risk as Risk
 from .queries.inlining import BuildInlining as BuildInlining
 from .queries.inlining import inlining_of as inlining_of
 from .queries.jit_causes import JitCauses as JitCauses
+from .queries.jit_diff import TraceDiff as TraceDiff
+from .queries.jit_diff import diff_traces as diff_traces
 from .queries.methods import MethodListing as MethodListing
 from .queries.methods import list_methods as list_methods
 from .queries.pack import pack as pack

@@ -6,7 +6,7 @@ import pytest
 
 import ilfate
 
-# The bytes that a real publish with each property saved, with SDK 10.0.401 for linux-x64. The manual has this table.
+# The bytes that a real publish with each property saved, with SDK 10.0.401 for linux-x64.
 REAL = {
     "shop-net10": {
         "EventSourceSupport=false": 1_044_672,

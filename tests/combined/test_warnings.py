@@ -14,7 +14,8 @@ LOG = f"""\
 /src/Dep.cs(5,71): warning IL2057: {REASON} [/src/App.csproj]
 /src/Dep.cs(40,9): warning IL2057: {REASON} [/src/App.csproj]
 /src/Dep.cs(5): Trim analysis warning IL2057: Dep.Api.Make(Int32): {REASON} [/src/App.csproj]
-ILC : AOT analysis warning IL3050: Pack.Inner.<>c.<Create>b__7_0(): Using member 'System.Type.MakeGenericType(Type[])' which has 'X'. [/src/App.csproj]
+ILC : AOT analysis warning IL3050: Pack.Inner.<>c.<Create>b__7_0(): \
+Using member 'System.Type.MakeGenericType(Type[])' which has 'X'. [/src/App.csproj]
 /nuget/Old.dll : warning IL2104: Assembly 'Old' produced trim warnings. [/src/App.csproj]
 /src/Dep.cs(5): Trim analysis warning IL2057: Dep.Api.Make(Int32): {REASON} [/src/App.csproj]
   App -> /src/bin/publish/

@@ -25,7 +25,7 @@ COMMANDS = {
     "symbolicate": "a stack trace or crash log, with methods and lines filled in",
     "size": "where the bytes are",
     "why": "what keeps something in the image",
-    "diff": "what grew between two builds, and why",
+    "diff": "what grew between two builds, and why; or what changed between two traces",
     "publish": "dotnet publish, with every sidecar file switched on",
     "pack": "one file to keep as a baseline, or for later crashes",
     "jit": "each JIT compilation as it starts, and a summary",

@@ -26,7 +26,7 @@ def add_size_options(parser: argparse.ArgumentParser) -> None:
         "--budget",
         action="append",
         default=[],
-        help="[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%%; also name=TEXT and level=warn; repeatable",
+        help="[total|download|asm=NAME|ns=NAME:]max=25mb,growth=1%%[,name=TEXT][,level=warn]; repeatable",
     )
     group.add_argument("--budget-file", action="append", default=[], metavar="FILE", help="budgets in TOML")
     group.add_argument(

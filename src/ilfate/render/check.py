@@ -48,7 +48,7 @@ def _headline(result: CheckResult) -> str:
     if findings:
         return f"broken, with {plural(len(findings), 'finding')}"
     if run and run.agrees is not None:
-        return f"{'passed, and' if run.agrees else 'broken, since'} the published program {'did the same' if run.agrees else 'differs'}"
+        return "passed, and the published program agrees" if run.agrees else "broken when published"
     if risks:
         return f"unproven, since {plural(len(risks), 'call')} that ran may not work when published"
     return "unproven, since the check did not cover the run" if result.uncovered else "passed"

@@ -226,7 +226,8 @@ def _other_users(saving: Saving) -> Iterator[Block]:
 def _basis(answer: Explanation) -> str:
     if answer.full_graph:
         return "This is from the codegen log, which leaves out inlined methods."
-    return f"This build's log has only one reason for each thing. For more paths and the saving, {HOW_TO_GET_FULL_GRAPH}."
+    remedy = f"For more paths and the saving, {HOW_TO_GET_FULL_GRAPH}."
+    return f"This build's log has only one reason for each thing. {remedy}"
 
 
 def _table(answers: Sequence[Explanation]) -> Table:

@@ -31,7 +31,8 @@ _OWNED = re.compile(
 _UNOWNED = {
     r"_?__Str_": ItemKind.STRING_LITERALS,
     r"_?__embedded_resource": ItemKind.RESOURCES,
-    r"_+(?:embedded_metadata|stacktrace_|nativelayoutinfo|\w+(?:hashtable|_map|_references)$)": ItemKind.METADATA,
+    r"_+(?:embedded_metadata|stacktrace_|nativelayoutinfo)": ItemKind.METADATA,
+    r"_\w+(?:hashtable|_map|_references)$": ItemKind.METADATA,
 }
 
 

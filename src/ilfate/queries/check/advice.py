@@ -63,7 +63,7 @@ def joined(parts: Sequence[Advice | None], place: MethodIdentity | None) -> Advi
 class Adviser:
     """The attribute and a root descriptor both ignore generic arguments.
 
-    So for an instantiation the attribute keeps a method that names it, and the file is one of runtime directives.
+    So for an instantiation the attribute keeps a method that names it, and the file is an rd.xml.
     """
 
     def __init__(self, models: Models, assembly_of: Callable[[str], str | None], *, is_native: bool) -> None:
@@ -105,7 +105,8 @@ class Adviser:
         if found is None:
             return []
         name, assembly = found.assembly.type_names[found.rid], found.assembly.name
-        attribute = f'[DynamicDependency(DynamicallyAccessedMemberTypes.All, "{name.replace("+", ".")}", "{assembly}")]'
+        named = f'"{name.replace("+", ".")}", "{assembly}"'
+        attribute = f"[DynamicDependency(DynamicallyAccessedMemberTypes.All, {named})]"
         element = (
             ROOT_DESCRIPTOR,
             assembly,

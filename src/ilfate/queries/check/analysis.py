@@ -146,7 +146,8 @@ def check_command(
 def require_checkable(build: Build) -> None:
     deployment = build.manifest.deployment
     if deployment and not deployment.is_trimmed and deployment.form != "single_file":
-        cause = f"{'a ReadyToRun' if deployment.is_precompiled else 'an untrimmed'} build, from which nothing is missing"
+        kind = "a ReadyToRun" if deployment.is_precompiled else "an untrimmed"
+        cause = f"{kind} build, from which nothing is missing"
         raise InputError(build.location, cause, "give a Native AOT, trimmed or single-file build")
 
 

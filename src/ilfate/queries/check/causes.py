@@ -129,7 +129,7 @@ class Causes:
         return self._causes.setdefault(key, _Cause([*(each for each in calls if each.token), *near], site))
 
     def _leading_to(self, ran: JittedMethod) -> list[CallAt]:
-        """Return the calls, in the nearest frame of the user's, that can have led to a method's first call."""
+        """Return the calls in the user's nearest frame that can have led to a method's first call."""
         inner, owners = [ran.key.name], set[str]()
         for frame in filter(None, ran.stack):
             found = (

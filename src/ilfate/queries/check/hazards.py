@@ -1,4 +1,4 @@
-"""The calls of a method that the compiler warned about, or that are known not to work in this kind of build."""
+"""The calls that the compiler warned about, or that are known not to work in this kind of build."""
 
 import re
 from collections.abc import Iterator, Sequence

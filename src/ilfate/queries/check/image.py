@@ -281,7 +281,7 @@ def _displayed(owner: Definition) -> str:
 
 
 class TrimmedContents(ImageContents):
-    """Assemblies, for which the JIT makes any instantiation, and in which reflection finds all that is there."""
+    """Assemblies: the JIT makes any instantiation, and reflection finds all that is there."""
 
     def __init__(self, matcher: TraceMatcher) -> None:
         super().__init__(matcher)

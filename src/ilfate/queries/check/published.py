@@ -46,7 +46,8 @@ def program_arguments(build: Build, command: Sequence[str]) -> list[str]:
     elif build.name in stems[: len(stems) if stems[0] == "dotnet" and "test" not in command[1:2] else 1]:
         return list(command[stems.index(build.name) + 1 :])
     raise UsageError(
-        f"--run-published needs the program's own arguments; give 'dotnet {build.name}.dll ARGUMENTS' or 'dotnet run -- ARGUMENTS'"
+        f"--run-published needs the program's own arguments;"
+        f" give 'dotnet {build.name}.dll ARGUMENTS' or 'dotnet run -- ARGUMENTS'"
     )
 
 

@@ -19,7 +19,10 @@ from ilfate.queries.warnings.origins import CallAt
 
 _JSON = r"System\.Text\.Json\.JsonSerializer::(?:Se|Dese)rialize\w*|System\.Net\.Http\.Json\.\w+::\w*Json\w*"
 _NEWTONSOFT = r"Newtonsoft\.Json\.[\w.]+::(?:(?:Se|Dese)rialize\w*|ToObject|FromObject|PopulateObject)"
-_BINDER = r"Microsoft\.Extensions\.(?:Configuration\.ConfigurationBinder::(?:Get|Bind)|[\w.]+Configuration\w*Extensions::(?:Configure|Bind\w*))"
+_BINDER = (
+    r"Microsoft\.Extensions\.Configuration\.ConfigurationBinder::(?:Get|Bind)"
+    r"|Microsoft\.Extensions\.[\w.]+Configuration\w*Extensions::(?:Configure|Bind\w*)"
+)
 _OTHERS = (
     r"System\.Xml\.Serialization\.XmlSerializer::\.ctor|[\w.]+\.DataContract\w*Serializer::\.ctor",
     r"CsvHelper\.\w+::(?:Get|Write)Records?\w*|CommandLine\.\w+::ParseArguments|YamlDotNet\.[\w.]+::(?:Se|Dese)rialize",
@@ -149,7 +152,7 @@ class Serialisers:
         verb = "Declare" if re.fullmatch(_JSON, use.member) else "Move to System.Text.Json: declare"
         if not use.is_whole or not all(map(self._adviser.can_write, use.roots)):
             return Remedy(
-                f"{verb} a JsonSerializerContext for the types, which must have names, and pass it to the call."
+                f"{verb} a JsonSerializerContext for the types, which need names, and pass it to the call."
             )
         lines = [
             f"[System.Text.Json.Serialization.JsonSerializable(typeof({csharp(each)}))]" for each in use.roots

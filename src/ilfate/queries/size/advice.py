@@ -12,7 +12,6 @@ from ilfate.base.answers import LibraryOnly
 from ilfate.base.arrays import Bools, picked
 from ilfate.base.progress import progress
 from ilfate.base.stages import stored
-from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.builds.manifest import Deployment, Origin
 from ilfate.formats.ecma335.decoder import CORELIB
@@ -173,7 +172,8 @@ def _generics(build: Build, items: Items) -> Iterator[Advice]:
         method = build.inputs.as_declared(items.identity(samples.item(group)))
         lines = build.inputs.source_lines(method.assembly or "")
         position = lines.start(method.token & RID_MASK) if lines and method.token else None
-        change = f"Move what does not depend on the type out of {method}, which has {plural(counts.item(group), 'instantiation')}"
+        change = f"Move what does not depend on the type out of {method}"
+        change += f", which has {counts.item(group)} instantiations"
         yield Advice(
             change, sizes.item(group), "its instantiations", "a little speed", None, "code", position
         )
@@ -333,7 +333,7 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
 
 
 def _resource_keys(items: Items, savings: Savings) -> Advice:
-    """Keys take the place of the framework's messages. Only the application's own resources keep their reader."""
+    """Keys replace the framework's messages. Their reader goes too, unless the application has resources."""
     resources = items.of_kind(ItemKind.RESOURCES)
     of_framework = items.of_types(lambda each: is_framework_name(each.assembly or ""))
     messages = int(items.sizes[resources & of_framework].sum())

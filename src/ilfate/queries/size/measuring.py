@@ -24,7 +24,7 @@ _TOLERANCE = 0.01
 def measure_advice(
     build: Build, report: SizeReport, *, project: StrPath | None = None, arguments: Sequence[str] = ()
 ) -> SizeReport:
-    """Return the report with what each property really saves, alone and together. Nothing of the project changes.
+    """Return the report with what each property really saves, alone and together.
 
     `arguments` are those of `dotnet publish` that the build was made with, other than its target.
     """

@@ -13,7 +13,7 @@ from ilfate.index.items import DeclaringType, Items, group_rows
 
 
 def source_files(build: Build, items: Items, *, folders: bool) -> tuple[list[str | None], Ints]:
-    """Return some names, and each item's place among them. Without a PDB, its assembly stands for the file."""
+    """Return some names, and each item's place among them. Without a PDB, the name is the assembly's."""
     own = {each.name for each in build.inputs.entries if each.origin is not Origin.FRAMEWORK}
     is_method = items.of_methods & items.of_types(lambda each: each.assembly in own)
     firsts, groups = group_rows(

@@ -39,7 +39,7 @@ def list_warnings(
 ) -> WarningReport:
     """Return the trim, AOT and single-file warnings that a build kept, or that a build's `log` holds.
 
-    `traces` say which ran, and a `baseline` which are new. `chains` adds the way to each from the user's line.
+    `traces` say which ran, and a `baseline` which are new. `chains` adds the way to each.
     """
     accepted, loaded = Accepted(baseline, "warnings"), load_traces(traces, references)
     found = warnings_of(build, None if log is None else DiskFile(log))

@@ -62,7 +62,7 @@ _MEANINGS = {
     ),
     r"^IL20(6[2-9]|[78].|9[0-5])": Meaning(
         "It reflects on a type that the compiler cannot work out, whose members may be gone.",
-        "Put [DynamicallyAccessedMembers] on the parameter, field or type parameter that the type comes from.",
+        "Put [DynamicallyAccessedMembers] on the parameter or field that the type comes from.",
     ),
     "": Meaning("It may need code that nothing else uses, and that was removed.", _KEEP),
 }

@@ -1,10 +1,13 @@
-"""Show what grew between two builds, and which of your methods brought it in."""
+"""Show what grew between two builds, and which of your methods brought it in.
+
+Given two .nettrace files, compare what the JIT did in two runs."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ilfate.base.errors import InputError
+from ilfate.cli import trace_diff
 from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting
 from ilfate.cli.console import warn
 from ilfate.cli.output import add_output_options, chosen_format, emit
@@ -19,6 +22,7 @@ ilfate diff baseline.zip .
 ilfate diff old/ new/ --by assembly,method
 ilfate diff baseline.zip . --format markdown -n 10 -o comment.md
 ilfate diff baseline.zip . --budget growth=1% --allow-missing-baseline
+ilfate diff before.nettrace after.nettrace
 """
 
 
@@ -38,6 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if trace_diff.is_trace(args.old) or trace_diff.is_trace(args.new):
+        return trace_diff.run(args, configure)
     from ilfate.build import Build
     from ilfate.builds.discovery import Overrides, find_build
     from ilfate.queries.size.diff import diff_builds

@@ -22,13 +22,14 @@ TAKES_COMMAND = True
 EXAMPLES = """
 ilfate jit -- dotnet App.dll
 ilfate jit --match 'Shop::*' --callers -- dotnet run
+ilfate jit --by caller --duration 5 -- dotnet Server.dll
 ilfate jit --build publish -- publish/App
 ilfate jit --pid 4242 --duration 10 --save warm.nettrace
 ilfate jit startup.nettrace --baseline old.nettrace --budget methods=20
 ilfate jit startup.nettrace --recompilations --format chrome -o timeline.json
 """
 
-_ROWS = 100
+_ROWS, _GROUPS = 100, 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="an mda.config file; one beside the program is found by itself")
     add("--recompilations", action="store_true", help="list each method's later compilations too")
     add("--callers", action="store_true", help="show the stack that caused each compilation")
+    add(
+        "--by",
+        action="append",
+        default=[],
+        choices=("caller", "generic"),
+        help="in place of the list, sum up by the line of yours that caused it, or by generic; repeatable",
+    )
     add("--summary", action="store_true", help="leave out the list of compilations")
     add("--baseline", metavar="TRACE", help="only methods that this trace did not compile")
     add("--budget", action="append", default=[], help="methods=N or time=200ms; exit 1 unless it is met")
@@ -51,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
     from ilfate.queries.jit import JitQuery
 
     trace_source.check_source(args)
+    _check_grouping(args)
     causes = _causes(args)
     query = JitQuery(
         args.match,
@@ -60,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
         causes=causes,
         recompilations=args.recompilations,
         callers=args.callers,
-        summary_only=args.summary,
+        summary_only=args.summary or bool(args.by and not args.callers),
+        by=args.by,
         notify=note,
     )
     for warning in query.warnings:
@@ -71,12 +81,20 @@ def run(args: argparse.Namespace) -> int:
     else:
         with sources:
             report, status = query.of_trace(trace_source.saved_trace(args, inlining=False)), 0
-        _write(report, args, _ROWS)
+        _write(report, args, _GROUPS if args.by else _ROWS)
     failed = [budget for budget in report.budgets if not budget.passed]
     if args.output or chosen_format(args) not in ("text", "markdown", "json"):
         for budget in failed:
             note(f"budget {budget.budget} failed: {budget.detail}")
     return status or int(bool(failed))
+
+
+def _check_grouping(args: argparse.Namespace) -> None:
+    form = chosen_format(args)
+    if args.by and form in ("mda", "chrome"):
+        raise UsageError(f"--format {form} lists single compilations; leave out --by")
+    if len(set(args.by)) > 1 and form == "csv":
+        raise UsageError("CSV holds one table; give one --by")
 
 
 def _causes(args: argparse.Namespace) -> "JitCauses | None":
@@ -97,12 +115,17 @@ def _live(
     from ilfate.render.jit import LiveLines
     from ilfate.render.terminal import Screen
 
-    monitor = trace_source.monitor_from(args, rundown=args.callers, generic_arguments=bool(args.build))
+    monitor = trace_source.monitor_from(
+        args,
+        rundown=args.callers or bool(args.by),
+        generic_arguments=bool(args.build) or "generic" in args.by,
+        lines="caller" in args.by,
+    )
     if args.command_line:
         query.prepare(args.command_line)
     # Details come with the end of the trace. A file gets one list; on a terminal it follows the live lines.
     form, has_details = chosen_format(args), bool(args.callers or args.build)
-    if form == "mda" or (form == "text" and not (has_details and args.output)):
+    if form == "mda" or (form == "text" and not (args.by or (has_details and args.output))):
         screen = Screen() if args.output else screen_of(trace_source.report_stream(args))
         lines = LiveLines(screen, args.top or None, as_mda=form == "mda")
         with _line_writer(args) as put, trace_source.running(monitor):
@@ -118,7 +141,7 @@ def _live(
             with sources:
                 report = query.of_run(monitor)
             status = trace_source.finish(monitor, args, strict=bool(args.budget))
-        _write(report, args, None)
+        _write(report, args, _GROUPS if args.by else None)
     is_unexpected = args.match and monitor.has_compilations and not (args.baseline or args.budget)
     if is_unexpected and not report.summary.compilations:
         note(f"nothing that the JIT compiled matches {' or '.join(map(repr, args.match))}")
@@ -148,4 +171,4 @@ def _write(report: "JitReport", args: argparse.Namespace, rows: int | None) -> N
 
         write(json_chunks(document_fields(report.timeline)), args.output, stream)
     else:
-        emit(jit_view(report), args, rows=rows, stream=stream)
+        emit(jit_view(report, args.by), args, rows=rows, stream=stream)

@@ -17,6 +17,7 @@ from ilfate.base.output import atomic_output, protect
 from ilfate.cli.console import note, warn
 
 if TYPE_CHECKING:
+    from ilfate.jit.launch import Variables
     from ilfate.jit.monitor import JitMonitor
     from ilfate.jit.trace import Trace
 
@@ -33,15 +34,17 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("a running program")
     group.add_argument("--pid", type=int, metavar="N", help="attach to this process")
-    group.add_argument("--duration", type=_seconds, metavar="S", help="stop tracing after S seconds")
+    group.add_argument(
+        "--duration", type=seconds, metavar="S", help="report after S seconds, and end a launched program"
+    )
     group.add_argument("--save", metavar="FILE", help="keep the trace, without the program's arguments")
     group.add_argument("--sdk", action="store_true", help="trace the SDK's own processes too")
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     with suppress(ValueError):
-        if 0 < (seconds := float(text.removesuffix("s"))) < math.inf:
-            return seconds
+        if 0 < (number := float(text.removesuffix("s"))) < math.inf:
+            return number
     raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds")
 
 
@@ -108,10 +111,12 @@ def monitor_from(
     inlining: bool = False,
     rundown: bool = False,
     generic_arguments: bool = False,
+    lines: bool = False,
     environment: Mapping[str, str] | None = None,
+    variables: "Variables | None" = None,
 ) -> "JitMonitor":
     """A trace that is saved gets all that a later command may need, but for inlining."""
-    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS
+    from ilfate.formats.nettrace.runtime import GENERIC_ARGUMENT_KEYWORDS, IL_MAP_KEYWORD
     from ilfate.jit.monitor import JitMonitor
 
     return JitMonitor(
@@ -120,9 +125,10 @@ def monitor_from(
         duration=args.duration,
         inlining=inlining,
         rundown=rundown or bool(args.save),
-        keywords=GENERIC_ARGUMENT_KEYWORDS if generic_arguments or args.save else 0,
+        keywords=GENERIC_ARGUMENT_KEYWORDS * bool(generic_arguments or args.save) | IL_MAP_KEYWORD * lines,
         sdk=args.sdk,
         environment=environment,
+        variables=variables,
     )
 
 
@@ -151,6 +157,8 @@ def finish(monitor: "JitMonitor", args: argparse.Namespace, *, strict: bool = Fa
             note(f"saved another process's trace as {path}")
     for warning in monitor.warnings:
         warn(warning)
+    if args.command_line and monitor.time_is_up and monitor.exit_status is None:
+        note(f"the {args.duration:g} s are up; ending the program")
     if not monitor.has_compilations and (cause := monitor.why_nothing()):
         if strict and not monitor.exit_status:
             raise IlfateError(f"nothing was traced: {cause}")

@@ -107,7 +107,7 @@ def _rules(found: Observations) -> list[_Rule]:
     unneeded = (
         None if found.scanned is None or found.never_inlined is None else found.scanned & found.never_inlined
     )
-    inferred = "the scan reached it from compiled code, and the codegen log has no body for it"
+    inferred = "compiled code leads to it, but it got no code of its own"
     undecided = found.scanned if found.generated is not None else None
     witness = "codegen_log" if found.inlined is None else "record"
     never_generated = found.unoptimised and found.generated is not None
@@ -119,30 +119,61 @@ def _rules(found: Observations) -> list[_Rule]:
             if trimming and (fate is Fate.TRIMMED or not found.ready_to_run)
         ),
         _Rule(among(found.folded), Fate.FOLDED, found.folded),
-        rule(found.generated, Fate.FOLDED, witness, "code was generated, but no body has its name"),
-        rule(found.inlined, Fate.INLINED, "record", "the code generator inlined it, and made no body for it"),
+        rule(
+            found.generated,
+            Fate.FOLDED,
+            witness,
+            "it was compiled, but shares the identical code of another method",
+        ),
+        rule(
+            found.inlined,
+            Fate.INLINED,
+            "record",
+            "the compiler copied it into its callers, and made no separate code for it",
+        ),
         rule(~found.has_il, Fate.BODILESS, "il", "it has no IL, and no code was made for it"),
         rule(found.ready_to_run, Fate.JIT, "ready_to_run", "it has IL but no precompiled code"),
         rule(
-            found.pool_is_logged, Fate.ABSENT, "naming", "the logs name one of its overloads, but not which"
+            found.pool_is_logged,
+            Fate.ABSENT,
+            "naming",
+            "the compiler kept a method of this name, but its logs do not say which overload",
         ),
         _Rule(among(found.preinitialised), Fate.PREINITIALIZED, found.preinitialised),
-        rule(unreached, Fate.TRIMMED, "scan_log", "the compiler's scan never reached it"),
+        rule(
+            unreached, Fate.TRIMMED, "scan_log", "the compiler found nothing in the program that can reach it"
+        ),
         rule(
             unneeded,
             Fate.ELIMINATED,
             "record",
-            "the scan reached it, but it was neither compiled nor inlined",
+            "it looked reachable, but the optimiser needed no code for it",
         ),
         _Rule(found.absorbed, Fate.OPTIMIZED_AWAY, Evidence("scan_log", inferred), Fate.INLINED),
         _Rule(among(found.obstacles), Fate.OPTIMIZED_AWAY, found.obstacles, Fate.ELIMINATED),
-        rule(undecided, Fate.OPTIMIZED_AWAY, "scan_log", "the scan reached it, but it was not compiled"),
-        rule(found.scanned, Fate.ABSENT, "scan_log", "reachable, but only the codegen log could say more"),
+        rule(undecided, Fate.OPTIMIZED_AWAY, "scan_log", "it is reachable, but got no code of its own"),
         rule(
-            found.is_intrinsic, Fate.ABSENT, "il", "an intrinsic, which needs no body even where it is used"
+            found.scanned,
+            Fate.ABSENT,
+            "scan_log",
+            "it is reachable but has no code; 'ilfate publish' keeps the files that say why",
         ),
-        rule(never_generated, Fate.TRIMMED, witness, "not compiled, by a build that inlines nothing"),
         rule(
-            True, Fate.ABSENT, "missing", "no body in the image; without the scan log, the reason is unknown"
+            found.is_intrinsic,
+            Fate.ABSENT,
+            "il",
+            "the compiler writes its instructions into each caller (an intrinsic)",
+        ),
+        rule(
+            never_generated,
+            Fate.TRIMMED,
+            witness,
+            "it was not compiled, and this unoptimised build inlines nothing",
+        ),
+        rule(
+            True,
+            Fate.ABSENT,
+            "missing",
+            "it has no code in the binary; 'ilfate publish' keeps the scan log, which says why",
         ),
     ]

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ilfate.formats.nettrace import runtime
 from ilfate.jit.methods import TracedMethod, TracedModule
@@ -24,6 +24,15 @@ def _stack_layout(size: int, pointer_size: int) -> struct.Struct:
     return struct.Struct(f"<{size // pointer_size}{'Q' if pointer_size == 8 else 'I'}")
 
 
+class StackFrame(NamedTuple):
+    method: TracedMethod
+    offset: int
+    """Of the call's last byte, from the start of the method's machine code."""
+    is_jitted: bool
+    il_offsets: list[tuple[int, int | None]]
+    """The trace's map from offsets in this machine code to the IL. Precompiled code has its map on disk."""
+
+
 class CodeMap:
     """Jitted code is known as it is loaded; precompiled code only from a rundown."""
 
@@ -38,6 +47,7 @@ class CodeMap:
         self._dynamic: list[tuple[int, range, int]] = []
         self._rows: dict[int, tuple[int | None, list[tuple[int, int]]]] = {}
         self._methods: dict[int, TracedMethod] = {}
+        self._il_maps: dict[tuple[int, int], bytes | None] = {}
 
     def add(self, ticks: int, payload: bytes) -> None:
         """Take a load event, or a method of a rundown."""
@@ -50,6 +60,13 @@ class CodeMap:
                 self._landmarks[which].update(range(address + 1, address + size + 1))
                 pages = range(address >> 16, (address + size >> 16) + 1)
                 self._pages.update((page & 0xFFFF).to_bytes(2, "little") for page in pages)
+
+    def add_il_map(self, payload: bytes) -> None:
+        if self._keep and (key := runtime.read_il_map_key(payload)):
+            # The id of an unloaded method is used again, and then nothing says which body a map is of.
+            known = self._il_maps.setdefault(key, payload)
+            if known is not payload and known and runtime.read_il_map(known) != runtime.read_il_map(payload):
+                self._il_maps[key] = None
 
     def switches_tracing_on(self, stack: bytes) -> bool | None:
         """Return None if the code that does so has no name yet."""
@@ -67,13 +84,25 @@ class CodeMap:
     def frames(self, stack: bytes, ticks: int) -> tuple[TracedMethod | None, ...]:
         """Return the methods of a stack that was taken at this time. None is code without a name."""
         # A return address can be the first byte after its method.
-        return tuple(self._method_at(address - 1, ticks) for address in self._addresses(stack))
+        rows = (self._row_at(address - 1, ticks) for address in self._addresses(stack))
+        return tuple(None if row is None else self._method(row) for row in rows)
+
+    def frame(self, stack: bytes, ticks: int, depth: int) -> StackFrame | None:
+        """Return one of `frames`, with the place in it."""
+        address = self._addresses(stack)[depth] - 1
+        if (row := self._row_at(address, ticks)) is None or (method := self._method(row)) is None:
+            return None
+        payload = self._events[row][1]
+        method_id, _, start, _, _, flags = runtime.CODE.unpack_from(payload)
+        is_jitted = bool(flags & runtime.JITTED)
+        il_map = self._il_maps.get((method_id, runtime.read_code_version(payload))) if is_jitted else None
+        return StackFrame(method, address - start, is_jitted, runtime.read_il_map(il_map) if il_map else [])
 
     def methods(self) -> Iterator[TracedMethod]:
         """Yield every method that had code."""
         return filter(None, map(self._method, range(len(self._events))))
 
-    def _method_at(self, address: int, ticks: int) -> TracedMethod | None:
+    def _row_at(self, address: int, ticks: int) -> int | None:
         ranges, rows = self._indexed()
         if address not in self._rows:
             found = ranges.find(address)
@@ -84,7 +113,7 @@ class CodeMap:
             # The memory of a dynamic method is used again once the method has been collected.
             earlier = [tenant for tenant in tenants if tenant[0] <= ticks]
             row = (earlier or tenants)[-1][1] if earlier or len(tenants) == 1 else None
-        return None if row is None else self._method(row)
+        return row
 
     def _method(self, row: int) -> TracedMethod | None:
         if row not in self._methods:

@@ -43,7 +43,7 @@ class JitCause(Enum):
     REJECTED = "unused", "the runtime turned its precompiled code down"
     SWITCHED_OFF = "unused", "the process ran without this assembly's precompiled code"
     HOT = "used", "its precompiled code ran, and got hot"
-    UNKNOWN = None, "the files at hand cannot say"
+    UNKNOWN = None, "its assembly was not found, so the reason is unknown"
 
     def __init__(self, code: str | None, meaning: str) -> None:
         self.code = code
@@ -173,6 +173,11 @@ class Compilation(Struct, NamesTracedMethod, eq=False):
         return None if ticks is None else self.source.milliseconds(ticks - self.nested_ticks)
 
     @property
+    def is_untimed(self) -> bool:
+        """Whether the trace has only its end. `start_ms` is then that moment, and there is no stack."""
+        return self.elapsed_ticks is None and self.flags is not None
+
+    @property
     def elapsed_ms(self) -> float | None:
         """From its start to its end."""
         return None if self.elapsed_ticks is None else self.source.milliseconds(self.elapsed_ticks)
@@ -210,7 +215,7 @@ class Compilation(Struct, NamesTracedMethod, eq=False):
 
     @published
     def caused_by_tracing(self) -> bool:
-        """Whether it served the switching on of the trace, so that an untraced run would not pay it here."""
+        """Whether it was compiled only to start the trace. A run without tracing does not pay for it here."""
         if (known := self.source.code.switches_tracing_on(self.return_addresses)) is not None:
             return known
         # No rundown has named that code yet. It is all that needs the JIT before the program begins.

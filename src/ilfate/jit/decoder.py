@@ -61,6 +61,8 @@ class TraceDecoder:
         # After an attach: what a rundown shows the JIT to have compiled, and what it may have.
         self._earlier: dict[int, tuple[int, int]] = {}
         self._doubtful: dict[int, Compilation] = {}
+        # The load events so far, until a start event shows that the trace has those too.
+        self._loads: list[Event] | None = []
 
     def feed(self, data: bytes) -> None:
         for events in self.reader.feed(data):
@@ -79,6 +81,20 @@ class TraceDecoder:
         )
         started, self._started = self._started, []
         return started
+
+    def make_do_with_loads(self) -> None:
+        """At the end of a trace without any start event, take each load of jitted code for a compilation."""
+        self._route(self.reader.flush())
+        for ticks, _, thread, _, payload in self._loads or ():
+            try:
+                if runtime.CODE.unpack_from(payload)[-1] & runtime.JITTED:
+                    self._start((ticks, runtime.START, thread, b"", runtime.start_of(payload)))
+                    self._end(ticks, thread, payload)
+                    self._started[-1].elapsed_ticks = None
+            except ValueError:
+                self._unreadable_events += 1
+        for other in self.others.values():
+            other.make_do_with_loads()
 
     def learn(self, rundown: bytes) -> None:
         """Take modules and code from another session of the same process."""
@@ -122,6 +138,7 @@ class TraceDecoder:
             runtime.PROCESS: self._describe_process,
             runtime.TYPES: self._name_types,
             runtime.METHOD_DETAILS: self._note_details,
+            runtime.IL_MAP: lambda event: self.process.code.add_il_map(event[4]),
             GAP: self._gap,
         }
         for event in events:
@@ -140,6 +157,7 @@ class TraceDecoder:
     def _start(self, event: Event) -> None:
         ticks, _, thread, stack, payload = event
         method_id, module_id, token, il_size = runtime.read_start(payload)
+        self._loads = None
         module, first = self._modules.get(module_id) or self._module(module_id), True
         if self._before_program and module is not self.modules[0]:
             self._before_program = False
@@ -163,8 +181,13 @@ class TraceDecoder:
 
     def _load(self, event: Event) -> None:
         ticks, _, thread, _, payload = event
-        method_id, _, address, size, token, flags = runtime.CODE.unpack_from(payload)
+        self._end(ticks, thread, payload)
         self.process.code.add(ticks, payload)
+        if self._loads is not None:
+            self._loads.append(event)
+
+    def _end(self, ticks: int, thread: int, payload: bytes) -> None:
+        method_id, _, address, size, token, flags = runtime.CODE.unpack_from(payload)
         running = self._running.get(thread, [])
         depth = len(running) - 1
         while depth >= 0 and running[depth][0].method_id != method_id:

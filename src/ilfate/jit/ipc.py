@@ -12,6 +12,7 @@ _HEADER = struct.Struct("<14sHBB2x")
 _ADVERTISEMENT = struct.Struct("<8s16sQ2x")
 _NETTRACE_FORMAT = 1
 _STOP_TRACING, _COLLECT_TRACING_2, _PROCESS_INFO, _RESUME = (2, 1), (2, 3), (4, 0), (4, 1)
+_SET_VARIABLE = (4, 3)
 _OK = (0xFF, 0)
 
 
@@ -78,6 +79,14 @@ def stop_tracing(channel: Channel, session_id: bytes) -> None:
 def resume(channel: Channel) -> None:
     with closing(channel):
         _ask(channel, RESUME_MESSAGE, 0)
+
+
+def set_variable(channel: Channel, name: str, value: str | None) -> None:
+    """Set or remove an environment variable. Before it has resumed, a runtime has not yet loaded its JIT."""
+    texts = [b"" if text is None else f"{text}\0".encode("utf-16-le") for text in (name, value)]
+    payload = b"".join(struct.pack("<I", len(text) // 2) + text for text in texts)
+    with closing(channel):
+        _ask(channel, _message(_SET_VARIABLE, payload), 0)
 
 
 def command_line(channel: Channel) -> str:

@@ -9,10 +9,12 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeAlias
+
+import psutil
 
 from ilfate.base.errors import os_error
 from ilfate.jit import ipc, programs
@@ -27,6 +29,8 @@ _NTSTATUS_ERRORS = range(0xC0000000, 0xC0010000)
 
 Streams: TypeAlias = tuple[int | None, int | None]
 """The descriptors of a program's stdin and stdout, where they are not ours."""
+Variables: TypeAlias = Callable[[int, Path | None], Mapping[str, str]]
+"""Gives the environment variables of one traced process, from its id and its program."""
 
 
 class _Runtime:
@@ -57,7 +61,10 @@ class Launch:
         folder: Path | None,
         include_sdk: bool,
         streams: Streams = (None, None),
+        variables: Variables | None = None,
     ) -> None:
+        self._variables = variables
+        self._variable_names: set[str] = set()
         self.sessions: list[Session] = []
         self.notes: list[str] = []
         self._command = command
@@ -121,9 +128,23 @@ class Launch:
         program = programs.running_program(runtime.process_id, arguments)
         named_by_user = program is not None and runtime.process_id == self._child.pid
         if self._include_sdk or named_by_user or not programs.is_sdk(program):
+            for name, value in (
+                self._variables(runtime.process_id, program) if self._variables else {}
+            ).items():
+                self._variable_names.add(name)
+                ipc.set_variable(runtime.connect(), name, value)
             with self._admitting:
                 if not self._closed:
                     self.sessions.append(Session(runtime.connect, self._request, runtime.process_id, program))
+        else:
+            # It may have inherited those of a traced parent.
+            for name in [*self._variable_names]:
+                ipc.set_variable(runtime.connect(), name, self._environment.get(name))
+
+    @property
+    def is_building(self) -> bool:
+        """Whether only the SDK has run so far, as while `dotnet run` builds the program."""
+        return bool(self._runtimes) and not self.sessions
 
     @property
     def exit_status(self) -> int | None:
@@ -137,9 +158,9 @@ class Launch:
         status = self._child.poll() or 0
         return not self._interrupted and (status < 0 or status in _CRASH_CODES or status in _NTSTATUS_ERRORS)
 
-    def poll(self) -> bool:
-        """Return whether the command has ended and everything has arrived."""
-        if self._child.poll() is None:
+    def poll(self, *, time_is_up: bool = False) -> bool:
+        """Return whether the command has ended, or its time, and everything has arrived."""
+        if self._child.poll() is None and not time_is_up:
             return False
         with self._admitting:
             self._closed = True
@@ -180,17 +201,33 @@ class Launch:
             return f"diagnostics are switched off by {variable}=0; unset it"
         return "no .NET process connected; check that the command starts one, with diagnostics on"
 
-    def close(self) -> None:
+    def end(self) -> None:
+        """End the command if it still runs, and the traced programs that it started."""
         with self._admitting:
             self._closed = True
-        if self._child.poll() is None:
-            self._signal(signal.SIGTERM)
-            try:
-                self._child.wait(_GRACE_SECONDS)
-            except subprocess.TimeoutExpired:
-                # A suspended runtime may ignore anything gentler.
-                self._child.kill()
-                self._child.wait()
+        if self._child.poll() is not None:
+            return
+        self._interrupted = True
+        traced, started = {session.process_id for session in self.sessions}, []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self._child.pid).children(recursive=True)
+            started = [process for process in descendants if process.pid in traced]
+        for process in started:
+            with suppress(psutil.Error):
+                process.terminate()
+        self._child.terminate()
+        try:
+            self._child.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            # A suspended runtime may ignore anything gentler.
+            self._child.kill()
+            self._child.wait()
+        for process in psutil.wait_procs(started, _GRACE_SECONDS)[1]:
+            with suppress(psutil.Error):
+                process.kill()
+
+    def close(self) -> None:
+        self.end()
         self._listener.stop()
         self._acceptor.join()
         for session in self.sessions:

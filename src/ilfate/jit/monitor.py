@@ -15,7 +15,7 @@ from ilfate.jit.attach import Attachment
 from ilfate.jit.compilations import Compilation, Completeness
 from ilfate.jit.decoder import TraceDecoder
 from ilfate.jit.ipc import TraceRequest
-from ilfate.jit.launch import Launch, Streams
+from ilfate.jit.launch import Launch, Streams, Variables
 from ilfate.jit.session import Session
 from ilfate.jit.trace import Trace, decode
 
@@ -37,13 +37,15 @@ class JitMonitor:
             for compilation in monitor:
                 print(compilation.method)
 
-    Give a `command` to launch, or a `pid` to attach to. Iteration ends when the program does, or, for a
-    `pid`, after `duration` seconds. Leaving the block ends a launched program that still runs.
+    Give a `command` to launch, or a `pid` to attach to. Iteration ends when the program does, or after
+    `duration` seconds, without the time in which only the SDK ran. Leaving the block ends a launched program
+    that still runs.
 
     `callers` keeps what is needed to name stacks; precompiled frames get their names when the trace ends.
     `rundown` does that only for `traces` and `save`, so that memory does not grow meanwhile.
     `inlining` records the decisions that `traces` then holds. `keywords` adds others of the runtime's.
-    `sdk` traces the SDK's own processes too. `environment` is added to ours.
+    `sdk` traces the SDK's own processes too. `environment` is added to ours, and `variables` gives each
+    traced process more of its own.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class JitMonitor:
         environment: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         streams: Streams = (None, None),
+        variables: Variables | None = None,
     ) -> None:
         if isinstance(command, str) or bool(command) == (pid is not None):
             raise UsageError("give either a command, as a list of arguments, or a pid")
@@ -71,7 +74,7 @@ class JitMonitor:
         self._duration = duration
         self._callers = callers
         self._inlining = inlining
-        self._sdk, self._streams = sdk, streams
+        self._sdk, self._streams, self._variables = sdk, streams, variables
         self._environment = environment or {}
         self._folder = None if cwd is None else Path(cwd)
         self._opened: Launch | Attachment | None = None
@@ -84,11 +87,19 @@ class JitMonitor:
         self._compilations = self._follow()
         self.has_compilations = False
         """Whether any has been read so far."""
+        self.time_is_up = False
+        """Whether `duration` has passed."""
 
     def __enter__(self) -> Self:
         if self._pid is None:
             self._opened = Launch(
-                self._command, self._request, self._environment, self._folder, self._sdk, self._streams
+                self._command,
+                self._request,
+                self._environment,
+                self._folder,
+                self._sdk,
+                self._streams,
+                self._variables,
             )
         else:
             self._opened = Attachment(self._pid, self._request)
@@ -150,12 +161,16 @@ class JitMonitor:
 
     def _rounds(self) -> Iterator[None]:
         """Yield until everything has arrived, and once more after that."""
-        while not self._source.poll():
+        source = self._source
+        while not (source.poll(time_is_up=self.time_is_up) if isinstance(source, Launch) else source.poll()):
             yield
             while self._signals:
-                self._source.interrupt(self._signals.pop())
+                source.interrupt(self._signals.pop())
+            if self._duration is not None and isinstance(source, Launch) and source.is_building:
+                self._deadline = time.monotonic() + self._duration
             if self._deadline is not None and time.monotonic() >= self._deadline:
-                for session in self._source.sessions:
+                self.time_is_up = True
+                for session in source.sessions:
                     session.stop()
             time.sleep(_POLL_SECONDS)
         yield

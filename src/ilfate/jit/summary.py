@@ -11,6 +11,7 @@ from ilfate.base.answers import LibraryOnly
 from ilfate.base.budgets import COUNT, MILLISECONDS, BudgetResult, parse_quantity, parse_terms
 from ilfate.base.text import plural
 from ilfate.jit.compilations import Compilation, Tier, gaps_of, rounded
+from ilfate.jit.trace import UNTIMED
 
 _S = TypeVar("_S", bound="Share")
 
@@ -20,13 +21,26 @@ _SLOWEST = 10
 @dataclass(frozen=True)
 class Share:
     compilations: int
-    time_ms: float
+    time_ms: float | None
+    """None if the trace has no start events."""
 
     @classmethod
     def total(cls, parts: Collection["Share | _Group"], *label: str | None) -> Self:
-        return cls(
-            sum(part.compilations for part in parts), rounded(sum(part.time_ms for part in parts)), *label
-        )
+        times = [part.time_ms for part in parts if part.time_ms is not None]
+        time_ms = rounded(sum(times)) if len(times) == len(parts) else None
+        return cls(sum(part.compilations for part in parts), time_ms, *label)
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        """Sorting by it puts the costliest first."""
+        return -(self.time_ms or 0), -self.compilations
+
+
+def time_of(compilations: Collection[Compilation]) -> float | None:
+    """Return their time in the JIT, or None if the trace has no start events."""
+    if any(each.is_untimed for each in compilations):
+        return None
+    return rounded(sum(each.duration_ms or 0 for each in compilations))
 
 
 @dataclass(frozen=True)
@@ -44,8 +58,8 @@ class _Group(Struct):
 
     sample: Compilation
     caused_by_tracing: bool
+    time_ms: float | None
     compilations: int = 0
-    time_ms: float = 0
 
 
 class JitSummary(Struct, frozen=True):
@@ -54,7 +68,7 @@ class JitSummary(Struct, frozen=True):
     methods: int
     """Each instantiation counts once, however often it was compiled."""
     compilations: int
-    time_ms: float
+    time_ms: float | None
     unfinished: int
     """Compilations whose end is not in the trace, and whose time is therefore missing."""
     foreground: Share
@@ -76,13 +90,15 @@ class JitSummary(Struct, frozen=True):
         for number, item in enumerate(_unfinished_last(compilations)):
             tracing = item.caused_by_tracing
             key = item.module, item.flags, item.replaces_code, not item.return_addresses, tracing
-            group = found.get(key) or found.setdefault(key, _Group(item, tracing))
+            group = found.get(key) or found.setdefault(
+                key, _Group(item, tracing, None if item.is_untimed else 0)
+            )
             group.compilations += 1
             if item.has_token:
                 seen[item.source.id].add(item.method_id)
             else:
                 dynamic += 1
-            if (duration := item.duration_ms) is not None:
+            if (duration := item.duration_ms) is not None and group.time_ms is not None:
                 group.time_ms += duration
                 if duration > cut_off:
                     slowest = sorted([*slowest, (duration, -number, item)], reverse=True)[:_SLOWEST]
@@ -122,7 +138,7 @@ def _breakdown(
     for group in groups:
         labelled[label_of(group.sample)].append(group)
     shares = (kind.total(parts, label) for label, parts in labelled.items())
-    return tuple(sorted(shares, key=lambda share: -share.time_ms))
+    return tuple(sorted(shares, key=lambda share: share.rank))
 
 
 class JitBudget:
@@ -136,9 +152,12 @@ class JitBudget:
         }
 
     def check(self, summary: JitSummary) -> BudgetResult:
+        if summary.time_ms is None and "time" in self._limits:
+            return BudgetResult(self.text, False, f"unproven: {UNTIMED}")
+        time_ms = summary.time_ms or 0
         figures = {
             "methods": (summary.methods, f"{plural(summary.methods, 'method')} compiled"),
-            "time": (summary.time_ms, f"{summary.time_ms:,.2f} ms in the JIT"),
+            "time": (time_ms, f"{time_ms:,.2f} ms in the JIT"),
         }
         within = all(figures[key][0] <= limit for key, limit in self._limits.items())
         detail = ", ".join(figures[key][1] for key in self._limits)

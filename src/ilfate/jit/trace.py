@@ -19,6 +19,7 @@ from ilfate.jit.decoder import TraceDecoder
 from ilfate.jit.methods import TracedModule
 
 CHUNK_BYTES = 1 << 18
+UNTIMED = "the trace says when each compilation ended but not when it began, so it has no times or callers"
 _BELOW_VERBOSE = "recorded below Verbose level or without the JIT keyword"
 
 
@@ -51,7 +52,11 @@ class Trace(Struct, frozen=True):
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{self.name}: {loss}" for loss in self.completeness.warnings]
+        return [f"{self.name}: {loss}" for loss in self.completeness.warnings + [UNTIMED] * self.is_untimed]
+
+    @property
+    def is_untimed(self) -> bool:
+        return any(part.compilations[0].is_untimed for part in self.processes or [self] if part.compilations)
 
     @property
     def lost_events(self) -> int:
@@ -83,7 +88,8 @@ def read_trace(
         if not stat.S_ISREG(status.st_mode):
             raise InputError(name, "not a regular file", "give the path of a .nettrace file")
         with file.open("rb") as stream:
-            trace = decode(iter(lambda: stream.read(CHUNK_BYTES), b""), status.st_size, decoder)
+            chunks = iter(lambda: stream.read(CHUNK_BYTES), b"")
+            trace = decode(chunks, status.st_size, decoder, may_lack_starts=True)
     except OSError as error:
         raise os_error(name, error, "check the path; to run a program, put '--' before it") from error
     if decoder.reader.header is None:
@@ -95,25 +101,33 @@ def read_trace(
     return trace
 
 
-def require_inlining_events(trace: Trace) -> None:
-    """Refuse a trace in which the JIT optimised methods, and yet there is no decision at all.
+def lacks_inlining_events(trace: Trace) -> bool:
+    """Return whether the JIT optimised methods, and yet there is no decision at all.
 
     The runtime's stubs are always optimised, and may well call nothing, so they prove nothing.
     """
-    if not trace.decisions and any(
+    return not trace.decisions and any(
         each.is_optimized and not each.traced.is_dynamic for each in trace.compilations
-    ):
+    )
+
+
+def require_inlining_events(trace: Trace) -> None:
+    if lacks_inlining_events(trace):
         cause = "no inlining events, although methods were optimised"
         raise InputError(trace.name, cause, _how_to_record("inlining", 0x1018))
 
 
-def decode(chunks: Iterable[bytes], size: int, decoder: TraceDecoder) -> Trace:
+def decode(
+    chunks: Iterable[bytes], size: int, decoder: TraceDecoder, *, may_lack_starts: bool = False
+) -> Trace:
     """Return the trace that these `size` bytes hold."""
     name = decoder.reader.blocks.name
     with progress(f"Reading {name}", size) as advance:
         for chunk in chunks:
             decoder.feed(chunk)
             advance(len(chunk))
+    if may_lack_starts:
+        decoder.make_do_with_loads()
     own = _trace(name, decoder)
     others = [_trace(f"{name}, process {number}", each) for number, each in decoder.others.items()]
     parts = [part for part in (own, *others) if part.compilations or part.modules]

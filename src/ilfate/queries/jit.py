@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -19,6 +19,8 @@ from ilfate.jit.selection import MethodFilter, config_beside, newly_compiled, no
 from ilfate.jit.summary import JitBudget, JitSummary
 from ilfate.jit.trace import Trace, in_order, read_trace
 from ilfate.managed.patterns import Pattern
+from ilfate.queries.jit_callers import CallerShare, by_caller
+from ilfate.queries.jit_generics import GenericShares, by_generic
 
 # A saved trace needs neither numpy nor psutil, and is summed up in less time than they take to load.
 if TYPE_CHECKING:
@@ -88,6 +90,8 @@ class JitReport(TraceAnswer, frozen=True):
     compilations: Sequence[ListedCompilation]
     budgets: tuple[BudgetResult, ...]
     baseline: str | None
+    by_caller: tuple[CallerShare, ...] | None
+    by_generic: GenericShares | None
     causes: LibraryOnly[dict[JitCause, int] | None]
     """With a build: how many methods have each, the commonest first."""
     has_callers: LibraryOnly[bool]
@@ -109,7 +113,7 @@ class JitQuery:
 
     `match` and `config` select methods; without them, each running process is filtered by the configuration
     beside its program. Only what the trace `baseline` did not compile counts. `notify` is told which
-    configuration is used, and what of it cannot be done.
+    configuration is used, and what of it cannot be done. `by` holds "caller", "generic" or both.
     """
 
     def __init__(
@@ -123,10 +127,12 @@ class JitQuery:
         recompilations: bool = False,
         callers: bool = False,
         summary_only: bool = False,
+        by: Collection[str] = (),
         notify: Callable[[str], object] = lambda _: None,
     ) -> None:
         self._causes, self._callers, self._notify = causes, callers, notify
         self._recompilations, self._summary_only = recompilations, summary_only
+        self._by = by
         self._budgets = [*map(JitBudget, budgets)]
         self._filter = self._read_filter(match, config)
         self._is_filtered = bool(self._filter.patterns or config)
@@ -210,11 +216,16 @@ class JitQuery:
         listed = [] if self._summary_only else [*filter(self._lists, selected)]
         causes = self._causes.explain(*traces) if self._causes else {}
         counts = Counter(causes[each] for each in selected if each in causes)
+        left_over = (
+            each for each in selected if not causes or causes.get(each) is JitCause.GENERIC_INSTANTIATION
+        )
         summary = replace(JitSummary.of(selected), gaps=tuple(gaps))
         return replace(
             self._report(summary, Completeness.total(trace.completeness for trace in traces), warnings),
             compilations=Rows(lambda row: self._detailed(listed[row], causes), range(len(listed))),
             causes=dict(counts.most_common()) if self._causes else None,
+            by_caller=by_caller(selected, traces) if "caller" in self._by else None,
+            by_generic=by_generic(left_over) if "generic" in self._by or self._causes else None,
         )
 
     def _detailed(self, item: Compilation, causes: Mapping[Compilation, JitCause]) -> ListedCompilation:
@@ -228,6 +239,8 @@ class JitQuery:
             compilations=(),
             budgets=tuple(budget.check(summary) for budget in self._budgets),
             baseline=self._baseline.name if self._baseline else None,
+            by_caller=None,
+            by_generic=None,
             causes=None,
             has_callers=self._callers,
             warnings=(*self.warnings, *warnings, *(self._causes.build.warnings if self._causes else ())),

@@ -1,6 +1,6 @@
 """Compilations: a line for each, and the summary."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from ilfate.base.text import plural, printable
@@ -22,10 +22,11 @@ from ilfate.render.document import (
     is_numeric,
     rows_left_out,
 )
+from ilfate.render.jit_groups import caller_blocks, caller_table, generic_blocks, generic_table
 from ilfate.render.shapes import plain
 from ilfate.render.terminal import Screen, styled_line, text_lines
 
-_ASSEMBLIES = 10
+_ASSEMBLIES = _GENERICS = 10
 _XML_ESCAPES = str.maketrans({"<": "&lt;", ">": "&gt;", "&": "&amp;", '"': "&quot;"})
 _UNKNOWN = "[unknown]"
 _COLUMNS = (
@@ -102,15 +103,16 @@ def mda_line(compilation: Compilation) -> str:
     return printable(f'method name="{name.translate(_XML_ESCAPES)}"')
 
 
-def jit_view(report: JitReport) -> View:
-    return View(report, lambda rows: _blocks(report, rows), lambda: _csv(report))
+def jit_view(report: JitReport, by: Collection[str] = ()) -> View:
+    """With `by`, those groups are the answer, and the other breakdowns are left out."""
+    return View(report, lambda rows: _blocks(report, rows, by), lambda: _csv(report, by))
 
 
-def _blocks(report: JitReport, rows: int | None) -> Iterator[Block]:
+def _blocks(report: JitReport, rows: int | None, by: Collection[str] = ()) -> Iterator[Block]:
     if shown := report.compilations[:rows]:
         yield Table(_COLUMNS, (row for compilation in shown for row in _rows(compilation)))
     yield from rows_left_out(len(report.compilations), rows, "--match chooses")
-    yield from _summary(report)
+    yield from _summary(report, rows, by)
 
 
 def _rows(compilation: ListedCompilation) -> Iterator[list[Cell]]:
@@ -124,15 +126,22 @@ def _rows(compilation: ListedCompilation) -> Iterator[list[Cell]]:
         yield [*blank, Styled(f"  from {text}{f' ({count} times)' if frame and count > 1 else ''}", "dim")]
 
 
-def _summary(report: JitReport) -> Iterator[Block]:
+def _summary(report: JitReport, limit: int | None, by: Collection[str]) -> Iterator[Block]:
     summary = report.summary
     if summary.compilations:
         yield from _totals(report)
-        yield from _breakdown(summary)
+        if report.by_caller is not None:
+            yield from caller_blocks(report.by_caller, summary.time_ms, limit)
+        if not by:
+            yield from _breakdown(summary)
         if report.causes:
             counts = report.causes.items()
             columns = [Column("methods", Kind.COUNT), Column("precompiled"), Column("why", Kind.PROSE)]
             yield Table(columns, [(count, cause.code or "unknown", cause.meaning) for cause, count in counts])
+        if report.by_generic and "generic" in by:
+            yield from generic_blocks(report.by_generic, limit)
+        elif report.by_generic and report.by_generic.compilations and not by:
+            yield from generic_blocks(report.by_generic, _GENERICS, "--by generic -n 0 shows all")
     elif report.baseline:
         yield Paragraph(f"Nothing was compiled that {report.baseline} did not compile.")
     elif report.truncated:
@@ -148,11 +157,11 @@ def _summary(report: JitReport) -> Iterator[Block]:
 def _totals(report: JitReport) -> Iterator[Block]:
     summary, tracing = report.summary, report.summary.caused_by_tracing
     yield Heading(f"Newly compiled since {report.baseline}" if report.baseline else "Summary")
-    text = (
-        f"{plural(summary.methods, 'method')}, {plural(summary.compilations, 'compilation')},"
-        f" {summary.time_ms:,.2f} ms in the JIT."
+    text = f"{plural(summary.methods, 'method')}, {plural(summary.compilations, 'compilation')}"
+    text += (
+        ". The trace has no times." if summary.time_ms is None else f", {summary.time_ms:,.2f} ms in the JIT."
     )
-    if tracing.compilations:
+    if tracing.compilations and tracing.time_ms is not None:
         text += f" Tracing itself caused {tracing.compilations:,} of them ({tracing.time_ms:,.2f} ms)."
     if summary.unfinished:
         text += f" The trace lacks the end, and so the time, of {summary.unfinished:,}."
@@ -171,7 +180,10 @@ def _breakdown(summary: JitSummary) -> Iterator[Block]:
     for title, shares in groups.items():
         columns = [Column("JIT ms", Kind.MILLISECONDS), Column("share", Kind.SHARE), Column("", Kind.BAR)]
         columns += [Column("compilations", Kind.COUNT), Column(title, Kind.NAME)]
-        parts = [(name, share, share.time_ms / (summary.time_ms or 1)) for name, share in shares]
+        if summary.time_ms is None:
+            yield Table(columns[3:], [(share.compilations, name) for name, share in shares])
+            continue
+        parts = [(name, share, (share.time_ms or 0) / (summary.time_ms or 1)) for name, share in shares]
         yield Table(
             columns, [(each.time_ms, part, part, each.compilations, name) for name, each, part in parts]
         )
@@ -180,7 +192,11 @@ def _breakdown(summary: JitSummary) -> Iterator[Block]:
         yield Table(columns, [(cells[2], cells[1], cells[-1]) for cells in map(_cells, summary.slowest)])
 
 
-def _csv(report: JitReport) -> Table:
+def _csv(report: JitReport, by: Collection[str]) -> Table:
+    if report.by_caller is not None:
+        return caller_table(report.by_caller)
+    if by and report.by_generic:
+        return generic_table(report.by_generic)
     titles = _CSV_TITLES.split() + ["callers"] * report.has_callers
     titles += ["precompiled", "cause"] * (report.causes is not None)
 

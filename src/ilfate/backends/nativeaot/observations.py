@@ -122,7 +122,7 @@ def _with_walk(
     pairs = list(zip(methods.tolist(), walk.obstacles, strict=True))
     undecided = {method for method, reason in pairs if reason is None}
     obstacles = {
-        method: Evidence("scan_log", f"scanned but not compiled, and probably not inlined, since {reason}")
+        method: Evidence("scan_log", f"it got no code, and was probably not inlined either, since {reason}")
         for method, reason in pairs
         if method not in undecided
     }
@@ -140,8 +140,8 @@ def _intrinsics(catalog: Catalog) -> Bools:
 # A call that can never succeed goes to a stub too, which jumps to a helper with this in its name.
 _THROW_HELPER = "BodyRemoved"
 
-_LISTED = Evidence("mstat", "the mstat lists its body as identical to another, which was kept")
-_STUB = Evidence("image", "all that bears its name is a jump to another method's body")
+_LISTED = Evidence("mstat", "its code was identical to another method's, so the compiler kept one copy")
+_STUB = Evidence("image", "its only code is a jump to another method's code")
 
 
 def find_folded(
@@ -213,7 +213,7 @@ def find_preinitialised(scan: Dgml, owned: Ownership, scanned: Bools) -> dict[in
         method for method in sorted(constructors) if not scanned[method] and owned.pool_sizes[method] == 1
     ]
     ran = Evidence(
-        "scan_log", "its type's statics are in the image, yet it was never scanned: the compiler ran it"
+        "scan_log", "the compiler ran it while building, and stored the static fields in the binary"
     )
     found = dict.fromkeys(roots, ran)
 
@@ -230,8 +230,8 @@ def find_preinitialised(scan: Dgml, owned: Ownership, scanned: Bools) -> dict[in
             for callee in _needs(caller, resolver):
                 method = placed[callee.assembly] + callee.rid - 1
                 if method not in found and not scanned[method]:
-                    detail = f"never scanned, but the IL leads to it from {source.identity(position)}"
-                    found[method] = Evidence("il", f"{detail}, which the compiler ran")
+                    detail = f"it is reached only from {source.identity(position)}"
+                    found[method] = Evidence("il", f"{detail}, which the compiler ran while building")
                     waiting.append(callee)
     return found
 

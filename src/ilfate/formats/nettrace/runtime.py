@@ -12,11 +12,13 @@ from typing import TypeAlias
 PROVIDER = "Microsoft-Windows-DotNETRuntime"
 VERBOSE = 5
 LOADER_KEYWORD, JIT_KEYWORD, INLINING_KEYWORD = 0x8, 0x10, 0x1000
+IL_MAP_KEYWORD = 0x20000
+"""Each body's map to its IL follows its load event. A rundown has the maps in any case."""
 GENERIC_ARGUMENT_KEYWORDS = 0x40_0108_0000
 """Method diagnostics, types and type names: with them, each start follows its method's type arguments."""
 
 START, LOAD, INLINED, NOT_INLINED, MODULE, ASSEMBLY, PROCESS, RUNDOWN_METHOD, RUNDOWN_MODULE = range(1, 10)
-TYPES, METHOD_DETAILS = 10, 11
+TYPES, METHOD_DETAILS, IL_MAP = 10, 11, 12
 
 RUNDOWN = f"{PROVIDER}Rundown"
 PROCESS_INFO = ("Microsoft-DotNETCore-EventPipe", 1)
@@ -27,6 +29,8 @@ KINDS = {
     (PROVIDER, 72): METHOD_DETAILS,
     (PROVIDER, 152): MODULE,
     (PROVIDER, 154): ASSEMBLY,
+    (PROVIDER, 190): IL_MAP,
+    (RUNDOWN, 150): IL_MAP,
     (RUNDOWN, 144): RUNDOWN_METHOD,
     (RUNDOWN, 154): RUNDOWN_MODULE,
     (RUNDOWN, 156): ASSEMBLY,
@@ -46,6 +50,7 @@ _START = struct.Struct("<QQII")
 CODE = struct.Struct("<QQQIII")
 """How a load or rundown event begins: method id, module id, address, size, token, flags."""
 
+_IL_MAP = struct.Struct("<QQBH")
 _INSTANCE_ID_BYTES = 2
 _END_OF_SIGNATURE = ")\0".encode("utf-16-le")
 
@@ -87,6 +92,35 @@ def is_later_version(load: bytes, start: bytes) -> bool:
 def read_code_names(payload: bytes) -> Names:
     owner, name, signature, _ = _strings(payload, CODE.size, 3)
     return owner, name, signature
+
+
+def read_code_version(payload: bytes) -> int:
+    """Return which of a method's bodies a load or rundown event describes. The original is 0."""
+    offset = CODE.size + len(written(read_code_names(payload))) + _INSTANCE_ID_BYTES
+    return int.from_bytes(payload[offset : offset + 8], "little")
+
+
+def start_of(load: bytes) -> bytes:
+    """Return the start event that belongs before a load event, less the IL size."""
+    method_id, module_id, _, _, token, _ = CODE.unpack_from(load)
+    names = written(read_code_names(load))
+    return _START.pack(method_id, module_id, token, 0) + names + bytes(_INSTANCE_ID_BYTES)
+
+
+def read_il_map_key(payload: bytes) -> tuple[int, int] | None:
+    """Return the method id and the code version; None for the map of a body's cold part."""
+    method_id, version, is_cold, count = _IL_MAP.unpack_from(payload)
+    if len(payload) < _IL_MAP.size + 8 * count:
+        raise ValueError("the map has no end")
+    return None if is_cold else (method_id, version)
+
+
+def read_il_map(payload: bytes) -> list[tuple[int, int | None]]:
+    """Return where each run of machine code starts, and its IL offset; a prolog or an epilog has none."""
+    count = _IL_MAP.unpack_from(payload)[3]
+    numbers = struct.unpack_from(f"<{count}i{count}I", payload, _IL_MAP.size)
+    runs = zip(numbers[count:], numbers[:count], strict=True)
+    return [(native, il if il >= 0 else None) for native, il in runs]
 
 
 def read_inlining(payload: bytes, inlined: bool, methods: int) -> tuple[list[Names], str | None, bool | None]:

@@ -67,7 +67,7 @@ def test_each_compilation_goes_to_the_nearest_frame_of_the_user_s(run, trace_fil
         ("entry", "Main", 1),
     ]
     assert "Lines need" in run("jit", path, "--by", "caller").out
-    assert "call,App,A,Main,,,2,6" in run("jit", path, "--by", "caller", "--format", "csv").out
+    assert "call,App,A,Main,,,,2,6" in run("jit", path, "--by", "caller", "--format", "csv").out
 
 
 def test_generics_by_definition_and_argument(run, trace_file):

@@ -51,12 +51,13 @@ def launch(run, programs, tmp_path):
 @pytest.mark.parametrize("program", ["il", "r2r"])
 def test_time_goes_to_the_line_that_caused_it(launch, run, program, tmp_path):
     report = launch("jit", "--by", "caller", "--save", tmp_path / "t", program=program).json
-    rows = {(row["name"], row["line"]): row for row in report["by_caller"] if row["kind"] == "call"}
+    calls = [row for row in report["by_caller"] if row["kind"] == "call"]
+    rows = {(row["name"], row["line"]): row for row in calls if row["line"] == row["last_line"]}
     # A compiled regex is emitted by the constructor, and jitted at its first use.
     matching = rows["Patterns", line_of("regex.IsMatch")]
     assert "System.Text.RegularExpressions" in [part["assembly"] for part in matching["compiled"]]
-    # Each collection of our struct needs its static and instance constructors, and Add needs AddWithResize.
-    for text in ("new List<Cent>", "new Queue<Cent>", "list.Add"):
+    # The runtime's map merges these statements. In optimised code the last is a tail call, with no frame.
+    for text in ["new List<Cent>", "new Queue<Cent>"] + ["list.Add"] * (program == "il"):
         assert rows["Tables", line_of(text)]["file"].endswith("Program.cs")
     assert sum(row["compilations"] for row in report["by_caller"]) == report["summary"]["compilations"]
     assert sum(row["time_ms"] for row in report["by_caller"]) == pytest.approx(report["summary"]["time_ms"])

@@ -1,5 +1,6 @@
 """The JIT's time, under the lines of the user's own code that caused it."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
@@ -39,6 +40,8 @@ class CallerShare(Struct, NamesTracedMethod, frozen=True):
     method: LibraryOnly[TracedMethod | None]
     file: str | None
     line: int | None
+    last_line: int | None
+    """Later than `line` if the runtime's map cannot tell the statements between the two apart."""
     compilations: int
     time_ms: float
     compiled: tuple[AssemblyShare, ...]
@@ -52,7 +55,8 @@ class CallerShare(Struct, NamesTracedMethod, frozen=True):
 class _Origin(NamedTuple):
     kind: CallerKind
     method: TracedMethod | None = None
-    position: "SourcePosition | None" = None
+    positions: "tuple[SourcePosition, ...]" = ()
+    """The statements that it can be, in order of line."""
 
 
 def by_caller(compilations: Iterable[Compilation], traces: Sequence[Trace]) -> tuple[CallerShare, ...]:
@@ -63,9 +67,9 @@ def by_caller(compilations: Iterable[Compilation], traces: Sequence[Trace]) -> t
     finder = _Finder(traces)
     groups: dict[Hashable, tuple[_Origin, list[Compilation]]] = {}
     for compilation in compilations:
-        kind, method, position = origin = finder.origin(compilation)
+        kind, method, positions = origin = finder.origin(compilation)
         # The instantiations of a generic method share their lines.
-        key = kind, method and (method.assembly, method.token), position
+        key = kind, method and (method.assembly, method.token), positions[:1] + positions[-1:]
         groups.setdefault(key, (origin, []))[1].append(compilation)
     shares = (_share(*group) for group in groups.values())
     return tuple(sorted(shares, key=lambda share: -share.time_ms))
@@ -76,12 +80,13 @@ def _share(origin: _Origin, compilations: list[Compilation]) -> CallerShare:
     for each in compilations:
         assemblies[each.module.assembly].append(each)
     parts = [AssemblyShare(len(own), time_of(own), name) for name, own in assemblies.items()]
-    total, position = Share.total(parts), origin.position
+    total, positions = Share.total(parts), origin.positions
     return CallerShare(
         origin.kind,
         origin.method,
-        position.file if position else None,
-        position.line if position else None,
+        positions[0].file if positions else None,
+        positions[0].line if positions else None,
+        positions[-1].line if positions else None,
         total.compilations,
         total.time_ms or 0,
         tuple(sorted(parts, key=lambda part: part.rank)),
@@ -91,7 +96,7 @@ def _share(origin: _Origin, compilations: list[Compilation]) -> CallerShare:
 class _Finder:
     def __init__(self, traces: Sequence[Trace]) -> None:
         self._kinds, self._is_own = cache(_library_kinds), cache(self._decide_if_own)
-        self._image = cache(_image_of)
+        self._image, self._positions = cache(_image_of), cache(_positions)
         processes = [part for trace in traces for part in trace.processes or [trace] if part.compilations]
         # Precompiled frames get their names from the rundown, and jitted ones may be older than the trace.
         self._may_hide_own_frames = {
@@ -129,9 +134,10 @@ class _Finder:
                 return generated or _Origin("unknown")
             if caller and caller.token and self._is_own(caller.module):
                 frame = code.frame(compilation.return_addresses, compilation.start_ticks, depth)
-                origin = _Origin("call", caller, frame and self._position(frame))
+                callee = callers[depth - 1] if depth else compilation.traced
+                origin = _Origin("call", caller, self._statements(frame, callee) if frame else ())
                 # Nobody can change a source generator's line, but they can change the line that led to it.
-                if not (origin.position and origin.position.file.endswith(_GENERATED)):
+                if not (origin.positions and origin.positions[0].file.endswith(_GENERATED)):
                     return origin
                 generated = generated or origin
         if generated:
@@ -140,21 +146,23 @@ class _Finder:
             return _Origin("unknown")
         if compilation.has_token and self._is_own(compilation.module):
             found = _definition(compilation.traced)
-            return _Origin("entry", compilation.traced, found and found[0].lines.start(found[1]))
+            return _Origin("entry", compilation.traced, _start(*found) if found else ())
         return _Origin("elsewhere")
 
-    def _position(self, frame: StackFrame) -> "SourcePosition | None":
+    def _statements(self, frame: StackFrame, callee: TracedMethod | None) -> "tuple[SourcePosition, ...]":
         if (found := _definition(frame.method)) is None:
-            return None
+            return ()
         file, rid = found
         # An async method only starts its state machine, which has all its lines.
         if file.lines.move_next(rid):
-            return file.lines.start(rid)
+            return _start(file, rid)
         runs = frame.il_offsets if frame.is_jitted else self._precompiled_runs(file, frame.method)
         # Of runs that start at one place, all but the last are empty.
         earlier = sorted((run for run in runs if run[0] <= frame.offset), key=itemgetter(0))
-        il_offset = earlier[-1][1] if earlier else None
-        return None if il_offset is None else file.lines.at(rid, il_offset)
+        if not earlier or (start := earlier[-1][1]) is None:
+            return ()
+        end = min((il for _, il in runs if il is not None and il > start), default=sys.maxsize)
+        return self._positions(file, rid, range(start, end), callee and (callee.type, callee.name))
 
     def _precompiled_runs(self, file: "Assembly", method: TracedMethod) -> list[tuple[int, int | None]]:
         if (image := self._image(file)) is None:
@@ -175,6 +183,30 @@ def _definition(method: TracedMethod) -> "tuple[Assembly, int] | None":
     file = method.module.file if method.module else None
     rid = file and method.row_in(file)
     return (file, rid) if file and rid else None
+
+
+def _start(file: "Assembly", rid: int) -> "tuple[SourcePosition, ...]":
+    return tuple(filter(None, [file.lines.start(rid)]))
+
+
+def _positions(
+    file: "Assembly", rid: int, run: range, callee: tuple[str, str] | None
+) -> "tuple[SourcePosition, ...]":
+    """One run of machine code can cover many statements. The method that it was calling narrows them down."""
+    from ilfate.managed.inlining import calls_in
+
+    calls = [call for call in calls_in(file, rid) if call.il_offset in run]
+    owner, name = callee or ("", "")
+    # The call of an override names the method that it overrides.
+    virtual = [call for call in calls if call.is_virtual and call.name == name.rpartition(".")[2]]
+    named = [call for call in calls if name and (call.type, call.name) == (owner, name)] + virtual
+    offsets = [call.il_offset for call in named] or [
+        run.start,
+        *(point.il_offset for point in file.lines.sequence_points(rid) if point.il_offset in run),
+    ]
+    found = {position for offset in offsets if (position := file.lines.at(rid, offset))}
+    is_one_file = len({position.file for position in found}) == 1
+    return tuple(sorted(found, key=lambda position: position.line)) if is_one_file else ()
 
 
 def _image_of(file: "Assembly") -> "ReadyToRun | None":

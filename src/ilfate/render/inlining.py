@@ -67,7 +67,7 @@ def build_inlining_view(title: str, answer: "BuildInlining", *, summary_only: bo
             yield Listing([[Styled(str(body.method), "bold")], *_branches(body.tree.root, places)])
         yield from rows_left_out(len(busy), rows, "a pattern chooses")
         if idle := len(answer.bodies) - len(busy):
-            yield Paragraph(f"No call was weighed in {plural(idle, 'body', 'bodies')}.", "dim")
+            yield Paragraph(f"The compiler found no call to inline in {plural(idle, 'method')}.", "dim")
         yield from _histogram(answer.summary, answer.reasons)
 
     return View(answer, blocks, lambda: _reasons(answer.reasons) if summary_only else _csv(answer.decisions))

@@ -49,7 +49,8 @@ def caller_blocks(
 
 
 def _line(share: CallerShare) -> str | None:
-    return share.file and f"{PureWindowsPath(share.file).name}:{share.line}"
+    lines = "-".join(map(str, dict.fromkeys((share.line, share.last_line))))
+    return share.file and f"{PureWindowsPath(share.file).name}:{lines}"
 
 
 def _caller(share: CallerShare) -> str:
@@ -57,7 +58,7 @@ def _caller(share: CallerShare) -> str:
 
 
 def caller_table(shares: Sequence[CallerShare]) -> Table:
-    fields = ["kind", "assembly", "type", "name", "file", "line", "compilations", "time_ms"]
+    fields = ["kind", "assembly", "type", "name", "file", "line", "last_line", "compilations", "time_ms"]
     return Table([*map(Column, fields)], ([getattr(share, field) for field in fields] for share in shares))
 
 

@@ -1,11 +1,16 @@
 """Callers, generics, two runs, traces without start events and the JIT's listings, on written traces."""
 
 import random
+import struct
 
 import pytest
 
 from ilfate.formats.jit_listing import read_listings
-from tests.jit.writer import compiled, decision, load, module, start
+from ilfate.jit.trace import read_trace
+from ilfate.queries.jit import JitQuery
+from ilfate.queries.jit_diff import diff_traces
+from tests.fuzzing import fuzz
+from tests.jit.writer import Row, compiled, decision, load, module, start, write
 
 FRAMEWORK = "7cec85d7bea7798e"
 MODULES = [
@@ -168,3 +173,16 @@ def test_damaged_listings_raise_nothing():
     for _ in range(2000):
         letters = [chance.choice(":[(\n )\0") if chance.random() < 0.02 else letter for letter in text]
         assert len([*read_listings("".join(letters).splitlines(keepends=True))]) <= 2
+
+
+@pytest.mark.parametrize("has_starts", [False, True])
+def test_damaged_traces(tmp_path, has_starts):
+    def read(data):
+        (tmp_path / "t").write_bytes(data)
+        trace = read_trace(tmp_path / "t")
+        diff_traces(trace, trace)
+        JitQuery(by=["generic"] + ["caller"] * has_starts).of_trace(trace)
+
+    il_map = Row(190, struct.pack("<QQBH2i2IH", 1, 0, 0, 2, -2, 0, 0, 2, 0), 3_000_000)
+    starts = compiled(4, "Box`1[N.Cent]::Put", 12, stack=((1 << 12) + 4,)) * has_starts
+    fuzz(write([*LOADS, il_map, *starts]), read, rounds=150)

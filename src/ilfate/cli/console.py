@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
 from ilfate.base.progress import Progress, watching
-from ilfate.base.text import printable
+from ilfate.base.text import inert, printable
 
 if TYPE_CHECKING:
     from ilfate.render.terminal import Screen
@@ -62,7 +62,7 @@ def prepare_streams() -> None:
 def say(text: str) -> None:
     """Write one line to stderr. If nobody reads that, the answer still counts."""
     with clear_of_progress(), suppress(OSError):
-        print(printable(text), file=sys.stderr, flush=True)
+        print(inert(printable(text)), file=sys.stderr, flush=True)
 
 
 def note(text: str) -> None:

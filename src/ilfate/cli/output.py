@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, TextIO
 
+from ilfate.base.text import inert
 from ilfate.cli.console import clear_of_progress, screen_of
 
 if TYPE_CHECKING:
@@ -81,10 +82,14 @@ def joined(lines: Iterable[str]) -> Iterator[str]:
 
 
 def write(chunks: Iterable[str], path: str | None, stream: TextIO | None = None) -> None:
-    """Write text to a file, whole or not at all; without a path, to `stream` or else stdout."""
+    """Write text to a file, whole or not at all; without a path, to `stream` or else stdout.
+
+    No chunk may end within a name, since each is made `inert` by itself.
+    """
     from ilfate.base.output import atomic_output, writing
     from ilfate.base.progress import progress
 
+    chunks = map(inert, chunks)
     if path:
         with progress(f"Writing {path}"), atomic_output(path) as file:
             file.writelines(chunk.encode("utf-8", "backslashreplace") for chunk in chunks)

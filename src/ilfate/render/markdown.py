@@ -18,6 +18,8 @@ from ilfate.render.document import (
 from ilfate.render.terminal import Screen, styled_line
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
+# GitHub makes a mention, a reference or a link of these even when they are escaped, but not in code.
+_LINKED = re.compile(r"((?<![a-z0-9])(?:@[\w/-]|#[0-9]|https?://|www\.)[\w@#:./-]*)", re.IGNORECASE)
 
 
 def markdown_lines(blocks: Iterable[Block]) -> Iterator[str]:
@@ -38,7 +40,8 @@ def markdown_lines(blocks: Iterable[Block]) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text))
+    pieces = enumerate(_LINKED.split(printable(text)))
+    return "".join(f"`{piece}`" if n % 2 else _MARKUP.sub(r"\\\g<0>", piece) for n, piece in pieces)
 
 
 def _fence(text: str, shortest: int) -> str:

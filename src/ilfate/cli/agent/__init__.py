@@ -1,0 +1,1 @@
+"""The parts of `ilfate mcp`: the tools, the builds that stay open, paging, and the server."""

@@ -1,0 +1,1 @@
+"""The parts of `ilfate ci`: its steps, and what it does in GitHub Actions."""

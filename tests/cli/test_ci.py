@@ -12,10 +12,11 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from ilfate import open_build
 from ilfate.cli.pipeline import api, steps
 from ilfate.render import review
 from tests.cli.mock_github import FORK_ID, REPOSITORY, TOKEN, GitHub, serving
-from tests.conftest import ROOT
+from tests.conftest import ROOT, Result
 
 ACTION = (ROOT / "action.yml").read_text("utf-8")
 ARTIFACT = "ilfate-baseline-Fates-linux-x64"
@@ -38,8 +39,6 @@ def new(corpus):
 
 @pytest.fixture(scope="module")
 def baselines(corpus, tmp_path_factory):
-    from ilfate import open_build
-
     folder = tmp_path_factory.mktemp("baselines")
     for name, entry in {"old": "fates-net10", "new": "fates-net10-v2"}.items():
         steps.save_baseline(open_build(corpus(entry)), folder / name)
@@ -258,8 +257,6 @@ def script_of(name):
 
 @pytest.mark.posix
 def test_the_step_passes_inputs_as_text_and_keeps_the_token_from_the_build(job, tmp_path, monkeypatch):
-    from tests.conftest import Result
-
     programs = {
         "ilfate-venv/bin/ilfate": "from ilfate.cli.main import main; raise SystemExit(main())",
         "sdk/dotnet": "import json, os, sys; print('::error::from the compiler')\n"
@@ -322,20 +319,20 @@ def test_any_other_service_passes_the_folder_on(run, old, new, tmp_path, monkeyp
     assert "no list of warnings" in run("ci", old, *gate, "main/baseline").refusal()
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_real_publish_fails_on_a_new_warning_only(run, sdk, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "tests/fixtures/names/Names.csproj", tmp_path)
-    source = Path("Program.cs")
-    source.write_text("System.Console.WriteLine(System.Type.GetType(args[0]));\n")
-    options = "--", "--disable-build-servers"
-    assert run("ci", "-o", "main", *options).status == 0
-    source.write_text(f"\n{source.read_text()}System.Reflection.Assembly.LoadFrom(args[1]);\n")
-    result = run("ci", "--baseline", "main/baseline", *options)
-    assert result.status == 1, result.out + result.err
+    lines = "System.Type.GetType(args[0]);", "System.Reflection.Assembly.LoadFrom(args[1]);"
+    Path("Program.cs").write_text("\n".join(lines))
+    assert run("ci", "-o", "main", "--", "--disable-build-servers").status == 0
+    again, path = ("ci", "--no-publish", "--baseline", "main/baseline"), Path("main/baseline/warnings.json")
+    assert run(*again).status == 0
+    known = json.loads(path.read_text())
+    path.write_text(json.dumps(known | {"keys": [key for key in known["keys"] if "LoadFrom" not in key]}))
+    assert run(*again).status == 1
     found = json.loads(Path("ilfate-ci/warnings.sarif").read_text())["runs"][0]["results"]
-    assert {each["ruleId"]: each["baselineState"] for each in found} == {
-        "IL2057": "unchanged",
-        "IL2026": "new",
-    }
-    assert "Program.cs:3" in Path("ilfate-ci/summary.md").read_text("utf-8")
-    assert run("ci", "--no-publish", "--baseline", "main/baseline", "--allow-new-warnings").status == 0
+    states = {each["ruleId"]: each["baselineState"] for each in found}
+    assert states == {"IL2057": "unchanged", "IL2026": "new"}
+    assert "Program.cs:2" in Path("ilfate-ci/summary.md").read_text("utf-8")
+    assert run(*again, "--allow-new-warnings").status == 0

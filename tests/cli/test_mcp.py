@@ -73,7 +73,8 @@ def test_why_did_it_grow_and_what_do_i_change(agent, corpus):
     cause = diff["causes"][0]
     assert (Path(cause["file"]).name, cause["line"]) == ("Program.cs", 245)
     assert "Regex::IsMatch" in cause["uses"]
-    why = agent.ask("why", build=new, name=cause["uses"])
+    why = agent.ask("why", build=new, name=cause["name"])
+    assert why["in_image"]
     assert 245 in [step.get("line") for step in why["paths"][0]["steps"]]
     advice = agent.ask("size", build=new)["advice"]
     assert any("StackTraceSupport" in each["property"] and each["gives_up"] for each in advice)

@@ -46,12 +46,12 @@ class Review(Struct, frozen=True):
         return self.sizes.passed and (self.allows_new_warnings or not self.new_warnings)
 
     @property
-    def failures(self) -> Iterator[str]:
-        """A sentence for each thing that is wrong with a build that did not pass."""
-        for verdict in () if self.sizes.passed else self.sizes.budgets:
+    def problems(self) -> Iterator[str]:
+        """A sentence for each, whether or not it fails the build."""
+        for verdict in self.sizes.budgets:
             if not verdict.passed:
                 yield f"The budget {verdict.budget} is exceeded: {verdict.detail}."
-        if self.new_warnings and not self.allows_new_warnings:
+        if self.new_warnings:
             yield f"The build has {plural(self.new_warnings, 'warning')} that the baseline does not."
 
 
@@ -67,7 +67,7 @@ def _headline(review: Review) -> str:
 
 def _verdict(review: Review) -> Iterator[Block]:
     yield Heading(_headline(review))
-    yield from map(Paragraph, review.failures)
+    yield from map(Paragraph, review.problems)
     if isinstance(review.sizes, SizeDiff) and review.sizes.causes and (review.growth or 0) > 0:
         cause = review.sizes.causes[0]
         where = f" at {position_text(cause.position)}" if cause.position else ""

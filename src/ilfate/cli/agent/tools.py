@@ -16,6 +16,7 @@ from ilfate.queries.methods import MethodListing, list_methods
 from ilfate.queries.show.details import show_methods
 from ilfate.queries.show.results import ShownMethods
 from ilfate.queries.size.diff import SizeDiff, diff_builds
+from ilfate.queries.size.levels import Level
 from ilfate.queries.size.report import SizeReport, measure_size
 from ilfate.queries.size.retained import RetainedSizes, rank_retained
 from ilfate.queries.symbolicate.ranking import symbolicate
@@ -29,9 +30,6 @@ _NO_NUL = "^[^\\u0000]+$"
 _Path: TypeAlias = Annotated[str, Meta(pattern=_NO_NUL)]
 _Patterns: TypeAlias = Annotated[
     tuple[str, ...], Meta(description="Only these: Type.Method, Namespace::*, Assembly!*, File.cs:12")
-]
-_Level: TypeAlias = Literal[
-    "package", "assembly", "namespace", "type", "method", "generic", "kind", "section"
 ]
 _DETAILED = 3
 
@@ -55,11 +53,12 @@ class Tool(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class Diff(Tool, frozen=True, kw_only=True):
     """Why did it grow? Compares `build` with an older one. `causes` names the user's methods that brought
-    the new bytes in, with the file, the line and what each `uses`. Then ask `why` about that."""
+    the new bytes in, with the file, the line and what each `uses`. For the chain of calls, then ask `why`
+    about a cause's `name` or an added assembly."""
 
     old: Annotated[_Path, Meta(description="The older build, or a zip from 'ilfate pack'")]
     patterns: _Patterns = ()
-    by: _Level = "assembly"
+    by: Level = Level.ASSEMBLY
 
     def ask(self, builds: OpenBuilds) -> SizeDiff:
         return diff_builds(self.open(builds, self.old), self.open(builds), self.patterns, by=self.by)
@@ -67,7 +66,8 @@ class Diff(Tool, frozen=True, kw_only=True):
 
 class Why(Tool, frozen=True, kw_only=True):
     """Why is this in the program? Gives the chain of calls to it from the user's code, with lines, and in
-    `saving` the bytes that would go with it. For a method that has no code, it says what became of it."""
+    `saving` the bytes that would go with it. A method that was inlined is not `in_image`, but what it calls
+    may be: ask about its caller."""
 
     name: Annotated[str, Meta(description="An assembly, a namespace, a type, a method, or File.cs:12")]
     paths: Annotated[int, Meta(ge=1, le=10, description="The most chains")] = 1
@@ -82,7 +82,7 @@ class Size(Tool, frozen=True, kw_only=True):
 
     left_out = ("files",)
     patterns: _Patterns = ()
-    by: _Level | None = None
+    by: Level | None = None
 
     def ask(self, builds: OpenBuilds) -> SizeReport:
         return measure_size(self.open(builds), self.patterns, by=self.by)

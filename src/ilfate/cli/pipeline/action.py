@@ -50,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
     _append("GITHUB_STEP_SUMMARY", text)
     _set_outputs(passed=str(review.passed).lower(), size=review.size, growth=review.growth)
     _set_outputs(folder=folder.absolute(), report_artifact=f"ilfate-report-{name}")
-    for failure in review.failures:
-        _annotate("error", failure)
+    for problem in review.problems:
+        _annotate("warning" if review.passed else "error", problem)
     try:
         if args.comment:
             workflow.comment(name, text)

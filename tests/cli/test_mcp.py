@@ -73,8 +73,9 @@ def test_why_did_it_grow_and_what_do_i_change(agent, corpus):
     cause = diff["causes"][0]
     assert (Path(cause["file"]).name, cause["line"]) == ("Program.cs", 245)
     assert "Regex::IsMatch" in cause["uses"]
-    why = agent.ask("why", build=new, name=cause["name"])
-    assert why["in_image"]
+    assert agent.ask("why", build=new, name=cause["name"])["in_image"]
+    [added] = [row["name"] for row in diff["rows"] if row["change"] == "added" and "Regular" in row["name"]]
+    why = agent.ask("why", build=new, name=added)
     assert 245 in [step.get("line") for step in why["paths"][0]["steps"]]
     advice = agent.ask("size", build=new)["advice"]
     assert any("StackTraceSupport" in each["property"] and each["gives_up"] for each in advice)

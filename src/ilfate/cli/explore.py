@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("build", nargs="?", metavar="BUILD", help=f"{BUILD_HELP}; default: here")
     parser.add_argument("--baseline", metavar="OLD", help="an earlier build, to show growth and its causes")
     parser.add_argument("--by", metavar="LEVEL[,...]", help="the grouping to start with, as for 'size'")
+    parser.add_argument("--log", metavar="FILE", help="take the warnings from this output of dotnet publish")
     parser.add_argument("--all", action="store_true", help="list the framework's methods by fate too")
     add_build_options(parser)
 
@@ -32,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
         # A project may well be rebuilt while it is being looked at.
         build = build_from(args.build, args, strict=False)
         if args.baseline is None:
-            return Builds(build)
+            return Builds(build, log=args.log)
         kind = {"rid": args.rid, "configuration": args.configuration}
-        return Builds(build, open_build(args.baseline, framework=args.all, strict=False, **kind))
+        return Builds(build, open_build(args.baseline, framework=args.all, strict=False, **kind), args.log)
 
     by = None if args.by is None else ",".join(parse_levels(args.by))
     builds = open_builds()

@@ -13,16 +13,15 @@ from textual.binding import BindingType
 from textual.containers import Horizontal
 from textual.widgets import Input
 
-from ilfate.base.errors import ChangedError, IlfateError, NoMatchError, UsageError
+from ilfate.base.errors import ChangedError, IlfateError, InputError, NoMatchError, UsageError
 from ilfate.queries.size.levels import parse_levels
 from ilfate.render.explore import keys
 from ilfate.render.explore.details import Tab, sheets_of
 from ilfate.render.explore.lists import GROUPINGS, Topic, outline_of
 from ilfate.render.explore.outline import Node, Outline
-from ilfate.render.explore.search import last_word
 from ilfate.render.explore.session import Asker, Builds, Watch
 from ilfate.render.explore.sheets import Sheet, elided, line, message
-from ilfate.render.explore.subjects import Subject
+from ilfate.render.explore.subjects import Subject, of_pattern
 from ilfate.render.explore.widgets import Bar, Item, Pane
 
 _T = TypeVar("_T")
@@ -33,7 +32,8 @@ _PAUSE_SECONDS = 0.12
 _QUIET_SECONDS = 0.3
 _POLL_SECONDS = 1.0
 _SIDEWAYS = 12
-_WIDE = 150
+_COLUMN = 45
+_WIDE = 120
 _HELP = Subject("Keys")
 
 
@@ -116,12 +116,12 @@ class Explorer(App[None]):
         return bool(self._tasks)
 
     @property
-    def _sheets(self) -> list[Sheet]:
+    def sheets(self) -> list[Sheet]:
         return self.place.pages.get(self.place.tab) or [Sheet(())]
 
     @property
-    def _active(self) -> Pane:
-        return [self._list, *self._panes][min(self.place.focus, len(self._sheets))]
+    def active(self) -> Pane:
+        return [self._list, *self._panes][min(self.place.focus, len(self.sheets))]
 
     # Asking
 
@@ -152,8 +152,14 @@ class Explorer(App[None]):
             self._watch.is_stale = True
             return message("The build is changing. It will be read again once its files are still.")
         except NoMatchError as error:
-            near = [line(f"  {each}", link=Subject(each, "method", each)) for each in error.suggestions]
+            near = [line(f"  {each}", link=of_pattern(each)) for each in error.suggestions]
             return Sheet([line(f"{error}{'; did you mean:' * bool(near)}"), *near])
+        except InputError as error:
+            # The build's own path would fill the pane.
+            is_build = error.file == self.builds.build.location
+            return message(
+                f"{error.cause[:1].upper()}{error.cause[1:]}; {error.remedy}." if is_build else str(error), ""
+            )
         except (IlfateError, OSError, MemoryError) as error:
             return message(str(error) or "Out of memory.", "")
 
@@ -185,14 +191,17 @@ class Explorer(App[None]):
         builds, by, search = wanted
         old, is_same = place.rows, isinstance(place.asked, tuple) and place.asked[1:] == wanted[1:]
         before = (old.open_keys(), old.selected.key, old.top) if isinstance(old, Outline) else None
+        subject = place.subject
 
         def load() -> Sheet:
             outline = outline_of(builds, topic, by, search)
             if before and is_same:
                 outline.restore(*before[:2])
                 outline.top = before[2]
+                if topic is Topic.METHODS and subject and subject.method:
+                    outline.find_again(subject)
             elif search:
-                outline.open_matches(last_word(search))
+                outline.open_matches(search)
             elif before:
                 # A search that is cleared leaves the cursor on what it found.
                 outline.restore({before[1][:n]: 1 for n in range(len(before[1]))}, before[1])
@@ -261,7 +270,7 @@ class Explorer(App[None]):
     # Drawing
 
     def _draw(self) -> None:
-        place, sheets, active = self.place, self._sheets, self._active
+        place, sheets, active = self.place, self.sheets, self.active
         self._list.display = place.rows is not None
         if place.rows is not None:
             self._list.show(place.rows, is_active=active is self._list)
@@ -272,14 +281,17 @@ class Explorer(App[None]):
             if pane.display:
                 if lit and sheets[number] is not lead:
                     sheets[number].go_to_statement(lit)
-                # In a narrow terminal, the pane that is being read takes room from the others.
-                pane.styles.width = "2fr" if sheets[number] is lead and self.size.width < _WIDE else "1fr"
+                pane.styles.width = f"{self._weight(sheets[number], lead)}fr"
                 pane.show(sheets[number], is_active=pane is active, lit=lit)
         self._prompt.display, self._bars["status"].display = bool(self._prompting), not self._prompting
         self._bars["topics"].show(list(self._topics()))
         self._bars["tabs"].show(list(self._tabs()))
         self._bars["keys"].show(list(self._hints()))
         self._draw_status()
+
+    def _weight(self, sheet: Sheet, lead: Sheet) -> int:
+        """In a narrow terminal the pane that is being read takes room from the others, if it can use it."""
+        return min(sheet.widest + 6, _COLUMN * (2 if sheet is lead and self.size.width < _WIDE else 1))
 
     def _topics(self) -> Iterator[Item]:
         topics = [topic for topic in Topic if topic is not Topic.GROWTH or self.builds.baseline]
@@ -311,7 +323,7 @@ class Explorer(App[None]):
     def _hints(self) -> Iterator[Item]:
         if self._prompting:
             return keys.hints(("Enter", "done", "submit"), ("Esc", "leave the field", "leave"))
-        in_list = self._active is self._list
+        in_list = self.active is self._list
         can_group = not self.trail and self.topic in (Topic.SIZES, Topic.GROWTH)
         return keys.hints(
             ("Enter", "open" if in_list else "follow →", "activate"),
@@ -327,7 +339,7 @@ class Explorer(App[None]):
 
     def _draw_status(self) -> None:
         started = min((start for _, start in self._tasks.values()), default=None)
-        width, sheet = self.size.width - 2, self._active.sheet
+        width, sheet = self.size.width - 2, self.active.sheet
         if started is not None and (seconds := time.monotonic() - started) > _QUIET_SECONDS:
             title, done, total = self._asker.progress or ("Working", 0, None)
             amount = f"{min(done / total, 1):.0%}" if total else f"{seconds:.0f} s"
@@ -354,29 +366,28 @@ class Explorer(App[None]):
         self._update()
 
     def action_move(self, step: int) -> None:
-        self._active.sheet.move_to(self._active.sheet.cursor + step)
+        self.active.sheet.move_to(self.active.sheet.cursor + step)
         self._moved()
 
     def action_page(self, step: int) -> None:
-        self._active.sheet.move_to(self._active.line_after(step))
+        self.active.sheet.move_to(self.active.line_after(step))
         self._moved()
 
     def action_edge(self, is_end: bool) -> None:
-        self._active.sheet.move_to(len(self._active.sheet.lines) * is_end)
+        self.active.sheet.move_to(len(self.active.sheet.lines) * is_end)
         self._moved()
 
     def action_next_link(self, step: int) -> None:
         self.place.focus = self.place.focus or 1
-        sheet = self._active.sheet
+        sheet = self.active.sheet
         order = ((sheet.cursor + step * n) % len(sheet.lines) for n in range(1, len(sheet.lines) + 1))
         sheet.move_to(next((index for index in order if sheet.lines[index].link), sheet.cursor))
         self._moved()
 
     def action_sideways(self, step: int) -> None:
-        sheet = self._active.sheet
+        sheet = self.active.sheet
         if not isinstance(sheet, Outline):
-            longest = max((len(each.text) for each in sheet.lines), default=0)
-            sheet.left = max(min(sheet.left + step * _SIDEWAYS, longest - self._active.room), 0)
+            sheet.left = max(min(sheet.left + step * _SIDEWAYS, sheet.widest - self.active.room), 0)
         elif (node := sheet.selected).source and node.is_open == (step < 0):
             self._toggle(sheet, node)
         elif step > 0:
@@ -393,7 +404,7 @@ class Explorer(App[None]):
             self._fetch(outline, node)
 
     def action_activate(self) -> None:
-        place, sheet = self.place, self._active.sheet
+        place, sheet = self.place, self.active.sheet
         if isinstance(sheet, Outline):
             if (node := sheet.selected).source:
                 self._toggle(sheet, node)
@@ -437,8 +448,8 @@ class Explorer(App[None]):
         if self._prompting:
             self._close_prompt()
         else:
-            count = len(self._sheets) + 1 - first
-            place.focus = (min(place.focus, len(self._sheets)) - first + step) % count + first
+            count = len(self.sheets) + 1 - first
+            place.focus = (min(place.focus, len(self.sheets)) - first + step) % count + first
         self._moved()
 
     def action_topic(self, name: str) -> None:
@@ -460,7 +471,7 @@ class Explorer(App[None]):
             self._moved()
 
     def action_copy(self) -> None:
-        if subject := self._active.sheet.current.link or self.place.subject:
+        if subject := self.active.sheet.current.link or self.place.subject:
             self.copy_to_clipboard(text := subject.pattern or subject.name)
             self._notice = f"Sent to the terminal's clipboard: {text}"
 

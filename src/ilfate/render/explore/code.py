@@ -28,7 +28,8 @@ def code_sheets(method: MethodDetails, name: str, notes: Sequence[str]) -> list[
         title = f"IL as shipped, {plural(method.trimmed.il.size, 'byte')}"
         sheets.append(Sheet(_il(method.trimmed.il, {}, ()), title, "scroll"))
     if code := list(_machine_code(method, name)):
-        sheets.append(Sheet(code, "Machine code", "scroll"))
+        is_placed = any(each.statement for each in code)
+        sheets.append(Sheet(code, "Machine code" + ", lines unknown" * (not is_placed), "scroll"))
     elif method.trimming is not method.fate or not sheets:
         words = [f"None to show. Its fate is {method.fate}: {FATE_MEANINGS[method.fate]}.", *notes]
         sheets.append(Sheet([line(dim(text)) for text in words], "Machine code"))
@@ -55,7 +56,7 @@ def _source(method: MethodDetails, places: Sequence[SourcePosition | None]) -> I
         if title != heading:
             heading = title
             yield line(Styled(title, "magenta"))
-        text = texts[at].replace("\t", " ") if at in texts else dim("(file not at hand)")
+        text = texts[at].replace("\t", " ") if at in texts else dim("(no text)")
         yield line(dim(f"{at.line:>{width}} "), text, statement=at)
 
 

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from ilfate.base.errors import ChangedError, InputError
 from ilfate.base.text import plural
 from ilfate.build import Build
+from ilfate.index.model import Fate
 from ilfate.managed.display import method_name
 from ilfate.managed.identity import MethodIdentity
 from ilfate.managed.patterns import Pattern
-from ilfate.render.document import Heading, Kind, Paragraph, Styled, Table, position_text, size_text
+from ilfate.render.document import Kind, Paragraph, Styled, Table, position_text, size_text
 from ilfate.render.explore.session import Builds
 from ilfate.render.explore.sheets import BLANK, Line, Sheet, block_lines, dim, line, message
 from ilfate.render.explore.subjects import Subject, of_method, of_step
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 _ROWS = 200
 _FEW = 12
+_HAS_CALLERS = (Fate.INLINED, Fate.OPTIMIZED_AWAY, Fate.ABSENT)
+"""For these, `show` searches all the IL for callers."""
+_QUICK_SEARCH = 50_000
 
 
 class Tab(Enum):
@@ -156,32 +160,35 @@ def _members(build: Build, pattern: str) -> Iterator[Line]:
     yield from _notes(listing.warnings)
 
 
-def _shown(build: Build, subject: Subject, pattern: str, *, code: bool) -> "ShownMethods":
-    """Return the subject alone, where its name selects others too."""
-    from ilfate.queries.show.details import show_methods
-
-    shown = show_methods(build, pattern, limit=_FEW, il=code, code=code)
-    if len(shown.methods) > 1 and not shown.brief:
-        for number, each in enumerate(shown.methods):
-            if each.identity == subject.method or (not subject.method and str(each.identity) == subject.name):
-                return replace(shown, methods=[each], selection=shown.selection[number : number + 1])
+def _alone(shown: "ShownMethods", subject: Subject) -> "ShownMethods":
+    """Return the subject's own part of an answer, where its name selects others too."""
+    for each in shown.methods if len(shown.methods) <= _ROWS else ():
+        if each.identity == subject.method or (not subject.method and str(each.identity) == subject.name):
+            alone = next(n for n, match in enumerate(shown.matches) if match.identity == each.identity)
+            return replace(shown, methods=[each], selection=shown.selection[alone : alone + 1])
     return shown
 
 
 def _method(build: Build, subject: Subject, pattern: str, tab: Tab) -> list[Sheet]:
+    from ilfate.queries.show.details import show_methods
     from ilfate.render.explore.code import code_sheets
     from ilfate.render.show import show_view
 
-    shown = _shown(build, subject, pattern, code=tab is Tab.CODE)
+    shown, offer = _alone(show_methods(build, pattern, limit=0), subject), []
     if len(shown.methods) > 1:
         return [Sheet(_members(build, pattern))]
+    searched = len(shown.selection.index.catalog)
+    if shown.methods[0].fate in _HAS_CALLERS and searched > _QUICK_SEARCH and not subject.is_thorough:
+        text = f"Look for its callers among {searched:,} methods, and show its IL. That takes a while."
+        offer = [line(Styled(text, "cyan"), link=replace(subject, is_thorough=True)), BLANK]
+    else:
+        shown = _alone(show_methods(build, pattern, il=tab is Tab.CODE, code=tab is Tab.CODE), subject)
     method = shown.methods[0]
-    if tab is Tab.CODE:
+    if tab is Tab.CODE and not offer:
         return code_sheets(method, subject.name, shown.warnings)
-    # The tabs' line has the name already.
-    blocks = list(show_view(build, shown).blocks(_ROWS))
-    blocks = blocks[1:] if isinstance(blocks[0], Heading) else blocks
-    return [Sheet([*block_lines(blocks, _links(_mentioned(method))), *_notes(shown.warnings)])]
+    # The first block is the name, which is on the screen already.
+    blocks = list(show_view(build, replace(shown, brief=False)).blocks(_ROWS))[1:]
+    return [Sheet([*offer, *block_lines(blocks, _links(_mentioned(method))), *_notes(shown.warnings)])]
 
 
 def _mentioned(method: "MethodDetails") -> Iterator[MethodIdentity | None]:
@@ -216,7 +223,9 @@ def _inlining(build: Build, subject: Subject, pattern: str) -> Iterator[Line]:
 
 def _inliners(build: Build, subject: Subject, pattern: str) -> Iterator[Line]:
     """ReadyToRun code lists where a method went, though not the decisions."""
-    for method in _shown(build, subject, pattern, code=False).methods:
+    from ilfate.queries.show.details import show_methods
+
+    for method in _alone(show_methods(build, pattern, limit=0), subject).methods:
         if method.inlined_into:
             yield line(Styled(f"Inlined into {plural(len(method.inlined_into), 'method')}", "bold"))
             yield from (line(f"  {each}", link=of_method(each), hang=4) for each in method.inlined_into)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from textual.binding import Binding, BindingType
 
+from ilfate.queries.size.levels import Level
 from ilfate.render.document import Styled
 from ilfate.render.explore.details import Tab
 from ilfate.render.explore.lists import Topic
@@ -55,7 +56,7 @@ _HELP = {
     "o": "Give the selection the whole screen",
     "/": "Search for a name or a part of one, a pattern, File.cs:12 or an address",
     "g": "The next grouping",
-    "G": "Type a grouping: package, assembly, namespace, type, method, generic, kind, section, inlinee",
+    "G": f"Type a grouping, of {', '.join(Level)}",
     "y": "Copy the selection's name, for use in other commands",
     "x": "Cancel what is being worked out",
     "r": "Read the build again. After a publish that happens by itself",

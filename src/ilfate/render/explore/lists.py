@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from ilfate.base.text import plural
 from ilfate.index.model import Fate, MethodCorrelation
+from ilfate.managed.patterns import Pattern
 from ilfate.managed.positions import Place
+from ilfate.queries.resolver import in_application, names_framework
 from ilfate.queries.size.report import measure_size
 from ilfate.queries.size.tree import DiffRow, Row, SizeRow
 from ilfate.render.document import Styled, size_text
@@ -129,7 +131,13 @@ def _methods(builds: Builds, search: str) -> Outline:
     from ilfate.render.methods import FATE_MEANINGS, FATE_STYLES
 
     build = builds.build
-    listing, patterns = searched(build, search, lambda each: list_methods(build, each, sort="fate"))
+
+    def is_near(text: str) -> bool:
+        """A name that the application lacks makes the library read all of the framework."""
+        pattern = Pattern(text)
+        return build.framework or names_framework(build, pattern) or bool(in_application(build, pattern))
+
+    listing, patterns = searched(build, search, lambda each: list_methods(build, each, sort="fate"), is_near)
     counts, total = listing.fate_counts, len(listing.methods)
 
     def figures(count: int, size: int) -> list[str | Styled]:

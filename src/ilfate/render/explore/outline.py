@@ -94,8 +94,17 @@ class Outline(Sheet):
         around = (index for index, node in enumerate(self.nodes) if node.key == selected[: node.depth + 1])
         self.cursor = max(around, key=lambda index: self.nodes[index].depth, default=0)
 
-    def open_matches(self, word: str) -> None:
-        """Open the first rows of a search. Select the first with `word`, or else the one around all."""
+    def find_again(self, subject: Subject) -> None:
+        """Look for a row that has moved from one of the outermost groups to another."""
+        for group in self.root.children if self.selected.subject != subject else ():
+            page = [] if group.children else group.next_page()
+            if found := next((node for node in (*group.children, *page) if node.subject == subject), None):
+                group.open(page)
+                self.refresh()
+                self.cursor = self.nodes.index(found)
+
+    def open_matches(self, text: str) -> None:
+        """Open the first rows of a search. Select the first that has the text, or else the one around all."""
         waiting, room = self.root.children[::-1], _OPENED_ROWS
         while waiting and room > 0:
             if (node := waiting.pop()).source:
@@ -106,8 +115,12 @@ class Outline(Sheet):
         while len(node.children) == 1 and (node.children[0].subject.pattern or node.children[0].children):
             node = node.children[0]
         self.refresh()
-        named = (each for each in self.nodes[1:] if word and word.casefold() in each.label.text.casefold())
+        named = (each for each in self.nodes[1:] if _plain(text) in _plain(each.subject.pattern or ""))
         self.cursor = self.nodes.index(next(named, node))
+
+
+def _plain(name: str) -> str:
+    return name.removesuffix("::*").replace("::", ".").replace("+", ".").casefold()
 
 
 def mapped(make: Callable[[int], Node], count: int) -> Sequence[Node]:

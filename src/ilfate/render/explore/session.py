@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from ilfate.base.files import StrPath
 from ilfate.base.progress import Progress, watching
 from ilfate.build import Build
 from ilfate.render.build import build_title
@@ -22,20 +23,22 @@ Stamps: TypeAlias = dict[Path, tuple[int, int, int] | None]
 class Builds:
     """One state of the build and its baseline. A reload makes another."""
 
-    def __init__(self, build: Build, baseline: Build | None = None) -> None:
-        self.build, self.baseline, self.title = build, baseline, build_title(build)
+    def __init__(self, build: Build, baseline: Build | None = None, log: StrPath | None = None) -> None:
+        """`log` is the output of a publish, for a build that did not keep its warnings."""
+        self.build, self.baseline, self._log, self.title = build, baseline, log, build_title(build)
 
     @cached_property
     def warnings(self) -> "WarningReport":
         from ilfate.queries.warnings.analysis import list_warnings
 
-        return list_warnings(self.build, chains=True)
+        return list_warnings(self.build, log=self._log, chains=True)
 
     @property
     def paths(self) -> set[Path]:
         """With the publish folder, whose time shows a file that is new."""
         builds = filter(None, (self.build, self.baseline))
-        return {path for each in builds for path in (*each.manifest.paths, Path(each.location).absolute())}
+        paths = [path for each in builds for path in (*each.manifest.paths, each.location)]
+        return {Path(path).absolute() for path in (*paths, self._log) if path}
 
 
 class Asker:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -69,6 +70,10 @@ class Sheet:
     @property
     def current(self) -> Line:
         return self.lines[self.cursor] if self.lines else BLANK
+
+    @cached_property
+    def widest(self) -> int:
+        return max(len(self.title), 0, *(len(each.text) for each in self.lines))
 
     def move_to(self, index: int) -> None:
         self.cursor = max(0, min(index, len(self.lines) - 1))

@@ -13,6 +13,7 @@ from ilfate.queries.why.answers import Step
 SubjectKind: TypeAlias = Literal["method", "type", "namespace", "assembly", "other", "size", "growth"]
 """The last two are the whole build."""
 
+_NAMED_LEVELS = ("assembly", "namespace", "type", "method", "generic", "inlinee")
 _ROLE = re.compile(r"(?<=\)) \[[a-z ]+\]$")
 
 
@@ -26,12 +27,18 @@ class Subject(Struct, frozen=True):
     warnings: tuple[int, ...] | None = None
     """Of a row of warnings: their places in the build's list."""
     in_baseline: bool = False
+    is_thorough: bool = False
+    """Whether the reader has asked for its callers, however long the search takes."""
 
 
 def of_method(method: MethodIdentity, name: str | None = None) -> Subject:
     """`name` may be that of one instantiation."""
     name = name or method_name(method)
     return Subject(name, "method", _within(method.assembly, name), method)
+
+
+def of_pattern(pattern: str) -> Subject:
+    return Subject(pattern, "type" if pattern.endswith("*") else "method", pattern)
 
 
 def of_step(step: Step) -> Subject | None:
@@ -43,7 +50,7 @@ def of_step(step: Step) -> Subject | None:
 def of_row(row: Row, assembly: str | None) -> Subject:
     """`assembly` is that of the rows around it."""
     name, assembly = _ROLE.sub("", row.name), row.assembly or assembly
-    if name.startswith("[") or row.kind in ("package", "kind", "section"):
+    if name.startswith(("[", ".")) or row.kind not in _NAMED_LEVELS:
         return Subject(name)
     if row.kind == "assembly":
         return Subject(name, "assembly", f"{name}!*")

@@ -101,8 +101,8 @@ class Pane(Widget):
         if self.size.height:
             rows = sheet.rows_of(sheet.cursor, self.room)
             # What follows the cursor matters too: a row's children, or the rest of a statement.
-            below = self.page // 2 if self.lit and not self.is_active else self.page // 4
-            self._scroll_rows(min(max(sheet.top, rows.stop + below - self.page), rows.start))
+            below = self.page * 3 // 4 - 1 if self.lit and not self.is_active else self.page // 4
+            self._scroll_rows(min(max(sheet.top, rows.stop + max(below, 0) - self.page), rows.start))
 
     def _scroll_rows(self, top: int) -> None:
         self.sheet.top = max(min(top, self.sheet.row_count(self.room) - self.page), 0)

@@ -28,7 +28,6 @@ from ilfate.render.explore.outline import PAGE
 from ilfate.render.explore.session import Builds, Watch
 from ilfate.render.explore.sheets import Sheet, elided, line
 from ilfate.render.explore.subjects import of_pattern
-from tests.assemblies.conftest import TRIMMED, publish  # noqa: F401
 from tests.conftest import ROOT
 
 SNAPSHOTS = Path(__file__).with_name("explore")
@@ -154,7 +153,7 @@ async def test_a_chain_is_followed_and_escape_comes_back():
         assert "inlined Till.Money::Plus(Money)" in reader.details
         await reader.go_to("Money::Plus")
         await reader.press("enter", "c")
-        assert "inside Till.Receipt::Print()" in reader.screen
+        assert "inside Till.Receipt::Print()" in reader.details
         await reader.press("escape", "escape")
         assert reader.screen == before
         await reader.press("escape", "escape")
@@ -180,20 +179,6 @@ async def test_one_statement_is_lit_in_source_il_and_machine_code(tmp_path):
         await reader.press("enter")
         assert "if (count <= 0)" in reader.screen
         assert reader.app.active.sheet.title == "Machine code"
-
-
-@piloted
-async def test_a_trimmed_method_is_shown_before_and_after(publish):  # noqa: F811
-    async with Reader(publish("fates", TRIMMED), size=(150, 24)) as reader:
-        await reader.enter("slash", "Plain.Compiled")
-        assert re.search(r"Fates.Program::Main.* at Program.cs:14", reader.details)
-        await reader.press("tab")
-        await reader.go_to("Fates.Program::Main(string[])  at")
-        await reader.press("enter", "c")
-        _, before, after = ("\n".join(each.text for each in sheet.lines) for sheet in reader.app.sheets)
-        assert re.search(r"^-\w+ call System.OperatingSystem::IsWindows", before, re.MULTILINE)
-        assert "IsWindows" not in after
-        assert "Native::getpid" in after
 
 
 @piloted

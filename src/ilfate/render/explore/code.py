@@ -28,8 +28,9 @@ def code_sheets(method: MethodDetails, name: str, notes: Sequence[str]) -> list[
         title = f"IL as shipped, {plural(method.trimmed.il.size, 'byte')}"
         sheets.append(Sheet(_il(method.trimmed.il, {}, ()), title, "scroll"))
     if code := list(_machine_code(method, name)):
+        title = "Machine code" + " of its callers" * (not method.bodies)
         is_placed = any(each.statement for each in code)
-        sheets.append(Sheet(code, "Machine code" + ", lines unknown" * (not is_placed), "scroll"))
+        sheets.append(Sheet(code, title + ", lines unknown" * (not is_placed), "scroll"))
     elif method.trimming is not method.fate or not sheets:
         words = [f"None to show. Its fate is {method.fate}: {FATE_MEANINGS[method.fate]}.", *notes]
         sheets.append(Sheet([line(dim(text)) for text in words], "Machine code"))

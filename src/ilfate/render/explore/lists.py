@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ilfate.base.errors import NoMatchError
 from ilfate.base.text import plural
 from ilfate.index.model import Fate, MethodCorrelation
 from ilfate.managed.patterns import Pattern
@@ -83,7 +84,11 @@ def _inner(row: SizeRow | DiffRow) -> int:
 
 def _sizes(builds: Builds, by: str, search: str) -> Outline:
     build = builds.build
-    report, patterns = searched(build, search, lambda patterns: measure_size(build, patterns, by=by))
+    try:
+        report, patterns = searched(build, search, lambda patterns: measure_size(build, patterns, by=by))
+    except NoMatchError as error:
+        hint = "Only what has bytes is listed here; 2 lists every method"
+        raise NoMatchError(f"{hint}. Here, {error}", error.suggestions) from None
 
     def figures(size: int, whole: int) -> list[str | Styled]:
         share = size / (whole or 1)

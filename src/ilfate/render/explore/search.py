@@ -30,7 +30,7 @@ def searched(
         return ask(names), names
     miss = None
     for patterns in ([text], *_completions(text)):
-        answers = {}
+        answers: dict[str, _T] = {}
         for pattern in patterns:
             try:
                 with progress("Searching"):

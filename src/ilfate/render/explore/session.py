@@ -37,7 +37,9 @@ class Builds:
     def paths(self) -> set[Path]:
         """With the publish folder, whose time shows a file that is new."""
         builds = filter(None, (self.build, self.baseline))
-        paths = [path for each in builds for path in (*each.manifest.paths, each.location)]
+        paths: list[StrPath] = [
+            path for each in builds for path in (*each.manifest.paths, Path(each.location))
+        ]
         return {Path(path).absolute() for path in (*paths, self._log) if path}
 
 

@@ -168,7 +168,7 @@ def test_a_failure_of_the_published_program_is_symbolicated(plain, spawn):
     )
     assert re.match(r"Plain .*: broken", result.out)
     assert re.search(
-        rf"Cases\.EnumValues.*Cases\.cs:(line )?{plain.line_of('void EnumValues')}\b", result.out
+        rf"Cases::EnumValues.*Cases\.cs:(line )?{plain.line_of('void EnumValues')}\b", result.out
     )
     assert (
         "own arguments" in spawn("check", plain.folder, "--run-published", "--", "dotnet", "test").refusal()

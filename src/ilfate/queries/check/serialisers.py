@@ -67,11 +67,10 @@ class Serialisers:
                     sig for each in call.callee.arguments for sig in self._values.types(call.method, each)
                 ]
                 given = zip(parameters[::-1], self._values.arguments(call)[::-1], strict=False)
+                # Serialize<object>(value) goes by the value too.
+                holders = (OBJECT, NamedType("System.Type"), *parameters[: len(found)])
                 for sig, values in given if found in ([], [OBJECT]) else ():
-                    is_model = sig in (OBJECT, NamedType("System.Type")) or bool(
-                        found and sig == call.callee.signature.parameters[0]
-                    )
-                    found = [*self._values.shown_types(values)] if is_model else found
+                    found = [*self._values.shown_types(values)] if sig in holders else found
                 roots = sorted(filter(None, found), key=full_type_name)
                 return Serialisation(
                     call, member, roots, bool(found) and None not in found and OBJECT not in found

@@ -214,9 +214,18 @@ class DataFlow:
                 )
         target, values = self._models.resolver.method(method.assembly, call.token), _UNKNOWN
         if target in self._ran and target and not target.is_dispatch_target:
-            values = frozenset(
-                v for each in self.flow(target).named("ret") for v in self._operand(target, each.offset, 0)
-            )
+            flow = self.flow(target)
+            sources = [
+                each for end in flow.named("ret") for operand in flow.operands[end.offset] for each in operand
+            ]
+            # An argument that is handed back is this call's, and not that of every call.
+            loads = [
+                each
+                for each in flow.named("ldarg")
+                if each.offset in sources and not flow.named("starg", "ldarga")
+            ]
+            values = self._of(target, set(sources) - {each.offset for each in loads})
+            values = values.union(*(self._operand(method, call.offset, _number(each)) for each in loads))
         return self._narrowed(values, method, bound(callee.signature.return_type, callee))
 
     def shown_types(self, values: Values) -> Iterator[TypeSig | None]:

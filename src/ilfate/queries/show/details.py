@@ -7,6 +7,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from ilfate.backends.trimmed.folding import TrimmedIl, trimmed_il
 from ilfate.base.answers import Rows
+from ilfate.base.progress import progress
 from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
 from ilfate.formats.native.disassembly import has_disassembler
@@ -152,22 +153,24 @@ class _Reader:
         """Walk up the IL's calls, past other methods without a body. Virtual calls count if no other does."""
         index, seen, found = self._index, {start}, []
         waiting: list[tuple[Definition, tuple[MethodIdentity, ...], bool]] = [(start, (), False)]
-        for callee, through, doubtful in waiting:
-            calls = [(call, doubtful) for call in self._callers.direct(callee)]
-            calls += [(call, True) for call in (self._callers.virtual(callee) if dispatch else ())]
-            for (caller, offset), virtual in calls:
-                if caller in seen:
-                    continue
-                seen.add(caller)
-                identity = caller.assembly.identity(caller.rid)
-                outcome = index.outcome(index.catalog.candidates(identity)[0], reflection=False)
-                if outcome.fate in _MAYBE_INLINED:
-                    waiting.append((caller, (identity, *through), virtual))
-                elif outcome.fate in _HAS_CODE:
-                    lines = self._build.inputs.source_lines(caller.assembly.name)
-                    place = None if lines is None else lines.at(caller.rid, offset)
-                    addresses = tuple(symbol.virtual_address for symbol in outcome.native_symbols)
-                    found.append(
-                        CompiledCaller(identity, outcome.fate, addresses, offset, place, through, virtual)
-                    )
+        with progress("Looking for callers") as advance:
+            for callee, through, doubtful in waiting:
+                advance(1)
+                calls = [(call, doubtful) for call in self._callers.direct(callee)]
+                calls += [(call, True) for call in (self._callers.virtual(callee) if dispatch else ())]
+                for (caller, offset), virtual in calls:
+                    if caller in seen:
+                        continue
+                    seen.add(caller)
+                    identity = caller.assembly.identity(caller.rid)
+                    outcome = index.outcome(index.catalog.candidates(identity)[0], reflection=False)
+                    if outcome.fate in _MAYBE_INLINED:
+                        waiting.append((caller, (identity, *through), virtual))
+                    elif outcome.fate in _HAS_CODE:
+                        lines = self._build.inputs.source_lines(caller.assembly.name)
+                        place = None if lines is None else lines.at(caller.rid, offset)
+                        addresses = tuple(symbol.virtual_address for symbol in outcome.native_symbols)
+                        found.append(
+                            CompiledCaller(identity, outcome.fate, addresses, offset, place, through, virtual)
+                        )
         return tuple(found) if found or dispatch else self._compiled_callers(start, dispatch=True)

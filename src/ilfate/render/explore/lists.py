@@ -35,6 +35,7 @@ GROUPINGS = (
     "kind,type",
     "section,assembly,type,method",
     "inlinee,method",
+    "folder,file,method",
 )
 _BAR_WIDTH = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"

@@ -16,7 +16,7 @@ from ilfate.formats.signatures import (
 )
 from ilfate.managed.identity import MethodIdentity
 from ilfate.queries.symbolicate.escapes import Piece, pieces
-from ilfate.queries.symbolicate.frames import AddressKind, Module
+from ilfate.queries.symbolicate.logged import AddressKind, Module
 from ilfate.queries.symbolicate.names import PrintedMethod
 from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import Scanner

@@ -1,4 +1,4 @@
-"""Rewrite each frame of a stack trace or crash log as method, signature, file and line."""
+"""Name each frame of a crash log, a core dump or a profile: its method, file and line."""
 
 import argparse
 import sys
@@ -9,7 +9,7 @@ from queue import Empty, Queue
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from ilfate.base.errors import UsageError, os_error
+from ilfate.base.errors import NoMatchError, UsageError, os_error
 from ilfate.cli.build_options import BUILD_HELP, add_build_options, overrides_of, reporting
 from ilfate.cli.console import clear_of_progress, note, warn
 from ilfate.cli.output import add_output_options, chosen_format, emit
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 EXAMPLES = """
 ilfate symbolicate publish/ crash.log
+ilfate symbolicate publish/ core --context         # a Linux core dump, with source lines
+perf script | ilfate symbolicate publish/ > named.perf
 tail -f app.log | ilfate symbolicate App.zip
 ilfate symbolicate releases/ crash.ips --json      # finds the release that crashed
 echo 0x55d0c8a6acc5 | ilfate symbolicate App --base 0x55d0c8a00000
@@ -44,7 +46,15 @@ def _address(text: str) -> int:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("build", nargs="?", default=".", metavar="BUILD", help=_BUILD_HELP)
-    add("log", nargs="?", default="-", metavar="FILE", help="the log; default: standard input")
+    add(
+        "log",
+        nargs="?",
+        default="-",
+        metavar="FILE",
+        help="a log, core dump or profile; default: standard input",
+    )
+    add("--context", action="store_true", help="show the source lines around your own frames")
+    add("--all-frames", action="store_true", help="keep the frames that the runtime would hide")
     add("--base", type=_address, metavar="ADDRESS", help=_BASE_HELP)
     add("--exact", action="store_true", help="bare addresses are instructions, not return addresses")
     add("--module", metavar="NAME", help="the name that the binary ran under, if it was renamed")
@@ -55,17 +65,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ilfate.base.output import atomic_output, protect
-    from ilfate.queries.symbolicate.ranking import Candidates, best_fit
+    from ilfate.queries.symbolicate.ranking import Candidates, best_fit, core_at
     from ilfate.queries.symbolicate.session import Options, Symbolicator
 
-    if args.log == "-" and args.build.lower().endswith(_LOG_SUFFIXES) and Path(args.build).is_file():
+    is_log = args.build.lower().endswith(_LOG_SUFFIXES) and Path(args.build).is_file()
+    if args.log == "-" and (is_log or core_at(args.build)):
         raise UsageError(f"the build comes before the log; write 'ilfate symbolicate . {args.build}'")
     builds = Candidates(args.build, overrides_of(args))
     if args.log == "-" and sys.stdin and sys.stdin.isatty():
         note("paste the log, then press Ctrl+D (on Windows, Ctrl+Z and Enter)")
     protect(0 if args.log == "-" else Path(args.log))
     as_text, log_name = chosen_format(args) == "text", "standard input" if args.log == "-" else args.log
-    options = Options(args.base, args.exact, args.module, log_name, framework_tokens=not as_text)
+    options = Options(
+        args.base, args.exact, args.module, log_name, not as_text, args.context, args.all_frames
+    )
+    core = None if args.log == "-" else core_at(args.log)
     with atomic_output((as_text and args.output) or "-") as stream:
 
         def write(data: bytes) -> None:
@@ -73,11 +87,11 @@ def run(args: argparse.Namespace) -> int:
                 stream.write(data)
                 stream.flush()
 
-        if as_text and builds.only:
+        if as_text and builds.only and core is None:
             build = builds.only
             result = builds.with_warnings(_stream(Symbolicator(build, options), args.log, write))
         else:
-            build, result = best_fit(builds, b"".join(_chunks(args.log)), options)
+            build, result = best_fit(builds, core or b"".join(_chunks(args.log)), options)
             write(result.output if as_text else b"")
     with reporting(build):
         if not as_text or result.builds:
@@ -85,6 +99,12 @@ def run(args: argparse.Namespace) -> int:
     for warning in result.warnings:
         if warning not in result.build.warnings:
             warn(warning)
+    if result.unknown_line is not None:
+        remedy = "to look its addresses up, give each on a line of its own, with --base"
+        raise NoMatchError(
+            f"{log_name}: names {build.name} beside addresses, in a shape that is not known: "
+            f"'{result.unknown_line}'; {remedy}"
+        )
     (warn if result.build_verified is False else note)(f"build {result.verdict}: {result.reason}")
     return int(result.build_verified is False or (args.require_verified and not result.build_verified))
 

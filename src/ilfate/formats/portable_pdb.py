@@ -5,12 +5,15 @@ import zlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
 
 from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
 from ilfate.formats.ecma335.metadata import MAGIC, Metadata, compressed_int, compressed_uint
-from ilfate.formats.ecma335.schema import Table
+from ilfate.formats.ecma335.schema import CODED_INDEXES, Table, tag_bits
 from ilfate.formats.pe import PeFile
 
 _EMBEDDED_ENTRY, _EMBEDDED_MAGIC = 17, b"MPDB"
@@ -19,7 +22,13 @@ _HASHES = {
     uuid.UUID("ff1816ec-aa5e-4d10-87f7-6f4963833460"): "sha1",
     uuid.UUID("8829d00f-11b8-4213-878b-770e8597ac16"): "sha256",
 }
+_EMBEDDED_SOURCE = uuid.UUID("0e8a571b-6926-466e-b4ad-8ab04611f5fe")
+_SOURCE_LINK = uuid.UUID("cc110556-a091-4d38-9fec-25ab9a351a6a")
 _MAX_PATH = 1 << 15
+
+
+class _SourceLink(msgspec.Struct):
+    documents: dict[str, str] = {}
 
 
 class SequencePoint(NamedTuple):
@@ -48,7 +57,7 @@ class PortablePdb:
         """Return the PDB that `<DebugType>embedded</DebugType>` puts into the assembly."""
         for entry in pe.debug_entries():
             if entry.type == _EMBEDDED_ENTRY and entry.data.startswith(_EMBEDDED_MAGIC):
-                return cls(_inflate(entry.data))
+                return cls(_inflate(entry.data.window(4, None, "an embedded PDB"), "an embedded PDB"))
         return None
 
     @cached_property
@@ -109,6 +118,38 @@ class PortablePdb:
             return None
         return _HASHES[algorithm], metadata.blob(metadata.cells(table, "Hash")[rid])
 
+    def embedded_source(self, file: str) -> bytes | None:
+        """Return a source file that `<EmbedAllSources>` or a generator put into the PDB."""
+        data = self._custom(Table.Document, self.documents.get(file, 0), _EMBEDDED_SOURCE)
+        if data is None:
+            return None
+        blob = Buffer(data, self._metadata.buffer.name)
+        return bytes(_inflate(blob, "an embedded source").view) if any(data[:4]) else data[4:]
+
+    def source_url(self, file: str) -> str | None:
+        """Return where Source Link says that a file is. The longest pattern that fits counts."""
+        for pattern, url in sorted(self._source_link.items(), key=lambda pair: -len(pair[0])):
+            start = pattern.removesuffix("*")
+            if (file[: len(start)] if start != pattern else file).lower() == start.lower():
+                return url.replace("*", quote(file[len(start) :].replace("\\", "/")))
+        return None
+
+    @cached_property
+    def _source_link(self) -> dict[str, str]:
+        data = self._custom(Table.Module, 1, _SOURCE_LINK) or b"{}"
+        try:
+            return msgspec.json.decode(data.decode("utf-8-sig"), type=_SourceLink).documents
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise self._metadata.buffer.damaged("Source Link is malformed") from error
+
+    def _custom(self, parent: Table, rid: int, kind: uuid.UUID) -> bytes | None:
+        metadata, table, coding = self._metadata, Table.CustomDebugInformation, "HasCustomDebugInformation"
+        wanted = rid << tag_bits(coding) | CODED_INDEXES[coding].index(parent)
+        for row, owner in enumerate(metadata.cells(table, "Parent")):
+            if row and owner == wanted and metadata.guid(metadata.cells(table, "Kind")[row]) == kind:
+                return metadata.blob(metadata.cells(table, "Value")[row])
+        return None
+
     def _document(self, rid: int) -> str:
         if rid not in self._documents:
             metadata = self._metadata
@@ -123,11 +164,11 @@ class PortablePdb:
         return self._documents[rid]
 
 
-def _inflate(entry: Buffer) -> Buffer:
-    size = entry.uint(4, 4, "the embedded PDB")
+def _inflate(entry: Buffer, what: str) -> Buffer:
+    size = entry.uint(0, 4, what)
     if not size or is_bomb(len(entry), size):
-        raise entry.damaged("an embedded PDB of impossible size")
+        raise entry.damaged(f"{what} of impossible size")
     try:
-        return Buffer(zlib.decompressobj(-zlib.MAX_WBITS).decompress(entry.view[8:], size), entry.name)
+        return Buffer(zlib.decompressobj(-zlib.MAX_WBITS).decompress(entry.view[4:], size), entry.name)
     except zlib.error as error:
-        raise entry.damaged("the embedded PDB cannot be unpacked") from error
+        raise entry.damaged(f"{what} cannot be unpacked") from error

@@ -99,6 +99,13 @@ class SourceLines:
         """Return a `hashlib` name, and the digest of the file that a position names, as it was compiled."""
         return None if self._pdb is None else self._pdb.checksum(file)
 
+    def embedded_source(self, file: str) -> bytes | None:
+        return None if self._pdb is None else self._pdb.embedded_source(file)
+
+    def source_url(self, file: str) -> str | None:
+        """Return a file's address by Source Link. Nothing is fetched."""
+        return None if self._pdb is None else self._pdb.source_url(file)
+
     def move_next(self, rid: int) -> int | None:
         """Return the `MoveNext` that holds the code of this async or iterator method."""
         return None if self._pdb is None else self._pdb.move_nexts.get(rid)

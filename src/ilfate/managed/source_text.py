@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
@@ -27,17 +28,28 @@ class SourceText:
         text = self._text(position.file)
         return text[position.line - 1].strip() if 0 < position.line <= len(text) else None
 
+    def around(self, file: str, line: int, reach: int) -> list[tuple[int, str]]:
+        """Return the number and the text of a line, and of `reach` lines on each side."""
+        text = self._text(file)
+        numbers = range(max(line - reach, 1), min(line + reach, len(text)) + 1)
+        return [(number, text[number - 1].rstrip()) for number in numbers] if line in numbers else []
+
     def _read(self, recorded: str) -> list[str]:
         checksum = self._lines.checksum(recorded)
         if checksum is None:
             return []
         algorithm, digest = checksum
-        for path in self._places(recorded):
-            if _is_readable(path):
-                data = bytes(DiskFile(path).buffer.view)
-                if hashlib.new(algorithm, data, usedforsecurity=False).digest() == digest:
-                    return _LINE_END.split(webencodings.decode(data, "utf-8")[0])
+        for data in self._copies(recorded):
+            if hashlib.new(algorithm, data, usedforsecurity=False).digest() == digest:
+                return _LINE_END.split(webencodings.decode(data, "utf-8")[0])
         return []
+
+    def _copies(self, recorded: str) -> Iterator[bytes]:
+        yield from (
+            bytes(DiskFile(path).buffer.view) for path in self._places(recorded) if _is_readable(path)
+        )
+        if (embedded := self._lines.embedded_source(recorded)) is not None:
+            yield embedded
 
     def _places(self, recorded: str) -> list[Path]:
         # A path on a network share would make Windows contact whichever host it names.

@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 
 from ilfate.queries.symbolicate.results import Frame, Place, Symbolication
-from ilfate.render.document import Block, Cell, Column, Kind, Paragraph, Table, View, address_text, token_text
+from ilfate.render.document import (
+    Block,
+    Cell,
+    Column,
+    Kind,
+    Listing,
+    Paragraph,
+    Table,
+    View,
+    address_text,
+    token_text,
+)
 
 _CSV_TITLES = (
     "input",
@@ -26,6 +37,9 @@ def symbolication_view(result: Symbolication) -> View:
         yield Paragraph(f"{result.build.location}: build {result.verdict}: {result.reason}")
         if result.builds:
             yield _ranking_table(result)
+        if result.crash:
+            yield Listing(result.output.decode().splitlines())
+            return
         columns = [Column("Frame", Kind.NAME), Column("Method", Kind.NAME), Column("Source", Kind.NAME)]
         yield Table(columns, ([one.input, _names(one) or one.symbol, _source(one)] for one in result.frames))
 

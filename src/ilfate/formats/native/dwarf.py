@@ -123,7 +123,7 @@ class _LineProgram:
         return LineTable(addresses, files, lines, self._paths).take(live), starts[live]
 
     def _number(self) -> int:
-        value, self._offset = _unsigned_leb(self._unit.view, self._offset)
+        value, self._offset = unsigned_leb(self._unit.view, self._offset)
         return value
 
     def _fixed(self, size: int) -> int:
@@ -210,7 +210,7 @@ def _running(changes: Ints, restarts: Bools) -> Ints:
     return totals - (totals - changes)[latest]
 
 
-def _unsigned_leb(data: bytes | memoryview, offset: int) -> tuple[int, int]:
+def unsigned_leb(data: bytes | memoryview, offset: int) -> tuple[int, int]:
     """Return the value and the next offset."""
     value = 0
     for shift in range(0, 70, 7):
@@ -231,7 +231,7 @@ def read_eh_frame(data: Buffer, address: int, code: range) -> Ints:
     commons, firsts = np.unique(parents[order], return_index=True)
     columns = [np.zeros((3, 0), np.int64)]
     for common, group in zip(commons.tolist(), np.split(descriptions[order], firsts[1:]), strict=False):
-        encodings = _encodings(data, common)
+        encodings = pointer_encodings(data, common)
         if "L" in encodings:
             code_form = encodings.get("R", 0)
             width = _form(data, code_form).itemsize
@@ -254,7 +254,7 @@ def _records(data: Buffer) -> Ints:
     return np.array(offsets, np.int64)
 
 
-def _encodings(data: Buffer, offset: int) -> dict[str, int]:
+def pointer_encodings(data: Buffer, offset: int) -> dict[str, int]:
     """Return the pointer encoding for each letter of a common entry's augmentation string."""
     entry = data.window(offset + 8, min(data.uint(offset, 4, _FRAMES) - 4, 256), _FRAMES)
     letters = entry.cstring(1, _FRAMES)
@@ -264,7 +264,7 @@ def _encodings(data: Buffer, offset: int) -> dict[str, int]:
     with data.reading(_FRAMES):
         position = len(letters) + 2
         for _ in ("code alignment", "data alignment", "return register", "augmentation length"):
-            position = _unsigned_leb(entry.view, position)[1]
+            position = unsigned_leb(entry.view, position)[1]
         for letter in letters:
             if letter in "LPR":
                 encodings[letter] = entry.view[position]

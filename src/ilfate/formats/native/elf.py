@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct
@@ -24,6 +25,9 @@ from ilfate.formats.native.sections import (
     unsupported_machine,
 )
 from ilfate.formats.native.symbols import LineTable, SymbolFile
+
+if TYPE_CHECKING:
+    from ilfate.formats.native.call_frames import CallFrames
 
 _MACHINES: dict[int, Architecture] = {62: "x64", 183: "arm64"}
 _RELATIVE = {"x64": 8, "arm64": 1027}
@@ -154,6 +158,29 @@ class ElfFile(NativeImage, SymbolFile):
         if (header := self._named.get(".eh_frame")) is None:
             raise self.buffer.damaged("no unwind table")
         return read_eh_frame(self._contents(header, "the unwind table"), header.address, self.managed_code)
+
+    @cached_property
+    def call_frames(self) -> "CallFrames | None":
+        from ilfate.formats.native.call_frames import CallFrames
+
+        index, table = self._section(".eh_frame_hdr"), self._section(".eh_frame")
+        if index is None or table is None:
+            return None
+        return CallFrames(
+            index, self._named[".eh_frame_hdr"].address, table, self._named[".eh_frame"].address
+        )
+
+    @cached_property
+    def exports(self) -> list[tuple[str, range]]:
+        """The names that survive stripping, with their addresses."""
+        table, strings = self._section(".dynsym"), self._section(".dynstr")
+        if table is None or strings is None:
+            return []
+        rows = table.array(_SYMBOL, 0, len(table) // 24, "the exports")
+        rows = rows[rows["section"] != 0]
+        names = strings.cstrings(rows["name"].astype(np.int64), "an export's name")
+        places = zip(names, rows["value"].tolist(), rows["size"].tolist(), strict=True)
+        return [(name, range(start, start + size)) for name, start, size in places]
 
     def _line_units(self) -> Iterator[LineTable]:
         from ilfate.formats.native.dwarf import line_units

@@ -2,15 +2,14 @@
 
 import re
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterator
-from enum import Enum, auto
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 
-from msgspec import Struct
+from ilfate.queries.symbolicate import events
+from ilfate.queries.symbolicate.escapes import regex
+from ilfate.queries.symbolicate.logged import HEX, AddressKind, Edit, LogFrame, Module
+from ilfate.queries.symbolicate.shapes import SHAPES, Shape
 
-from ilfate.queries.symbolicate.escapes import Escapes, regex
-
-HEX = r"[0-9a-fA-F]{1,16}"
 WINDBG_ADDRESS = r"[0-9a-fA-F]{8}`[0-9a-fA-F]{8}"
 _NAME = r"[\w.-]{1,255}+"
 _NAME_START = r"(?<![\w.-])"
@@ -28,11 +27,6 @@ _EXCEPTION = (
     r"Exception\b|Exception(?: \(\w+\))?: "
 )
 
-# The sanitizers write `(/app/App+0x41)`, and systemd-coredump `(App + 0x41)`.
-_NUMBERED = (
-    rf"#(?P<number>\d{{1,6}}) +0x{HEX} (?P<name>.{{0,4000}}?)[(/](?P<module>[^(/]{{1,255}}?)"
-    rf"(?P<plus>\+| \+ )0x(?P<distance>{HEX})\)(?: \(BuildId: \w+\))?"
-)
 _TRAMPOLINE = r"n/a|restore_rt|sigreturn|\A (?:\(|\Z)"
 _GDB = (
     rf"(?:#(?P<number>\d{{1,6}}) +|^(?=0x))(?:0x(?P<address>{HEX}) in )?"
@@ -60,111 +54,17 @@ _KERNEL = (
     rf"\bip[ :](?P<address>{HEX}) sp[ :]{HEX} error[ :]\w+ in "
     rf"(?P<module>[^\[]{{1,255}})\[(?:(?P<file_offset>{HEX}),)?(?P<mapping>{HEX})\+{HEX}\]"
 )
-_FAULTING_MODULE = rf"Faulting module name: ([^,]{{1,255}}), version: [^,]*, time stamp: 0x({HEX})"
-_FAULT_OFFSET = rf"Fault offset: 0x({HEX})\b"
 _ADDRESS = rf"(?<![\w`+])(?<!\+ )(?:0x)?({WINDBG_ADDRESS}|(?<=0x){HEX}|[0-9a-fA-F]{{8,16}})(?![\w`])"
+# An address or an offset, but not a status such as 0x80004005.
+_ANY_ADDRESS = (
+    r"\b0x(?![8cCeE]\w{7}\b)[0-9a-fA-F]{4,16}\b|(?<![\w.:-])0(?=\w{7,15}\b)00[0-9a-fA-F]++(?![\w-])"
+)
+_BESIDE = 80
 _ONLY_ADDRESS = rf"[\s\ufeff]*+(?P<frame>(?:0[xX])?(?P<address>{WINDBG_ADDRESS}|{HEX}))\s*"
 
 _HINTS: tuple[str, ...] = ("0x", "at ", "!", "`", "Exception", "Child-SP", "<signal", " error", "Timestamp:")
 # Those of systemd-coredump, of /proc/PID/maps, and of a backtick inside JSON.
-_HINTS += ("build-id", "p 0", "u0060")
-
-
-class AddressKind(Enum):
-    """What a frame's address is."""
-
-    RETURN = auto()
-    FAULT = auto()
-    """The instruction that was running."""
-    EITHER = auto()
-    """The top of a trace whose exception is not known."""
-    HARDWARE = auto()
-    """The top of a trace whose exception the processor may have raised."""
-    NULL_REFERENCE = auto()
-    CALL = auto()
-    """A return address less one byte, or on arm64 less one instruction."""
-    BARE = auto()
-    """An address whose kind the log does not give, which is taken for a return address."""
-
-
-class Edit(Enum):
-    """What becomes of a frame's span."""
-
-    REPLACE = auto()
-    RENAME = auto()
-    """Replaced without a position, which the log already has."""
-    APPEND = auto()
-    APPLE_JSON = auto()
-    """It is a frame's object in an `.ips` file, which gains fields."""
-
-
-class LogFrame(Struct):
-    """A frame as a log writes it, before anything has been looked up.
-
-    It is found by `image_offset` if that is known, else by `symbol` or `method` and then `offset`.
-    """
-
-    text: str
-    start: int
-    end: int
-    kind: AddressKind
-    edit: Edit = Edit.REPLACE
-    escapes: Escapes = ()
-    absolute: int | None = None
-    """Its address in the process, which gives `image_offset` once the image's base is known."""
-    image_offset: int | None = None
-    symbol: str | None = None
-    method: str | None = None
-    """As the runtime prints it, with parameters."""
-    offset: int | None = None
-    ours: bool | None = None
-    """Whether the log gives it the image's name, so that failing to find it means something."""
-    alone: bool = False
-    """Whether it is a bare address on a line of its own, and so surely meant as a frame."""
-
-    @property
-    def by_runtime(self) -> bool:
-        return self.method is not None or "!<BaseAddress>" in self.text
-
-
-class Module(Struct):
-    """What a log may call the image, and what else it may know it by."""
-
-    file_names: list[str]
-    build_id: str | None = None
-    timestamp: int | None = None
-    code_offset: int = 0
-    """That of the first mapped page of code, from the base."""
-    code_file_offset: int = 0
-
-    def __post_init__(self) -> None:
-        # The runtime drops the last extension, even from a name like `My.App` that has none.
-        stems = [name.rpartition(".")[0] or name for name in self.file_names]
-        self.file_names = list(map(_plain, [*self.file_names, *stems]))
-
-    def is_called(self, path: str) -> bool:
-        return _file_name(path) in self.file_names
-
-    def add_name(self, path: str) -> None:
-        if not self.is_called(path):
-            self.file_names.append(_file_name(path))
-
-    def has_id(self, text: str) -> bool:
-        """Tools group the digits as they like, and write a PDB's age in several ways."""
-        return self.build_id is not None and _digits(text) == _digits(self.build_id)
-
-
-def _file_name(path: str) -> str:
-    return _plain(path.replace("\\", "/").rpartition("/")[2].removesuffix(" (deleted)"))
-
-
-def _plain(name: str) -> str:
-    """Windows ignores case, and WinDbg writes `_` for punctuation."""
-    return re.sub(r"\W", "_", name.casefold())
-
-
-def _digits(build_id: str) -> str:
-    return build_id.replace("-", "").lower()[:32]
+_HINTS += ("build-id", "p 0", "u0060", " pc ", " 000", *events.HINTS)
 
 
 def may_matter(text: str) -> bool:
@@ -175,19 +75,26 @@ def may_matter(text: str) -> bool:
 class FrameFinder:
     """Finds frames piece by piece, and remembers what one line says about the next."""
 
-    def __init__(self, module: Module, bare_addresses: bool) -> None:
-        self._module = module
+    def __init__(
+        self,
+        module: Module,
+        bare_addresses: bool,
+        is_ours: Callable[[str, str | None], bool],
+        check_timestamp: Callable[[int], None],
+    ) -> None:
+        """`is_ours` judges a file by its path and its build id. Both may refuse the log."""
+        self._module, self._is_ours = module, is_ours
+        self.events = events.EventReader(module, check_timestamp)
         self.bare_addresses = bare_addresses
         self._next_kind = AddressKind.EITHER
         self._next_is_interrupted = False
         self._under_trampoline = False
-        self._faulting_module = ""
         self.last_place: str | None = None
         """The `module+offset` of the image that the text before had, outside any numbered stack."""
         self.in_report = False
         """Whether the last piece was a frame of a kind that a list of images should follow."""
-        self.timestamp: int | None = None
-        """The image's time stamp, if the last piece gave it."""
+        self.unknown_line: str | None = None
+        """The first text that has the image's name beside an address, in no known shape."""
         self.other_modules: Counter[str] = Counter()
         """The modules of the runtime's frames that are not the image's."""
 
@@ -195,8 +102,11 @@ class FrameFinder:
         self._next_kind = AddressKind.EITHER
 
     def find(self, text: str) -> list[LogFrame]:
-        self.in_report, self.timestamp = False, None
+        self.in_report = False
         above, self.last_place = self.last_place, None if text.strip(" ,") else self.last_place
+        of_event = self.events.find(text) if self.events.is_open or may_matter(text) else None
+        if of_event or (of_event is not None and self.events.is_open):
+            return of_event
         # Without a base, one that is plainly an address still counts, so that the user can be told.
         if (self.bare_addresses or "0x" in text) and (alone := regex(_ONLY_ADDRESS).fullmatch(text)):
             address, span = parse_address(alone["address"]), alone.span("frame")
@@ -204,42 +114,57 @@ class FrameFinder:
                 LogFrame(alone["frame"], *span, AddressKind.BARE, Edit.APPEND, absolute=address, alone=True)
             ]
         if may_matter(text):
-            if (found := self._numbered(text)) is not None:
+            if (found := self._shaped(text)) is not None:
                 return found
             for shape in (self._lldb, self._apple, self._gdb, self._windbg):
                 if (found := shape(text)) is not None:
                     self.in_report = True
                     return found
-            for shape in (self._kernel, self._event_log, _bare_name):
+            for shape in (self._kernel, _bare_name):
                 if (found := shape(text)) is not None:
                     return found
             if found := self._runtime(text) or self._unnumbered(text, above):
                 return found
+            self._note_unknown(text)
         return [
             _whole(found, AddressKind.BARE, absolute=parse_address(found[1]))
             for found in (regex(_ADDRESS).finditer(text) if self.bare_addresses else ())
         ]
+
+    def _note_unknown(self, text: str) -> None:
+        for found in () if self.unknown_line else regex(_ANY_ADDRESS).finditer(text):
+            if self._module.is_named_in(text[max(found.start() - _BESIDE, 0) : found.end() + _BESIDE]):
+                self.unknown_line = text[max(found.start() - _BESIDE, 0) : found.end() + _BESIDE].strip()
+                return
 
     def _kind(self, number: str | None) -> AddressKind:
         """A debugger's frame 0 was running, and so was the frame that a signal interrupted."""
         interrupted, self._next_is_interrupted = self._next_is_interrupted, False
         return AddressKind.FAULT if interrupted or (number and not int(number, 16)) else AddressKind.RETURN
 
-    def _numbered(self, text: str) -> list[LogFrame] | None:
-        """Nothing marks a signal's frame here, so one that may lie under its trampoline proves nothing."""
-        found = regex(_NUMBERED).search(text) if "#" in text else None
-        if not found:
-            return None
-        ours, unsure = self._module.is_called(found["module"]), self._under_trampoline
-        self._under_trampoline = not ours and bool(regex(_TRAMPOLINE).search(found["name"]))
-        if not int(found["number"]):
+    def _shaped(self, text: str) -> list[LogFrame] | None:
+        for shape in SHAPES.values():
+            if shape.hint in text and (found := regex(shape.pattern).search(text)):
+                return self._of_shape(shape, found)
+        return None
+
+    def _of_shape(self, shape: Shape, found: re.Match[str]) -> list[LogFrame]:
+        fields = defaultdict[str, str | None](lambda: None, found.groupdict())
+        module, kind = fields["module"], shape.callers
+        ours, unsure = module is None or self._is_ours(module, fields["id"]), self._under_trampoline
+        self._under_trampoline = not ours and bool(regex(_TRAMPOLINE).search(fields["name"] or ""))
+        if fields["top"] or _number(fields["number"], 10) == 0:
             kind = AddressKind.FAULT
-        elif found["plus"] == "+":
-            kind = AddressKind.FAULT if unsure else AddressKind.CALL
-        else:
-            kind = AddressKind.EITHER if unsure else AddressKind.RETURN
-        offset = int(found["distance"], 16)
-        return [_whole(found, kind, image_offset=offset)] * ours
+        elif unsure:
+            # Nothing marks a signal's frame, so one that may lie under its trampoline proves nothing.
+            kind = AddressKind.FAULT if kind is AddressKind.CALL else AddressKind.EITHER
+        logged = LogFrame(found[0].rstrip(), *found.span("span" if fields["span"] else 0), kind, shape.edit)
+        logged.image_offset, logged.ours = _number(fields["distance"], 16), True if module else None
+        logged.symbol, logged.offset = fields["symbol"], _number(fields["offset"], 16)
+        if module and (address := _number(fields["address"], 16)) is not None:
+            logged.absolute, size = address, 0 if self.bare_addresses else self._module.program_size
+            logged.image_offset = next((address - at for at in shape.bases if 0 <= address - at < size), None)
+        return [logged] * ours
 
     def _unnumbered(self, text: str, above: str | None) -> list[LogFrame]:
         """The first of a run may have been running, as in `!analyze`; the rest are its callers."""
@@ -334,20 +259,6 @@ class FrameFinder:
             into_code = int(found["address"], 16) - int(found["mapping"], 16)
         return [_whole(found, AddressKind.FAULT, image_offset=module.code_offset + into_code)]
 
-    def _event_log(self, text: str) -> list[LogFrame] | None:
-        if named := regex(_FAULTING_MODULE).search(text):
-            self._faulting_module = named[1]
-            self.timestamp = int(named[2], 16) if self._module.is_called(named[1]) else None
-        found = regex(_FAULT_OFFSET).search(text)
-        if not found:
-            return [] if named else None
-        module, self._faulting_module = self._faulting_module, ""
-        if module == "unknown":
-            return [_whole(found, AddressKind.FAULT, absolute=int(found[1], 16))]
-        return [_whole(found, AddressKind.FAULT, image_offset=int(found[1], 16))] * self._module.is_called(
-            module
-        )
-
     def _runtime(self, text: str) -> list[LogFrame]:
         frames = []
         position = 0
@@ -382,10 +293,16 @@ class FrameFinder:
         return frames
 
     def _note_exception(self, text: str) -> None:
-        """The first frame under an exception is a faulting instruction if the hardware raised it."""
-        for found in regex(_EXCEPTION).finditer(text) if "Exception" in text else ():
-            unless_null = AddressKind.HARDWARE if found["hardware"] else AddressKind.RETURN
-            self._next_kind = AddressKind.NULL_REFERENCE if found["null"] else unless_null
+        self._next_kind = top_kind(text) or self._next_kind
+
+
+def top_kind(text: str) -> AddressKind | None:
+    """The first frame under an exception is a faulting instruction if the hardware raised it."""
+    kind = None
+    for found in regex(_EXCEPTION).finditer(text) if "Exception" in text else ():
+        unless_null = AddressKind.HARDWARE if found["hardware"] else AddressKind.RETURN
+        kind = AddressKind.NULL_REFERENCE if found["null"] else unless_null
+    return kind
 
 
 def _whole(

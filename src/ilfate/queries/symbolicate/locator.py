@@ -11,8 +11,8 @@ from ilfate.build import Build
 from ilfate.formats.signatures import body_role
 from ilfate.index.mangling import async_part
 from ilfate.managed.identity import MethodIdentity
-from ilfate.queries.symbolicate.frames import AddressKind, LogFrame
 from ilfate.queries.symbolicate.lines import Context, Function, Lines
+from ilfate.queries.symbolicate.logged import AddressKind, LogFrame
 from ilfate.queries.symbolicate.names import BodyMethods, MethodNames, PrintedMethod
 from ilfate.queries.symbolicate.results import Frame, FrameCandidate
 

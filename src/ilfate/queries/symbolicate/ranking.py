@@ -4,11 +4,13 @@ import gc
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
-from ilfate.base.files import StrPath
+from ilfate.base.files import DiskFile, StrPath
 from ilfate.base.progress import progress
 from ilfate.build import Build, question
 from ilfate.builds.discovery import Overrides, find_builds
@@ -16,11 +18,16 @@ from ilfate.builds.folders import DiskTree, is_dsym
 from ilfate.builds.manifest import Manifest, Role
 from ilfate.builds.sites import PROJECT_SUFFIXES
 from ilfate.formats.binaries import architectures
+from ilfate.formats.native.core import CoreFile, is_core
 from ilfate.queries.symbolicate.results import RankedBuild, Symbolication, Verdict
 from ilfate.queries.symbolicate.rewriting import LogCodec
 from ilfate.queries.symbolicate.scanner import WrongBuildError
 from ilfate.queries.symbolicate.session import Options, OutsideImageError, Symbolicator
 
+if TYPE_CHECKING:
+    from ilfate.queries.symbolicate.cores import CoreReader
+
+_HEAD = 64
 _NO_BUILD = ("no Native AOT", "no published build", "no build for")
 
 
@@ -85,12 +92,13 @@ def _by_architecture(manifest: Manifest) -> list[Manifest]:
     return [replace(manifest, rid=f"osx-{name}", location=f"{manifest.location} ({name})") for name in found]
 
 
-def best_fit(candidates: Candidates, log: bytes, options: Options) -> tuple[Build, Symbolication]:
+def best_fit(candidates: Candidates, log: bytes | CoreFile, options: Options) -> tuple[Build, Symbolication]:
     """Return the log as the build that it fits best has it, with the ranking of them all."""
     if candidates.only:
         return candidates.only, candidates.with_warnings(_trial(candidates.only, log, options)[1])
     # A log that is not text is no build's fault.
-    LogCodec(options.log_name).lines(log, final=True)
+    if isinstance(log, bytes):
+        LogCodec(options.log_name).lines(log, final=True)
     best: tuple[tuple[int, ...], bool, Build, Symbolication] | None = None
     trials: list[tuple[tuple[int, ...], int, RankedBuild]] = []
     refusals: list[tuple[str, InputError]] = []
@@ -127,7 +135,20 @@ def best_fit(candidates: Candidates, log: bytes, options: Options) -> tuple[Buil
     return build, candidates.with_warnings(replace(result, builds=tuple(ranking)), *warnings)
 
 
-def _trial(build: Build, log: bytes, options: Options) -> tuple[Symbolicator, Symbolication]:
+def core_at(path: StrPath) -> CoreFile | None:
+    """Return None unless this is a core dump. A pipe is left unread."""
+    file = DiskFile(path)
+    return CoreFile(file.buffer) if Path(path).is_file() and is_core(file.buffer.peek(0, _HEAD)) else None
+
+
+def _trial(
+    build: Build, log: bytes | CoreFile, options: Options
+) -> "tuple[Symbolicator | CoreReader, Symbolication]":
+    if isinstance(log, CoreFile):
+        from ilfate.queries.symbolicate.cores import CoreReader
+
+        reader = CoreReader(build, log, options)
+        return reader, reader.result()
     session = Symbolicator(build, options)
     return session, session.result(*session.feed(log, final=True))
 
@@ -143,20 +164,34 @@ def _refusal(error: InputError) -> tuple[Verdict, str]:
 @question
 def symbolicate(
     build: Build | StrPath,
-    log: str | bytes,
+    log: str | bytes | Path,
     *,
     base: int | None = None,
     exact: bool = False,
     module: str | None = None,
+    context: bool = False,
+    all_frames: bool = False,
 ) -> Symbolication:
-    """Return a log with the frames of a Native AOT build named. `log` is its contents, not a path.
+    """Return a log, a profile or a Linux core dump with the frames of a Native AOT build named.
+
+    A `str` or `bytes` is the contents, and a `Path` is a file. Of a core's file only a few pages are read.
 
     Given a folder of several builds or zips, it uses the one that fits best. `base` is where the
     image was loaded; with it, bare addresses are frames, which are taken for return addresses unless
-    `exact`. `module` is the name that the binary ran under, if it was renamed.
+    `exact`. `module` is the name that the binary ran under, if it was renamed. `context` adds the source
+    around the user's frames, and `all_frames` keeps in `output` those that the runtime would hide.
 
     A trace that contradicts the build is left as it is. Raises `InputError` if the log is not text or
     carries the id of another build, or if a build that may be the right one cannot be read.
     """
-    data = log.encode("utf-8", "surrogateescape") if isinstance(log, str) else log
-    return best_fit(Candidates(build, Overrides()), data, Options(base, exact, module))[1]
+    name = str(log) if isinstance(log, Path) else "the log"
+    options = Options(base, exact, module, name, context=context, all_frames=all_frames)
+    return best_fit(Candidates(build, Overrides()), _contents(log), options)[1]
+
+
+def _contents(log: str | bytes | Path) -> bytes | CoreFile:
+    if isinstance(log, Path):
+        return core_at(log) or bytes(DiskFile(log).buffer.view)
+    if isinstance(log, str):
+        return log.encode("utf-8", "surrogateescape")
+    return CoreFile(Buffer(log, "the core")) if is_core(log) else log

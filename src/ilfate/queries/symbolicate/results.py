@@ -11,6 +11,11 @@ from ilfate.formats.signatures import BodyRole
 from ilfate.managed.identity import MethodIdentity, NamesMethod
 
 
+class SourceRow(Struct, frozen=True):
+    line: int
+    text: str
+
+
 class Place(Struct, NamesMethod, frozen=True, kw_only=True):
     """A place in a method. Whatever the files at hand cannot say is None."""
 
@@ -20,6 +25,10 @@ class Place(Struct, NamesMethod, frozen=True, kw_only=True):
     line: int | None = None
     lines: tuple[int, ...] = ()
     """The candidates, where no one line can be proved."""
+    source: tuple[SourceRow, ...] = ()
+    """The text around the line, for the user's own code and only if it was asked for."""
+    source_url: str | None = None
+    """The file's address by Source Link, on the same terms."""
 
     @property
     def identity(self) -> MethodIdentity | None:
@@ -52,11 +61,74 @@ class Frame(FrameCandidate, frozen=True):
     """Others that the statement inlined, whose code cannot be told from its own."""
     fits_build: bool | None = None
     """Whether this build could have given the address; None if nothing can be checked."""
+    hidden: bool = False
+    """Whether the runtime would have left it out of the trace, had the build kept its stack-trace data."""
+    after_gap: bool = False
+    """In a core dump: whether it was found by searching the stack, so that its callee is not known."""
 
     @property
     def methods(self) -> tuple[MethodIdentity, ...]:
         """The candidates' methods, or else the one method, or else none."""
         return tuple(each.method for each in self.candidates or [self] if each.method)
+
+
+class Cause(StrEnum):
+    """Why a core dump was written."""
+
+    UNHANDLED_EXCEPTION = "unhandled_exception"
+    FAIL_FAST = "fail_fast"
+    STACK_OVERFLOW = "stack_overflow"
+    FAULT = "fault"
+    SIGNAL = "signal"
+    SNAPSHOT = "snapshot"
+
+
+class Thrown(Struct, frozen=True, kw_only=True):
+    """An exception, as far as the runtime noted it down."""
+
+    type: str | None
+    message: str | None
+    depth: int
+    """0 for the one that ended the process. Any other is inside the last one before it of less depth."""
+    frames: tuple[Frame, ...]
+
+
+class Repeat(Struct, frozen=True):
+    """The `length` frames from index `start` occur `times` times in a row, and are listed once."""
+
+    start: int
+    length: int
+    times: int
+
+
+class Omitted(Struct, frozen=True):
+    """`count` frames of a very deep stack are left out before index `start`."""
+
+    start: int
+    count: int
+
+
+class ThreadStack(Struct, frozen=True, kw_only=True):
+    id: int
+    frames: tuple[Frame, ...]
+    """The innermost first. A frame of another file has no `address`."""
+    repeats: tuple[Repeat, ...]
+    omitted: Omitted | None
+    complete: bool
+    """False if the stack goes on beyond what could be read."""
+
+
+class Crash(Struct, frozen=True, kw_only=True):
+    """What a core dump holds."""
+
+    cause: Cause | None
+    signal: str | None
+    thread: int | None
+    """The one that got the signal."""
+    message: str | None
+    """What was given to `FailFast`."""
+    exceptions: tuple[Thrown, ...]
+    threads: tuple[ThreadStack, ...]
 
 
 class Verdict(StrEnum):
@@ -88,9 +160,13 @@ class Symbolication(Answer, frozen=True):
     reason: str
     frames: tuple[Frame, ...]
     output: LibraryOnly[bytes]
-    """The log with its frames rewritten, in the log's own encoding."""
+    """The log with its frames rewritten, in the log's own encoding. For a core dump, a report in UTF-8."""
     builds: tuple[RankedBuild, ...] = ()
     """Where several were given: each of them, the best first."""
+    crash: Crash | None = None
+    """Only for a core dump."""
+    unknown_line: str | None = None
+    """If no frame was found: a line that has the binary's name beside an address, in an unknown shape."""
 
     @published
     def build_verified(self) -> bool | None:

@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import webencodings
@@ -11,16 +12,23 @@ from msgspec.structs import replace
 from ilfate.base.errors import InputError
 from ilfate.base.text import printable
 from ilfate.managed.display import method_name
+from ilfate.queries.symbolicate import sentry
 from ilfate.queries.symbolicate.escapes import regex
-from ilfate.queries.symbolicate.frames import Edit, LogFrame
+from ilfate.queries.symbolicate.logged import Edit, LogFrame
 from ilfate.queries.symbolicate.results import Frame, FrameCandidate, Place
-from ilfate.queries.symbolicate.scanner import JSON_STRING
+from ilfate.queries.symbolicate.scanner import JSON_STRING, Passage
 
 _MAX_LINE = 4 << 20
 """A longer line is cut, so that a file without line breaks is not held whole."""
 _SAMPLE = 4096
 _NAMED = 3
 _PLAIN_START = r"\s*(?:at )?"
+_LOG_PREFIX = r'[^<>"\\]*\bat '
+_REMEDIES = {
+    b"\x7fEL": "give a log, or a core dump by its path",
+    b"MDM": "for a Windows dump, give what WinDbg prints for '~*k' and 'lm'",
+    b"(\xb5/": "unpack it first, with 'zstd -d' or 'coredumpctl dump -o core'",
+}
 _CONTROLS = r"[\x00-\x06\x0e-\x1a\x1c-\x1f]+"
 _OFFSET_MEMBER = r'(?P<indent>\s*+)"imageOffset"(?P<colon>\s*+:\s*+)\d++'
 
@@ -41,7 +49,9 @@ class LogCodec:
         # A log may have a stray byte on each line, or a run of zeros where it was truncated.
         sample, self._has_text = "" if self._has_text else text[:_SAMPLE], self._has_text or bool(text)
         if len(regex(_CONTROLS).findall(sample)) > 4 + 2 * sample.count("\n"):
-            remedy = "give a log in UTF-8; for a core dump, what gdb prints for 'bt' and 'info proc mappings'"
+            remedy = _REMEDIES.get(
+                self._start, "give a log in UTF-8, or a Linux core dump that is not compressed"
+            )
             raise InputError(self._name, "binary data, not the text of a log", remedy)
         lines = io.StringIO(self._partial + text, newline="").readlines()
         unfinished = lines and not (final or lines[-1].endswith("\n") or len(lines[-1]) > _MAX_LINE)
@@ -67,42 +77,77 @@ class LogCodec:
             ) from error
 
 
-def rewritten(text: str, frames: Iterable[tuple[LogFrame, Frame]]) -> str:
-    """Return `text` with each frame that has a name rewritten."""
-    parts, position = list[str](), 0
-    for logged, frame in frames:
-        if frame.method or frame.symbol or frame.candidates:
-            before, own_lines = text[position : logged.start], ""
-            if (
-                frame.inlined
-                and not (position or logged.escapes)
-                and logged.edit is not Edit.APPLE_JSON
-                and regex(_PLAIN_START).fullmatch(before)
-            ):
-                ending = text[len(text.rstrip("\r\n")) :] or "\n"
-                own_lines = "".join(
-                    f"{before}{printable(_inlined(place))} [inlined]{ending}" for place in frame.inlined
-                )
-                frame = replace(frame, inlined=())
-            parts += own_lines, before, _edited(text[logged.start : logged.end], logged, frame)
-            position = logged.end
-    return "".join(parts) + text[position:]
+def rewritten(passage: Passage, frames: Sequence[tuple[LogFrame, Frame]], all_frames: bool) -> str:
+    """Return a passage with each frame that has a name rewritten."""
+    text, parts, position, after = passage.text, list[str](), 0, list[str]()
+    ending = text[len(text.rstrip("\r\n")) :]
+    for logged, frame in sorted(frames, key=lambda pair: pair[0].start):
+        if not (frame.method or frame.symbol or frame.candidates):
+            continue
+        before, above = text[position : logged.start], list[str]()
+        is_alone = len(frames) == 1 and logged.edit not in (Edit.APPLE_JSON, Edit.SENTRY_JSON)
+        if is_alone and frame.hidden and not all_frames and _is_only_a_frame(before, text[logged.end :]):
+            return ""
+        if is_alone and not logged.escapes:
+            if regex(_PLAIN_START).fullmatch(before):
+                above, frame = _inlined_lines(before, frame), replace(frame, inlined=())
+            if not passage.is_markup:
+                after = [line for place in (*frame.inlined, frame) for line in _source_lines(place)]
+        parts += (_safe(line) + (ending or "\n") for line in above)
+        parts += before, _edited(text[logged.start : logged.end], logged, frame)
+        position = logged.end
+    below = "".join(f"{line}{ending}" if ending else f"\n{line}" for line in map(printable, after))
+    return "".join(parts) + text[position:] + below
+
+
+def _safe(line: str) -> str:
+    """The log's own indentation may be tabs."""
+    return line[: len(line) - len(line.lstrip(" \t"))] + printable(line.lstrip(" \t"))
+
+
+def _is_only_a_frame(before: str, after: str) -> bool:
+    """A line with a tag or a quote holds part of a document, which must stay whole."""
+    return not after.strip() and bool(regex(_LOG_PREFIX).fullmatch(before))
+
+
+def frame_lines(start: str, frame: Frame) -> list[str]:
+    """Return the lines for a frame that no log has written."""
+    own = _described(frame.input, replace(frame, inlined=()), with_position=True)
+    return [*_inlined_lines(start, frame), start + own, *_source_lines(frame)]
+
+
+def _inlined_lines(start: str, frame: Frame) -> list[str]:
+    pairs = ((f"{start}{_inlined(place)} [inlined]", _source_lines(place)) for place in frame.inlined)
+    return [line for own, source in pairs for line in (own, *source)]
+
+
+def _source_lines(place: Place) -> list[str]:
+    texts = textwrap.dedent("\n".join(row.text.expandtabs(4) for row in place.source)).split("\n")
+    lines = [
+        f"      {'>' if row.line in (place.line, *place.lines) else ' '} {row.line:4} | {text}".rstrip()
+        for row, text in zip(place.source, texts, strict=False)
+    ]
+    return lines + [f"        {place.source_url}"] * bool(place.source_url)
 
 
 def _edited(old: str, logged: LogFrame, frame: Frame) -> str:
-    name = method_name(frame.method) if frame.method else frame.symbol
+    if logged.edit is Edit.SENTRY_JSON:
+        lines = f" [line {' or '.join(map(str, frame.lines))}]" * bool(frame.lines)
+        return sentry.filled(old, frame, lines + _remarks(replace(frame, inlined=())))
     if logged.edit is Edit.APPLE_JSON:
+        name = method_name(frame.method) if frame.method else frame.symbol
         place = {"symbolLocation": frame.offset, "sourceFile": frame.file, "sourceLine": frame.line}
         return _with_members(old, {"symbol": (name or "") + _remarks(frame), **place})
-    text = name or old
-    if frame.offset is not None:
-        text += f" + {frame.offset:#x}"
-    if logged.edit is not Edit.RENAME:
-        text += _position(frame)
-    text = printable(text + _remarks(frame))
+    text = printable(_described(old, frame, with_position=logged.edit is not Edit.RENAME))
     for escape in logged.escapes:
         text = escape(text)
     return f"{old} {text}" if logged.edit is Edit.APPEND else text
+
+
+def _described(old: str, frame: Frame, *, with_position: bool) -> str:
+    name = method_name(frame.method) if frame.method else frame.symbol
+    offset = f" + {frame.offset:#x}" if frame.offset is not None and (name or frame.candidates) else ""
+    return (name or old) + offset + _position(frame) * with_position + _remarks(frame)
 
 
 def _inlined(place: Place) -> str:

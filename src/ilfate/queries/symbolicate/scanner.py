@@ -8,18 +8,10 @@ from msgspec import Struct
 
 from ilfate.base.errors import InputError
 from ilfate.base.limits import MAX_TEXT_BYTES
+from ilfate.queries.symbolicate import sentry
 from ilfate.queries.symbolicate.escapes import Piece, XmlTracker, pieces, regex
-from ilfate.queries.symbolicate.frames import (
-    HEX,
-    WINDBG_ADDRESS,
-    AddressKind,
-    Edit,
-    FrameFinder,
-    LogFrame,
-    Module,
-    may_matter,
-    parse_address,
-)
+from ilfate.queries.symbolicate.frames import WINDBG_ADDRESS, FrameFinder, may_matter, parse_address
+from ilfate.queries.symbolicate.logged import HEX, AddressKind, Edit, LogFrame, Module
 
 _ROWS = (
     # gdb's `info proc mappings`, and /proc/PID/maps.
@@ -33,11 +25,8 @@ _ROWS = (
     rf"ModLoad: (?P<base>{WINDBG_ADDRESS}) {WINDBG_ADDRESS} (?P<path>.*)",
     rf"\b(?P<base>{WINDBG_ADDRESS})(?<=000) {WINDBG_ADDRESS}(?<=000) +(?P<path>[^\s!+`:]++)(?!\S)",
 )
-_BUILD_IDS = [
-    # systemd-coredump; the sanitizers.
-    r"\b[Mm]odule (?P<path>.{1,4096}?) with build-id:? (?P<id>[0-9a-f]{16,})\b",
-    rf"(?<=[(/])(?P<path>[^(/]{{1,255}})\+0x{HEX}\) \(BuildId: (?P<id>[0-9a-f]{{16,}})\)",
-]
+# systemd-coredump.
+_BUILD_ID = r"\b[Mm]odule (?P<path>.{1,4096}?) with build-id:? (?P<id>[0-9a-f]{16,})\b"
 _LIST_HINT = r"0x\w++\s|`|[r-][w-][x-][ps] "
 _WINDBG_TIMESTAMP = r"Timestamp: +(?:.{0,40}\()?([0-9A-F]{8})\b"
 
@@ -49,10 +38,11 @@ _IMAGES = r'"usedImages"\s*+:\s*+\['
 
 
 class Passage(Struct):
-    """Text of the log, and the frames in it from left to right."""
+    """Text of the log, and the frames in it, each before its caller."""
 
     text: str
     frames: list[LogFrame] = []
+    is_markup: bool = False
 
 
 class LoadedImage(Struct, frozen=True):
@@ -73,7 +63,7 @@ class Scanner:
         self._log_name = log_name
         self._module = module
         self._given_base = self._base = base
-        self.finder = FrameFinder(module, bare_addresses=base is not None)
+        self.finder = FrameFinder(module, base is not None, self._is_our_file, self._check_timestamp)
         self.matched_id: str | None = None
         """What the log has that identifies this very build, in words."""
 
@@ -81,6 +71,9 @@ class Scanner:
         self._ready: list[Passage] = []
         self._held: list[Passage] = []
         self._held_size = 0
+        self._event: list[str] = []
+        """The lines of what may be a Sentry event."""
+        self._event_size = self._event_depth = 0
         self._waiting = self._in_json = self._in_list = self._under_our_image = False
         # A list that came before any frames serves those that follow; one that came after is spent.
         self._base_is_fresh = base is not None
@@ -88,20 +81,49 @@ class Scanner:
     def scan(self, lines: Iterable[str], final: bool = False) -> list[Passage]:
         """Return the passages that are ready once these lines are in, with absolute addresses placed."""
         for line in lines:
-            if not self._in_json and '"' in line and regex(_IPS_START).search(line):
-                self._release()
-                self._in_json = True
-            # Reading a line may release those before it.
-            passage = Passage(line) if self._in_json else self._passage(line)
-            self._held.append(passage)
-            self._held_size += len(line)
-            done = _ends_ips(line) if self._in_json else not self._waiting
-            if done or self._held_size > MAX_TEXT_BYTES:
-                self._release()
+            if self._event or (not self._in_json and "{" in line and regex(sentry.START).search(line)):
+                self._add_to_event(line)
+            else:
+                self._add(line)
         if final:
+            self._end_event()
             self._release()
         ready, self._ready = self._ready, []
         return ready
+
+    def _add(self, line: str) -> None:
+        if not self._in_json and '"' in line and regex(_IPS_START).search(line):
+            self._release()
+            self._in_json = True
+        # Reading a line may release those before it.
+        passage = Passage(line) if self._in_json else self._passage(line)
+        self._held.append(passage)
+        self._held_size += len(line)
+        done = _ends_ips(line) if self._in_json else not self._waiting
+        if done or self._held_size > MAX_TEXT_BYTES:
+            self._release()
+
+    def _add_to_event(self, line: str) -> None:
+        """An indented event is first recognised some way in, so its braces cannot be counted."""
+        self._event.append(line)
+        bare = regex(JSON_STRING).sub("", line)
+        self._event_size += len(line)
+        self._event_depth += bare.count("{") - bare.count("}")
+        is_indented = self._event[0].lstrip().startswith('"')
+        done = line.startswith(("}", "]")) if is_indented else self._event_depth <= 0
+        if done or self._event_size > MAX_TEXT_BYTES:
+            self._end_event()
+
+    def _end_event(self) -> None:
+        lines, self._event, self._event_size, self._event_depth = self._event, [], 0, 0
+        text = "".join(lines)
+        frames = sentry.frames_of(text, self._is_our_file)
+        if frames or '"instruction_addr"' in text:
+            self._release()
+            self._ready.append(Passage(text, frames))
+        else:
+            for line in lines:
+                self._add(line)
 
     def _release(self) -> None:
         if self._in_json:
@@ -118,9 +140,9 @@ class Scanner:
     def _passage(self, line: str) -> Passage:
         if line.isspace():
             self.finder.end_trace()
-        if self._xml.holds(line):
+        if is_markup := self._xml.holds(line):
             parts: Iterable[Piece] = self._xml.pieces(line)
-        elif not (self.finder.bare_addresses or may_matter(line)):
+        elif not (self.finder.bare_addresses or self.finder.events.is_open or may_matter(line)):
             self.finder.last_place = None
             self._end_list()
             return Passage(line)
@@ -129,7 +151,7 @@ class Scanner:
             parts = [Piece(line.rstrip("\r\n"))]
         else:
             parts = pieces(Piece(line))
-        return Passage(line, [logged for piece in parts for logged in self._frames(piece)])
+        return Passage(line, [logged for piece in parts for logged in self._frames(piece)], is_markup)
 
     def _frames(self, piece: Piece) -> list[LogFrame]:
         if regex(_LIST_HINT).search(piece.text) and (image := _loaded_image(piece.text)):
@@ -137,13 +159,11 @@ class Scanner:
             return []
         if piece.source(0) == 0 and piece.text.strip("{ "):
             self._end_list()
-        if image := _identified_image(piece.text):
-            self._is_ours(image)
+        if identified := "build-id" in piece.text and regex(_BUILD_ID).search(piece.text):
+            self._is_our_file(identified["path"], identified["id"])
         if self._under_our_image and (stamp := regex(_WINDBG_TIMESTAMP).search(piece.text)):
             self._check_timestamp(int(stamp[1], 16))
         frames = self.finder.find(piece.text)
-        if self.finder.timestamp is not None:
-            self._check_timestamp(self.finder.timestamp)
         if self.finder.in_report:
             self._under_our_image = False
             self._waiting |= not self._base_is_fresh or any(map(self._is_of_new_run, frames))
@@ -171,6 +191,9 @@ class Scanner:
             self._in_list = False
             self._release()
 
+    def _is_our_file(self, path: str, build_id: str | None) -> bool:
+        return self._is_ours(LoadedImage(path, None, build_id))
+
     def _is_ours(self, image: LoadedImage) -> bool:
         """A matching id proves it under any name; the right name with another id is another build."""
         module = self._module
@@ -194,14 +217,6 @@ class Scanner:
     def _wrong_build(self, kind: str, theirs: str, ours: str) -> WrongBuildError:
         cause = f"comes from another build: its {kind} is {theirs}, and this build's is {ours}"
         return WrongBuildError(self._log_name, cause, "give the build that crashed")
-
-
-def _identified_image(text: str) -> LoadedImage | None:
-    """Return the image whose build id a line gives without a load address."""
-    for pattern in _BUILD_IDS if "build-id" in text or "BuildId" in text else ():
-        if found := regex(pattern).search(text):
-            return LoadedImage(found["path"], None, found["id"])
-    return None
 
 
 def _loaded_image(text: str) -> LoadedImage | None:

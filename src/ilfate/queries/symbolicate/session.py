@@ -10,11 +10,13 @@ from ilfate.base.text import plural
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.native.sections import Binary
+from ilfate.queries.symbolicate.annotations import Annotator
 from ilfate.queries.symbolicate.escapes import regex
-from ilfate.queries.symbolicate.frames import AddressKind, LogFrame, Module
 from ilfate.queries.symbolicate.lines import Context
 from ilfate.queries.symbolicate.locator import Locator
+from ilfate.queries.symbolicate.logged import AddressKind, LogFrame, Module
 from ilfate.queries.symbolicate.names import MethodNames, PrintedMethod
+from ilfate.queries.symbolicate.profiles import Profile
 from ilfate.queries.symbolicate.results import Frame, Symbolication, Verdict
 from ilfate.queries.symbolicate.rewriting import LogCodec, rewritten
 from ilfate.queries.symbolicate.scanner import Passage, Scanner
@@ -23,7 +25,7 @@ _PAGE_SIZE = 4096
 
 _HEADER = r"Exception(?: \(\w+\))?: |Process terminated\. (?P<violation>Access Violation)?"
 _EXCEPTION = r"(\w+Exception)(?: \(\w+\))?: "
-_MACHINERY = r"System\.Runtime\.(?:Compiler|Exception)Services\.|ThrowHelpers?\."
+MACHINERY = r"System\.Runtime\.(?:Compiler|Exception)Services\.|ThrowHelpers?\."
 _LONGEST_GAP = 20
 _LONGEST_HELD = 10_000
 # The runtime's functions that lie between a faulting instruction and its exception.
@@ -41,6 +43,8 @@ class Options(Struct, frozen=True):
     log_name: str = "the log"
     framework_tokens: bool = True
     """Text shows no tokens, and finding the framework's means opening its assemblies."""
+    context: bool = False
+    all_frames: bool = False
 
 
 class _Trace(Struct, eq=False):
@@ -87,11 +91,13 @@ class Symbolicator:
         self._build, self._options, self._codec = build, options, LogCodec(options.log_name)
         self._names = MethodNames(build, options.framework_tokens)
         self._locator = Locator(build, self._names)
-        module = _module_of(build, self._locator.binary, options.module)
+        module = module_of(build, self._locator.binary, options.module)
         self._scanner = Scanner(options.log_name, module, options.base)
+        self._profile, self._annotator = Profile(self._locator, module, options.base), Annotator(build)
+        self._has_frames = False
         self._counts, self._exceptions = _Counts(), list[str]()
         self._trace: _Trace | None = None
-        self._held: list[tuple[str, list[tuple[LogFrame, Frame]], _Trace | None]] = []
+        self._held: list[tuple[Passage, list[tuple[LogFrame, Frame]], _Trace | None]] = []
 
     def feed(self, data: bytes, *, final: bool = False) -> tuple[bytes, list[Frame]]:
         """Return the output and the frames that are ready. The last piece must be `final`.
@@ -99,20 +105,25 @@ class Symbolicator:
         A trace is held back until it ends, or until an empty piece says that the log has paused.
         Raises `InputError` if the log is not text, or carries the id of another build.
         """
-        for passage in self._scanner.scan(self._codec.lines(data, final), final):
+        lines, profile = self._codec.lines(data, final), self._profile
+        if profile.is_recognised or (not self._has_frames and profile.recognises(lines)):
+            before = "".join(passage.text for passage in self._scanner.scan((), final=True))
+            text, sampled = profile.rewrite(lines)
+            return self._codec.encode(before + text), sampled
+        for passage in self._scanner.scan(lines, final):
             self._hold(passage)
         end = len(self._held)
         if self._trace and data and not final:
             start = next((at for at, held in enumerate(self._held) if held[2] is self._trace), end)
             end = start if end - start < _LONGEST_HELD else end
         parts, frames = [], []
-        for text, found, trace in self._held[:end]:
+        for passage, found, trace in self._held[:end]:
             if trace and (trace.contradicts or (self._counts.misfits and not trace.fits)):
                 frames += [Frame(frame.input, fits_build=frame.fits_build) for _, frame in found]
-                parts.append(text)
+                parts.append(passage.text)
             else:
                 frames += [frame for _, frame in found]
-                parts.append(rewritten(text, found) if found else text)
+                parts.append(rewritten(passage, found, self._options.all_frames) if found else passage.text)
         del self._held[:end]
         return self._codec.encode("".join(parts)), frames
 
@@ -123,8 +134,16 @@ class Symbolicator:
                 self._options.log_name, self._outside(), "check the build, and any --base"
             )
         warnings, build = self._warnings(), self._build.info()
+        unknown = (
+            None if self._has_frames or self._profile.is_recognised else self._scanner.finder.unknown_line
+        )
         return Symbolication(
-            build, *self._verdict(), tuple(frames), output, warnings=(*build.warnings, *warnings)
+            build,
+            *self._verdict(),
+            tuple(frames),
+            output,
+            unknown_line=unknown,
+            warnings=(*build.warnings, *warnings),
         )
 
     @property
@@ -136,11 +155,15 @@ class Symbolicator:
     def rank(self) -> tuple[int, ...]:
         """Sorts the build that fits a log best first."""
         counts, order = self._counts, list(Verdict).index(self._verdict()[0])
+        if (profile := self._profile).is_recognised:
+            return not profile.named, order, profile.misfits, -profile.named
         ties = -counts.inside, counts.unlikely, -counts.named
         return not self.proven, not counts.inside, order, counts.misfits, *ties
 
     def _verdict(self) -> tuple[Verdict, str]:
         counts = self._counts
+        if self._profile.is_recognised:
+            return self._profile.verdict
         if counts.misfits:
             checked = plural(counts.misfits + counts.fitting, "frame")
             return (
@@ -162,7 +185,10 @@ class Symbolicator:
 
     def _warnings(self) -> tuple[str, ...]:
         """Return why frames were left as they were, or have less than they could."""
-        counts, found = self._counts, []
+        counts, found = self._counts, self._annotator.warnings
+        if self._profile.unplaced:
+            remedy = "record with -g, or give perf script --show-mmap-events"
+            found.append(f"no load address for {plural(self._profile.unplaced, 'frame')}; {remedy}")
         if counts.outside:
             found.append(self._outside())
         if counts.misfits and counts.assumed == counts.misfits:
@@ -173,7 +199,7 @@ class Symbolicator:
         if not counts.inside and (others := self._scanner.finder.other_modules):
             listed = ", ".join(name for name, _ in others.most_common(3))
             found.append(f"the frames are of {listed}; if the binary ran under that name, give --module")
-        if counts.inside or counts.unfound_symbols:
+        if counts.inside or counts.unfound_symbols or self._profile.is_recognised:
             nameless = "with StackTraceSupport=false, names need the symbol file"
             consequence = "frames have no lines" if self._names.from_image else nameless
             self._build.note_missing(Role.SYMBOLS, consequence)
@@ -181,8 +207,7 @@ class Symbolicator:
 
     def _outside(self) -> str:
         more = f" (and {self._counts.outside - 1:,} more)" * (self._counts.outside > 1)
-        binary = self._locator.binary
-        size = max((section.addresses.stop - binary.base for section in binary.sections), default=0)
+        size = _size_of(self._locator.binary)
         return f"{self._counts.first_outside}{more} lies outside the image's code ({size:#x} bytes in all)"
 
     def _hold(self, passage: Passage) -> None:
@@ -200,7 +225,7 @@ class Symbolicator:
             self._locator.context.is_rethrown = True
         found = []
         if passage.frames:
-            trace = trace or _Trace()
+            trace, self._has_frames = trace or _Trace(), True
             trace.gap, misfits = 0, self._counts.misfits
             found = [(one, frame) for one in passage.frames if (frame := self._frame(one, trace))]
             trace.contradicts |= self._counts.misfits > misfits
@@ -208,11 +233,13 @@ class Symbolicator:
         elif trace:
             trace.gap += 1
         self._trace = trace if trace and trace.gap < _LONGEST_GAP else None
-        self._held.append((text, found, trace))
+        self._held.append((passage, found, trace))
 
     def _frame(self, logged: LogFrame, trace: _Trace) -> Frame | None:
         if self._options.exact and logged.kind is AddressKind.BARE:
             logged.kind = AddressKind.FAULT
+        if logged.is_top or logged.kind is AddressKind.FAULT:
+            self._locator.context = Context()
         frame = self._locator.locate(logged)
         is_handler = bool(regex(_FAULT_HANDLER).search(f"{logged.text} {frame and frame.symbol}"))
         faulted = frame and (trace.under_handler or (trace.may_fault and frame.fits_build is False))
@@ -220,13 +247,15 @@ class Symbolicator:
             trace.may_fault = False
             frame = self._locator.locate(replace(logged, kind=AddressKind.NULL_REFERENCE))
         trace.under_handler = is_handler
-        if not regex(_MACHINERY).search(logged.text):
+        if not regex(MACHINERY).search(logged.text):
             self._locator.context = Context(above=frame.methods if frame else ())
         # An id is proof, so a debugger's odd frame says nothing. A trace may be of another run in the log.
         if frame and frame.fits_build is False and self.proven and not logged.by_runtime:
             frame = replace(frame, fits_build=None)
         self._count(logged, frame)
-        return frame
+        if frame and logged.by_runtime and not self._names.from_image:
+            frame = replace(frame, hidden=self._annotator.is_hidden(frame))
+        return self._annotator.with_source(frame) if frame and self._options.context else frame
 
     def _count(self, logged: LogFrame, frame: Frame | None) -> None:
         counts = self._counts
@@ -259,12 +288,20 @@ class Symbolicator:
         return not self._names.from_image or has_offsets != (logged.offset is not None)
 
 
-def _module_of(build: Build, binary: Binary, renamed: str | None) -> Module:
+def module_of(build: Build, binary: Binary, renamed: str | None) -> Module:
     file = build.manifest.files.get(Role.IMAGE)
     names = [f"{build.name}{suffix}" for suffix in ("", ".exe", ".dll", ".so", ".dylib")]
     names += filter(None, (renamed, file.name if file else None))
+    is_library = file is not None and file.name.endswith(".so")
+    # Android loads only libraries whose names start so.
+    names += [f"lib{build.name}.so"] * is_library
     # The kernel counts from the page at which the mapping of code starts.
     code = next((segment for segment in binary.segments if segment.executable), None)
     page = 0 if code is None else (code.address - binary.base) // _PAGE_SIZE * _PAGE_SIZE
     file_page = page if code is None or file is None else code.file_offset // _PAGE_SIZE * _PAGE_SIZE
-    return Module(names, binary.build_id, binary.timestamp, page, file_page)
+    size = 0 if is_library else _size_of(binary)
+    return Module(names, binary.build_id, binary.timestamp, page, file_page, size)
+
+
+def _size_of(binary: Binary) -> int:
+    return max((section.addresses.stop - binary.base for section in binary.sections), default=0)

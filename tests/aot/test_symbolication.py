@@ -65,7 +65,10 @@ def test_every_log_gives_its_expected_rows(run, corpus, sdk, entry):
             {key: str(frame[key] or "") for key in expected[0]} for frame in document["frames"]
         ] == expected
         assert document["build_verified"] is (None if entry == "fates-net11" else True)
-        before, after = log.read_text().splitlines(), run("symbolicate", corpus(entry), log).out.splitlines()
+        before, after = (
+            log.read_text().splitlines(),
+            run("symbolicate", corpus(entry), log, "--all-frames").out.splitlines(),
+        )
         if "F6" not in log.name:
             assert sum(old != new for old, new in zip(before, after, strict=True)) == len(expected)
 

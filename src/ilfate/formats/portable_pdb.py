@@ -13,7 +13,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
 from ilfate.formats.ecma335.metadata import MAGIC, Metadata, compressed_int, compressed_uint
-from ilfate.formats.ecma335.schema import CODED_INDEXES, Table, tag_bits
+from ilfate.formats.ecma335.schema import Table
 from ilfate.formats.pe import PeFile
 
 _EMBEDDED_ENTRY, _EMBEDDED_MAGIC = 17, b"MPDB"
@@ -143,8 +143,7 @@ class PortablePdb:
             raise self._metadata.buffer.damaged("Source Link is malformed") from error
 
     def _custom(self, parent: Table, rid: int, kind: uuid.UUID) -> bytes | None:
-        metadata, table, coding = self._metadata, Table.CustomDebugInformation, "HasCustomDebugInformation"
-        wanted = rid << tag_bits(coding) | CODED_INDEXES[coding].index(parent)
+        metadata, table, wanted = self._metadata, Table.CustomDebugInformation, parent << 24 | rid
         for row, owner in enumerate(metadata.cells(table, "Parent")):
             if row and owner == wanted and metadata.guid(metadata.cells(table, "Kind")[row]) == kind:
                 return metadata.blob(metadata.cells(table, "Value")[row])

@@ -116,6 +116,11 @@ class CoreFile:
         size, offset = min(size, start + held - address), offset + address - start
         return self.buffer.peek(offset, size) if size > 0 and offset < len(self.buffer) else b""
 
+    def had(self, address: int) -> bool:
+        """Return whether the core holds an address, or did before it was cut off."""
+        row = bisect_right(self._starts, address) - 1
+        return row >= 0 and address < self._loads[row][0] + self._loads[row][2]
+
     def _read_page(self, number: int) -> bytes:
         return self.read(number * _PAGE, _PAGE)
 

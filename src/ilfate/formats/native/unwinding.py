@@ -24,6 +24,23 @@ _CHECKED_FRAMES, _CHECKED_CALLS, _TRIED_POINTERS = 24, 4, 8
 _THROW_FOR_FAULT = rb"(?s)\x48\x89\xe0\x48\x83\xe4\xf0.{0,120}?\x48\x8d\x94\x24(.{4})"
 _JUMP = rb"(?s)(?=(?:\xe9|\x0f[\x80-\x8f])(.{4}))"
 _INDIRECT_JUMP = rb"\xff[\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]"
+_SHORT_FUNCTION, _LONGEST_FUNCTION = 1 << 8, 1 << 15
+
+
+def _assumed(register: int, offset: int, saves_pointer: bool) -> FrameRule:
+    saved = {FP: Value(CFA, -16, True)} if saves_pointer else {}
+    return FrameRule(
+        range(0), {CFA: Value(register, offset, False), PC: Value(CFA, -8, True), **saved}, False
+    )
+
+
+# The runtime's C++ has no rules, but keeps frame pointers: from `push rbp; mov rbp, rsp` until `ret`.
+_BY_FRAME_POINTER = _assumed(FP, 16, True)
+_WITHOUT_FRAME = {
+    b"\x55": _assumed(SP, 8, False),
+    b"\x48\x89\xe5": _assumed(SP, 16, True),
+    b"\xc3": _assumed(SP, 8, False),
+}
 
 
 class Found(Enum):
@@ -81,7 +98,22 @@ class Unwinder:
             if (mapping := self._core.mapping_at(address)) is None:
                 return None
             file, base = self.library(mapping.path, mapping.base), mapping.base
-        return file.call_frames.at(address - base + file.base) if file and file.call_frames else None
+        linked = address - base + file.base if file else 0
+        rule = file.call_frames.at(linked) if file and file.call_frames else None
+        section = self._image.section_at(linked) if file is self._image else None
+        return rule or (_BY_FRAME_POINTER if section and section.executable else None)
+
+    def _rule_for(self, pc: int, found: Found) -> FrameRule | None:
+        rule = self._rule(pc - (found in (Found.CALLER, Found.SEARCHED)))
+        if rule is _BY_FRAME_POINTER and found is Found.RUNNING:
+            code = self._code(range(pc - self._bias, pc - self._bias + 3))
+            return next((own for start, own in _WITHOUT_FRAME.items() if code.startswith(start)), rule)
+        return rule
+
+    def _is_return_address(self, pc: int) -> bool:
+        if self._is_ours(pc):
+            return self._image.follows_call(pc - self._bias)
+        return self._core.mapping_at(pc) is not None
 
     def stack(self, registers: Registers) -> Stack:
         frames: list[tuple[int, Found]] = []
@@ -90,15 +122,16 @@ class Unwinder:
         while step and len(frames) < _MAX_FRAMES and signals < _MAX_SIGNALS:
             registers, found = step
             frames.append((registers.pc, found))
-            rule = self._rule(registers.pc - (found in (Found.CALLER, Found.SEARCHED)))
+            rule = self._rule_for(registers.pc, found)
             if rule and rule.rules.get(PC) is None:
                 return Stack(frames, True)
             step = (rule and self._caller(registers, rule)) or self._search(registers)
             signals += bool(rule and rule.is_signal)
         # Threads start in the C library, so a stack that ends in a library has lost none of the image's.
         ends_outside = not self._is_ours(registers.pc) and self._core.mapping_at(registers.pc) is not None
+        has_ours = any(self._is_ours(pc) for pc, _ in frames)
         has_memory = self._core.word(registers.sp) is not None
-        return Stack(frames, not step and ends_outside and has_memory and len(frames) > 1)
+        return Stack(frames, not step and ends_outside and has_memory and has_ours)
 
     def _caller(self, registers: Registers, rule: FrameRule) -> _Step | None:
         word, rules = self._core.word, rule.rules
@@ -116,6 +149,8 @@ class Unwinder:
         pc, fp = value(rules.get(PC)), value(rules[FP]) if FP in rules else registers.fp
         # A signal's handler may have a stack of its own.
         if not pc or sp is None or (sp <= registers.sp and not rule.is_signal):
+            return None
+        if not rule.function and not self._is_return_address(pc):
             return None
         return Registers(pc, sp, fp), Found.RUNNING if rule.is_signal else Found.CALLER
 
@@ -154,18 +189,19 @@ class Unwinder:
                 return True
             if (step := self._caller(registers, rule)) is None:
                 return False
-            registers, found = step
+            inner, (registers, found) = registers.pc - self._bias, step
             if found is Found.FAULTED:
                 return True
+            if not self._is_return_address(registers.pc):
+                return False
             if not self._is_ours(registers.pc):
-                return depth > 0 and self._core.mapping_at(registers.pc) is not None
-            if not self._image.follows_call(registers.pc - self._bias) or (
-                depth < _CHECKED_CALLS and not self._can_enter(registers.pc, rule.function.start)
-            ):
+                return depth > 0
+            function = rule.function or range(inner - _LONGEST_FUNCTION, inner)
+            if depth < _CHECKED_CALLS and not self._can_enter(registers.pc, function):
                 return False
         return True
 
-    def _can_enter(self, return_address: int, function: int | None) -> bool:
+    def _can_enter(self, return_address: int, function: range | None) -> bool:
         """Return whether a call can have led to a function of the image or, given None, out of the image."""
         image, address = self._image, return_address - self._bias
         if not image.follows_call(address):
@@ -174,7 +210,9 @@ class Unwinder:
             return True
         for each in islice(self._tail_calls(target), 64):
             section = None if each is None else image.section_at(each)
-            if each in (None, function) or (function is None and section and section.name.startswith(".plt")):
+            if each is None or (
+                each in function if function else section and section.name.startswith(".plt")
+            ):
                 return True
         return False
 
@@ -182,12 +220,13 @@ class Unwinder:
         """Yield a function, and where it may jump to. None is a target that only a register holds."""
         yield target
         if rule := self._rule(target + self._bias):
-            section, code = self._image.section_at(target), self._code(rule.function)
+            function = rule.function or range(target, target + _SHORT_FUNCTION)
+            section, code = self._image.section_at(target), self._code(function)
             if section and section.name.startswith(".plt"):
                 return
             for jump in re.finditer(_JUMP, code):
-                onward = rule.function.start + jump.end(1) + int.from_bytes(jump[1], "little", signed=True)
-                if onward not in rule.function:
+                onward = function.start + jump.end(1) + int.from_bytes(jump[1], "little", signed=True)
+                if onward not in function and onward in self._image:
                     yield onward
             if target in self._image.managed_code and re.search(_INDIRECT_JUMP, code[-8:]):
                 yield None

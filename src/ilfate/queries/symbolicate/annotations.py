@@ -23,7 +23,7 @@ _HIDDEN = (
     r"|System\.Runtime\.CompilerServices\.TaskAwaiter::"
     r"(?:ValidateEnd|HandleNonSuccessAndDebuggerNotification|ThrowForNonSuccess)"
     r"|System\.Runtime\.CompilerServices\.[\w`+]*TaskAwaiter(?:`1)?::GetResult"
-    r"|System\.Threading\.Tasks\.ValueTask(?:`1)?::ThrowIfCompletedUnsuccessfully"
+    r"|System\.Threading\.Tasks\.ValueTask(?:`1)?::(?:get_Result|ThrowIfCompletedUnsuccessfully)"
     r"|System\.Threading\.Tasks\.Sources\.ManualResetValueTaskSourceCore`1::"
     r"(?:GetResult|ThrowForFailedGetResult)"
     r"|System\.ThrowHelper::.*|Internal\.Runtime\.CompilerHelpers\.ThrowHelpers::.*"
@@ -41,8 +41,12 @@ class Annotator:
         self.sourceless: dict[str, None] = {}
         """The user's files whose text was asked for and not found."""
 
-    def is_hidden(self, frame: Frame) -> bool:
-        """Return whether the runtime would leave a frame out, had it the data for stack traces."""
+    def with_hidden(self, frame: Frame) -> Frame:
+        """Mark what the runtime would leave out, had it the data for stack traces."""
+        inlined = tuple(replace(place, hidden=self._hides(place.method)) for place in frame.inlined)
+        return replace(frame, hidden=self._is_hidden(frame), inlined=inlined)
+
+    def _is_hidden(self, frame: Frame) -> bool:
         if not frame.methods:
             return (frame.symbol or "").endswith(_STARTUP)
         # The user's own methods may have been inlined into it.

@@ -43,9 +43,10 @@ from ilfate.queries.symbolicate.session import MACHINERY, Options, module_of
 _SIGNALS = {3: "SIGQUIT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 11: "SIGSEGV"}
 _SIGNALS |= {24: "SIGXCPU", 25: "SIGXFSZ", 31: "SIGSYS"}
 _KINDS = {Found.RUNNING: AddressKind.FAULT, Found.FAULTED: AddressKind.NULL_REFERENCE}
-_LONGEST_CYCLE, _FEWEST_TURNS = 200, 4
+_LONGEST_CYCLE, _FEWEST_TURNS, _FEWEST_FRAMES = 200, 4, 12
 _KEPT_AT_EACH_END = 500
-_PROBED = 1 << 16
+_DEEP = 1000
+_PROBED, _SIGNAL_FRAME = 1 << 14, 1 << 10
 _PAGE = 4096
 _TRIED_VISITS = 8
 _REMEDY = "give the build that crashed"
@@ -97,7 +98,7 @@ class CoreReader:
             noted = self._crash_info()
             stacks = [self._unwinder.stack(thread.registers) for thread in core.threads]
             threads = tuple(map(self._thread, core.threads, stacks))
-            cause = self._cause(noted)
+            cause = self._cause(noted, len(stacks[0].frames) if stacks else 0)
         exception = noted.exception if noted else None
         signal = _SIGNALS.get(core.threads[0].signal) if core.threads else None
         crash = Crash(
@@ -146,7 +147,7 @@ class CoreReader:
             self._warnings.append("the runtime's note of the crash cannot be read, so no exception is shown")
         return noted
 
-    def _cause(self, noted: CrashInfo | None) -> Cause | None:
+    def _cause(self, noted: CrashInfo | None, depth: int) -> Cause | None:
         core = self._core
         if noted:
             return Cause.UNHANDLED_EXCEPTION if noted.is_unhandled else Cause.FAIL_FAST
@@ -155,9 +156,12 @@ class CoreReader:
         signal, sp = _SIGNALS.get(core.threads[0].signal), core.threads[0].registers.sp
         if signal is None:
             return Cause.SNAPSHOT
-        # Memory next to the stack pointer can be out of reach only where the stack ends.
-        if signal == "SIGSEGV" and core.fault_address and -_PROBED <= core.fault_address - sp <= _PAGE:
-            return Cause.STACK_OVERFLOW
+        if signal == "SIGSEGV" and core.fault_address is not None:
+            # If no room is left for the handler either, the kernel gives no address.
+            room = _PROBED if depth > _DEEP else _SIGNAL_FRAME
+            is_full = core.fault_address == 0 and not core.had(sp - room)
+            if is_full or -_PROBED <= core.fault_address - sp <= _PAGE:
+                return Cause.STACK_OVERFLOW
         return Cause.SIGNAL if core.fault_address is None else Cause.FAULT
 
     def _thrown(self, noted: NotedException, depth: int) -> Iterator[Thrown]:
@@ -173,7 +177,7 @@ class CoreReader:
         frames, context = [], Context((noted.type or "").rpartition(".")[2])
         for address, kind, is_rethrown in places:
             found = self._frame(address, kind, context.exception, context.above, is_rethrown)
-            frames.append(replace(found, hidden=self._annotator.is_hidden(found)))
+            frames.append(self._annotator.with_hidden(found))
             if not regex(MACHINERY).search(str(found.method)):
                 context = Context(above=found.methods)
         yield Thrown(type=noted.type, message=noted.message, depth=depth, frames=tuple(frames))
@@ -249,7 +253,7 @@ def collapsed(frames: list[_T]) -> tuple[list[_T], list[Repeat]]:
             cycle, times = frames[start:position], 1
             while frames[start + times * length : start + (times + 1) * length] == cycle:
                 times += 1
-            if times >= _FEWEST_TURNS:
+            if times >= _FEWEST_TURNS and times * length >= _FEWEST_FRAMES:
                 repeats.append(Repeat(len(kept) - length, length, times))
                 position = floor = start + times * length
                 break

@@ -39,7 +39,7 @@ class EventReader:
 
     def find(self, text: str) -> list[LogFrame] | None:
         """Return None if the text is no part of such a record."""
-        frames, is_part = [], False
+        frames, is_part, is_proof = [], False, False
         for found in regex(_VALUE).finditer(text):
             if found["listed"] or found["file"]:
                 self._name = found["listed"] or found["file"]
@@ -57,10 +57,11 @@ class EventReader:
                 # These are the values of a module with a name like `StackHash_2264`.
                 self._name = None
             is_part = True
+            is_proof |= bool(found["listed"] or found["offset"])
         self._gap = 0 if is_part else self._gap + 1
         if self._gap > _LONGEST_GAP:
             self._name = None
-        return frames if is_part else None
+        return frames if is_proof or (is_part and self._words) else None
 
     def _frames(self, name: str, found: re.Match[str]) -> list[LogFrame]:
         logged = LogFrame(found["offset"], *found.span("offset"), AddressKind.FAULT, Edit.APPEND)

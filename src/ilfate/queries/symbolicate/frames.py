@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from ilfate.queries.symbolicate import events
 from ilfate.queries.symbolicate.escapes import regex
-from ilfate.queries.symbolicate.logged import HEX, AddressKind, Edit, LogFrame, Module
+from ilfate.queries.symbolicate.logged import HEX, AddressKind, Edit, LogFrame, Module, parse_number
 from ilfate.queries.symbolicate.shapes import SHAPES, Shape
 
 WINDBG_ADDRESS = r"[0-9a-fA-F]{8}`[0-9a-fA-F]{8}"
@@ -47,6 +47,7 @@ _WINDBG_ROW = (
 # App+0x41 and App!Symbol+0x41 in WinDbg, App.dll!Symbol() in Visual Studio, App(+0x41) from glibc.
 _IN_MODULE = (
     rf"{_NAME_START}(?P<module>{_NAME})(?:(?:\+| \+ )0x(?P<distance>{HEX})\b|\(\+0x(?P<enclosed>{HEX})\)"
+    rf"(?: ?\[0x{HEX}\])?"
     rf"|!(?P<address>[0-9a-f]{{16}})\(\)"
     rf"|!(?P<symbol>[\w<>,]{{1,9000}}+)(?:\(\))?(?: ?\+ ?0x(?P<offset>{HEX})\b)?)"
 )
@@ -104,8 +105,8 @@ class FrameFinder:
     def find(self, text: str) -> list[LogFrame]:
         self.in_report = False
         above, self.last_place = self.last_place, None if text.strip(" ,") else self.last_place
-        of_event = self.events.find(text) if self.events.is_open or may_matter(text) else None
-        if of_event or (of_event is not None and self.events.is_open):
+        may_be_event = self.events.is_open or may_matter(text)
+        if may_be_event and (of_event := self.events.find(text)) is not None:
             return of_event
         # Without a base, one that is plainly an address still counts, so that the user can be told.
         if (self.bare_addresses or "0x" in text) and (alone := regex(_ONLY_ADDRESS).fullmatch(text)):
@@ -153,15 +154,15 @@ class FrameFinder:
         module, kind = fields["module"], shape.callers
         ours, unsure = module is None or self._is_ours(module, fields["id"]), self._under_trampoline
         self._under_trampoline = not ours and bool(regex(_TRAMPOLINE).search(fields["name"] or ""))
-        if fields["top"] or _number(fields["number"], 10) == 0:
+        if fields["top"] or parse_number(fields["number"], 10) == 0:
             kind = AddressKind.FAULT
         elif unsure:
             # Nothing marks a signal's frame, so one that may lie under its trampoline proves nothing.
             kind = AddressKind.FAULT if kind is AddressKind.CALL else AddressKind.EITHER
         logged = LogFrame(found[0].rstrip(), *found.span("span" if fields["span"] else 0), kind, shape.edit)
-        logged.image_offset, logged.ours = _number(fields["distance"], 16), True if module else None
-        logged.symbol, logged.offset = fields["symbol"], _number(fields["offset"], 16)
-        if module and (address := _number(fields["address"], 16)) is not None:
+        logged.image_offset, logged.ours = parse_number(fields["distance"], 16), True if module else None
+        logged.symbol, logged.offset = fields["symbol"], parse_number(fields["offset"], 16)
+        if module and (address := parse_number(fields["address"], 16)) is not None:
             logged.absolute, size = address, 0 if self.bare_addresses else self._module.program_size
             logged.image_offset = next((address - at for at in shape.bases if 0 <= address - at < size), None)
         return [logged] * ours
@@ -190,7 +191,7 @@ class FrameFinder:
             return []
         edit = Edit.RENAME if ") at " in found["rest"] else Edit.REPLACE
         logged = LogFrame(found[0].rstrip(), *found.span("name"), kind, edit)
-        logged.absolute = _number(found["address"], 16)
+        logged.absolute = parse_number(found["address"], 16)
         logged.symbol = None if found["name"].startswith("??") else found["name"]
         return [logged]
 
@@ -219,7 +220,7 @@ class FrameFinder:
         logged.absolute = int(found["address"], 16)
         logged.ours = self._module.is_called(found["module"].strip())
         if logged.ours:
-            logged.symbol, logged.offset = found["symbol"], _number(found["offset"], 10)
+            logged.symbol, logged.offset = found["symbol"], parse_number(found["offset"], 10)
         return logged
 
     def _windbg(self, text: str) -> list[LogFrame] | None:
@@ -239,8 +240,11 @@ class FrameFinder:
         for found in regex(_IN_MODULE).finditer(text, start):
             if self._module.is_called(found["module"]):
                 logged = LogFrame(found[0], *found.span(), kind, symbol=found["symbol"])
-                logged.image_offset = _number(found["distance"] or found["enclosed"], 16)
-                logged.absolute, logged.offset = _number(found["address"], 16), _number(found["offset"], 16)
+                logged.image_offset = parse_number(found["distance"] or found["enclosed"], 16)
+                logged.absolute, logged.offset = (
+                    parse_number(found["address"], 16),
+                    parse_number(found["offset"], 16),
+                )
                 logged.ours = logged.symbol is None or logged.offset is not None
                 if found["enclosed"]:
                     logged.edit = Edit.APPEND
@@ -281,7 +285,7 @@ class FrameFinder:
             self._next_kind = AddressKind.RETURN
             if not unnamed:
                 logged.method = text[start : text.index(")", found.start()) + 1]
-                logged.offset = _number(found["offset"], 16)
+                logged.offset = parse_number(found["offset"], 16)
                 logged.edit = Edit.RENAME if found["line"] else Edit.REPLACE
             elif self._module.is_called(name := text[start : found.start()]):
                 logged.image_offset, logged.ours = int(found[1], 16), True
@@ -322,10 +326,6 @@ def _bare_name(text: str) -> list[LogFrame] | None:
 
 def parse_address(text: str) -> int:
     return int(text.replace("`", ""), 16)
-
-
-def _number(text: str | None, radix: int) -> int | None:
-    return None if text is None else int(text, radix)
 
 
 def _module_start(text: str, floor: int, end: int) -> int | None:

@@ -114,3 +114,7 @@ def _plain(name: str) -> str:
 
 def _digits(build_id: str) -> str:
     return build_id.replace("-", "").lower()[:32]
+
+
+def parse_number(text: str | None, radix: int) -> int | None:
+    return None if text is None else int(text, radix)

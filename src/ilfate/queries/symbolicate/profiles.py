@@ -8,7 +8,7 @@ from ilfate.managed.display import RETURNS
 from ilfate.queries.symbolicate.escapes import regex
 from ilfate.queries.symbolicate.lines import Context
 from ilfate.queries.symbolicate.locator import Locator
-from ilfate.queries.symbolicate.logged import HEX, AddressKind, LogFrame, Module
+from ilfate.queries.symbolicate.logged import HEX, AddressKind, LogFrame, Module, parse_number
 from ilfate.queries.symbolicate.results import Frame, Verdict
 
 _PLACE = (
@@ -64,9 +64,8 @@ class Profile:
 
     def rewrite(self, lines: Sequence[str]) -> tuple[str, list[Frame]]:
         """Return the lines, and the frames that no earlier line had."""
-        for kept in (*self._known, self._names):
-            if len(kept) > _MOST_KEPT:
-                kept.clear()
+        if sum(map(len, self._known)) + len(self._names) > _MOST_KEPT:
+            self._known, self._names = ({}, {}), {}
         parts = list(map(self._folded, lines)) if self._is_folded else self._script(lines)
         frames, self._frames = self._frames, []
         if self.is_contradicted:
@@ -140,7 +139,7 @@ class Profile:
         elif logged.image_offset is None and is_chained and address < 1 << 32:
             logged.image_offset = address
         elif logged.image_offset is None:
-            logged.symbol, logged.offset = place["symbol"], place["offset"] and int(place["offset"], 16)
+            logged.symbol, logged.offset = place["symbol"], parse_number(place["offset"], 16)
             self.unplaced += place["symbol"] == "[unknown]"
         frame = self._located(logged, is_caller)
         # perf has better names for the runtime's C++.
@@ -201,7 +200,7 @@ class Profile:
         elif found["offset"] and is_ours(found["symbol"]):
             logged.image_offset, logged.ours = int(found["offset"], 16), True
         else:
-            logged.symbol, logged.offset = found["symbol"], found["offset"] and int(found["offset"], 16)
+            logged.symbol, logged.offset = found["symbol"], parse_number(found["offset"], 16)
         return logged
 
 

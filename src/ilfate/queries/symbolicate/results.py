@@ -29,6 +29,8 @@ class Place(Struct, NamesMethod, frozen=True, kw_only=True):
     """The text around the line, for the user's own code and only if it was asked for."""
     source_url: str | None = None
     """The file's address by Source Link, on the same terms."""
+    hidden: bool = False
+    """Whether the runtime would have left it out of the trace, had the build kept its stack-trace data."""
 
     @property
     def identity(self) -> MethodIdentity | None:
@@ -61,8 +63,6 @@ class Frame(FrameCandidate, frozen=True):
     """Others that the statement inlined, whose code cannot be told from its own."""
     fits_build: bool | None = None
     """Whether this build could have given the address; None if nothing can be checked."""
-    hidden: bool = False
-    """Whether the runtime would have left it out of the trace, had the build kept its stack-trace data."""
     after_gap: bool = False
     """In a core dump: whether it was found by searching the stack, so that its callee is not known."""
 

@@ -88,6 +88,7 @@ def rewritten(passage: Passage, frames: Sequence[tuple[LogFrame, Frame]], all_fr
         is_alone = len(frames) == 1 and logged.edit not in (Edit.APPLE_JSON, Edit.SENTRY_JSON)
         if is_alone and frame.hidden and not all_frames and _is_only_a_frame(before, text[logged.end :]):
             return ""
+        frame = frame if all_frames else without_hidden(frame)
         if is_alone and not logged.escapes:
             if regex(_PLAIN_START).fullmatch(before):
                 above, frame = _inlined_lines(before, frame), replace(frame, inlined=())
@@ -98,6 +99,10 @@ def rewritten(passage: Passage, frames: Sequence[tuple[LogFrame, Frame]], all_fr
         position = logged.end
     below = "".join(f"{line}{ending}" if ending else f"\n{line}" for line in map(printable, after))
     return "".join(parts) + text[position:] + below
+
+
+def without_hidden(frame: Frame) -> Frame:
+    return replace(frame, inlined=tuple(place for place in frame.inlined if not place.hidden))
 
 
 def _safe(line: str) -> str:

@@ -254,7 +254,7 @@ class Symbolicator:
             frame = replace(frame, fits_build=None)
         self._count(logged, frame)
         if frame and logged.by_runtime and not self._names.from_image:
-            frame = replace(frame, hidden=self._annotator.is_hidden(frame))
+            frame = self._annotator.with_hidden(frame)
         return self._annotator.with_source(frame) if frame and self._options.context else frame
 
     def _count(self, logged: LogFrame, frame: Frame | None) -> None:

@@ -1,14 +1,13 @@
-"""What the runtime notes down before it ends the process, found through `DotNetRuntimeDebugHeader`."""
+"""What the runtime notes down before it ends the process: JSON in its buffer `g_CrashInfoBuffer`."""
+
+import re
 
 import msgspec
 
 from ilfate.formats.native.core import CoreFile
 from ilfate.formats.native.elf import ElfFile
 
-_HEADER = "DotNetRuntimeDebugHeader"
-_MAGIC, _GLOBALS = b"DNDH", 24
-_BUFFER_NAME = b"g_CrashInfoBuffer\0"
-_MAX_GLOBALS, _MAX_BYTES = 64, 8192
+_PAGE, _MAX_DATA = 4096, 256 << 20
 
 
 class NotedFrame(msgspec.Struct):
@@ -36,19 +35,17 @@ class CrashInfo(msgspec.Struct):
 
 def crash_text(core: CoreFile, image: ElfFile, base: int) -> bytes | None:
     """Return the runtime's JSON: empty if it wrote none, and None if the core lacks that memory."""
-    bias = base - image.base
-    header = next((bias + span.start for name, span in image.exports if name == _HEADER), 0)
-    if core.read(header, 4) != _MAGIC or not (entries := core.word(header + _GLOBALS)):
-        return None
-    for entry in range(entries, entries + 16 * _MAX_GLOBALS, 16):
-        name, address = core.word(entry), core.word(entry + 8)
-        if not name or address is None:
-            return None
-        # A core leaves out the pages that the binary has.
-        if (constant := image.mapped(name - bias)) is not None and constant.startswith(_BUFFER_NAME):
-            data = core.read(address, _MAX_BYTES)
-            return data.partition(b"\0")[0] if data else None
-    return None
+    # Only some versions export a way to the buffer. All keep it among the image's variables.
+    start = base - image.base + max((segment.address for segment in image.segments), default=image.base)
+    end = min(base + image.size, start + _MAX_DATA)
+    data, is_whole = bytearray(), True
+    while (address := start + len(data)) < end:
+        part = core.read(address, end - address)
+        # A core leaves out pages that were never written.
+        is_whole &= bool(part) or (not core.had(address) and len(core.buffer) >= core.full_size)
+        data += part or bytes(_PAGE - address % _PAGE)
+    found = re.search(rb'\{"version":"[\d.]{1,20}","runtime_base":"0x%X"[^\0]*' % base, data)
+    return bytes(found[0]) if found else b"" if is_whole and any(data) else None
 
 
 def parse_crash(text: bytes) -> CrashInfo | None:

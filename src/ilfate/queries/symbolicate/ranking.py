@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ilfate.base.buffer import Buffer
-from ilfate.base.errors import InputError
+from ilfate.base.errors import InputError, os_error
 from ilfate.base.files import DiskFile, StrPath
 from ilfate.base.progress import progress
 from ilfate.build import Build, question
@@ -137,8 +137,16 @@ def best_fit(candidates: Candidates, log: bytes | CoreFile, options: Options) ->
 
 def core_at(path: StrPath) -> CoreFile | None:
     """Return None unless this is a core dump. A pipe is left unread."""
-    file = DiskFile(path)
-    return CoreFile(file.buffer) if Path(path).is_file() and is_core(file.buffer.peek(0, _HEAD)) else None
+    # A log may be growing, which `DiskFile` would refuse.
+    try:
+        if not Path(path).is_file():
+            return None
+        with Path(path).open("rb", buffering=0) as stream:
+            start = stream.read(_HEAD)
+            stream.seek(0)
+    except OSError as error:
+        raise os_error(path, error, "check the path and its permissions") from error
+    return CoreFile(DiskFile(path).buffer) if is_core(start) else None
 
 
 def _trial(

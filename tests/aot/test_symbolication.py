@@ -152,7 +152,7 @@ def test_json_stays_json(corpus, entry):
     inner = re.sub("[<>+]", lambda found: f"\\u{ord(found[0]):04X}", json.dumps({"Exception": trace, "n": 1}))
     output = symbolicate(corpus(entry), json.dumps({"log": inner}) + "\n").output
     assert json.loads(json.loads(output)["log"]) == {
-        "Exception": symbolicate(corpus(entry), trace).output.decode(),
+        "Exception": symbolicate(corpus(entry), trace, all_frames=True).output.decode(),
         "n": 1,
     }
     assert b"Program.cs:line 233" in output

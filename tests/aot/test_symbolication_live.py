@@ -136,13 +136,27 @@ def test_each_stack_is_gdbs(deaths, core_of, tool, how, writer):
         theirs = list(dict.fromkeys(pc - base for pc in expected[thread.id] if 0 <= pc - base < 1 << 22))
         ours = list(dict.fromkeys(frame.address for frame in unfolded(thread)[:60] if frame.address))
         # gdb stops where the runtime turned a fault into an exception.
-        assert theirs and (ours[: len(theirs)] if how == "null" else ours) == theirs
-        assert thread.complete
+        assert (ours[: len(theirs)] if how == "null" else ours) == theirs
+        # One that is just starting has no frame of the program yet.
+        assert thread.complete or not theirs
     name, line = next(pair for pair in own(crash.threads[0].frames) if pair[1])
     assert re.fullmatch(method, name) and line == MARKED[name]
     assert own(crash.threads[0].frames)[-1] == ("Main", MARKED["Main"])
     assert [("Wait", MARKED["Wait"])] in [own(thread.frames) for thread in crash.threads]
     assert len(result.output.splitlines()) < 80
+
+
+def test_recursion_without_a_cycle_on_another_thread(deaths, core_of, tool):
+    core = core_of("tangle")
+    result = symbolicate(deaths.build, core)
+    thread = result.crash.threads[0]
+    command = [tool("gdb"), "-nx", "-batch", "-ex", "bt -1", deaths.bare, core]
+    last = re.findall(r"(?m)^#(\d+)", subprocess.run(command, capture_output=True, text=True).stdout)[-1]
+    assert (result.crash.cause, len(unfolded(thread)) + thread.omitted.count) == (
+        "stack_overflow",
+        int(last) + 1,
+    )
+    assert f"--- {thread.omitted.count:,} more frames ---" in result.output.decode()
 
 
 def test_the_exception_and_nothing_else_of_the_memory(run, deaths, core_of):
@@ -177,7 +191,7 @@ def test_without_the_processs_libraries(deaths, core_of, how):
     for whole, searched in zip(here.crash.threads, elsewhere.crash.threads, strict=True):
         ours, found = ([f.address for f in thread.frames if f.address] for thread in (whole, searched))
         # One frame alone cannot be told from an old return address.
-        assert (found, searched.complete) == (([], False) if len(ours) == 1 else (ours, True))
+        assert (found, searched.complete) == (([], False) if len(ours) < 2 else (ours, True))
     assert "had to be searched" in elsewhere.warnings[0]
 
 

@@ -135,8 +135,8 @@ def test_each_stack_is_gdbs(deaths, core_of, tool, how, writer):
         # gdb repeats an address for each inlined function of the runtime's C++.
         theirs = list(dict.fromkeys(pc - base for pc in expected[thread.id] if 0 <= pc - base < 1 << 22))
         ours = list(dict.fromkeys(frame.address for frame in unfolded(thread)[:60] if frame.address))
-        # gdb stops where the runtime turned a fault into an exception.
-        assert (ours[: len(theirs)] if how == "null" else ours) == theirs
+        # Where the runtime turned a fault into an exception, gdb stops or skips the faulting frame.
+        assert ([at for at in ours if at in theirs] if how == "null" else ours) == theirs
         # One that is just starting has no frame of the program yet.
         assert thread.complete or not theirs
     name, line = next(pair for pair in own(crash.threads[0].frames) if pair[1])

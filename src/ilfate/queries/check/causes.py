@@ -315,7 +315,11 @@ class Causes:
         )
         call, is_instantiation = ran.call, ran.finding_kind is FindingKind.INSTANTIATION
         of_type = is_instantiation and bool(call.type_arguments) and not self._image.has_type(call)
-        follows = self._blame.causes[ran].follows
+        callers = set(map(self._blame.jitted_of, self._blame.frames(ran)))
+        others = (each for cause in self._causes.values() for each in cause.missing if each not in missing)
+        follows = next(
+            (each for each in others if each in callers or each.key[1:3] == (ran.key.type, ".ctor")), None
+        )
         return Finding(
             **asdict(call),
             kind=ran.finding_kind or FindingKind.TRIMMED,

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
-from ilfate.base.text import plural
+from ilfate.base.text import inert, plural
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.native.sections import Binary
@@ -123,7 +123,9 @@ class Symbolicator:
                 parts.append(passage.text)
             else:
                 frames += [frame for _, frame in found]
-                parts.append(rewritten(passage, found, self._options.all_frames) if found else passage.text)
+                parts.append(
+                    inert(rewritten(passage, found, self._options.all_frames)) if found else passage.text
+                )
         del self._held[:end]
         return self._codec.encode("".join(parts)), frames
 

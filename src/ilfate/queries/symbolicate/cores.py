@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ilfate.base.errors import InputError
 from ilfate.base.files import many_small_reads
 from ilfate.base.limits import MAX_NESTING
-from ilfate.base.text import plural
+from ilfate.base.text import inert, plural
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.formats.native.core import CoreFile, CoreThread
@@ -117,7 +117,9 @@ class CoreReader:
         self._note_gaps(threads)
         build = self._build.info()
         warnings = (*build.warnings, *self._warnings, *self._annotator.warnings)
-        return Symbolication(build, *verdict, tuple(frames), text.encode(), crash=crash, warnings=warnings)
+        return Symbolication(
+            build, *verdict, tuple(frames), inert(text).encode(), crash=crash, warnings=warnings
+        )
 
     def _verdict(self, frames: Sequence[Frame]) -> tuple[Verdict, str]:
         if self.proven:

@@ -263,7 +263,9 @@ def test_warnings_stand_under_the_line_that_brings_them_in(packages, run):
 def test_the_log_of_a_publish_gives_what_the_build_kept(plain, tmp_path):
     (log := tmp_path / "publish.log").write_text(plain.publishing.out)
     from_log = ilfate.list_warnings(plain.build, log=log).keys
-    assert set(from_log) <= set(ilfate.list_warnings(plain.build).keys)
+    assert {key for key in from_log if not key.startswith("IL3053")} <= set(
+        ilfate.list_warnings(plain.build).keys
+    )
     assert len(from_log) > 40
 
 

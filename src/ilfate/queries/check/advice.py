@@ -143,7 +143,9 @@ class Adviser:
         return replace(advice, attribute=f"[DynamicDependency(nameof({helper}))]", helper=code)
 
     def can_name(self, name: str) -> bool:
-        return bool(_WRITABLE.fullmatch(name)) and self._models.is_accessible(name)
+        return bool(_WRITABLE.fullmatch(name)) and self._models.is_accessible(
+            name, self._assembly(NamedType(name))
+        )
 
     def can_write(self, sig: TypeSig) -> bool:
         return all(map(self.can_name, _names(sig)))

@@ -130,21 +130,18 @@ class Causes:
 
     def _leading_to(self, ran: JittedMethod) -> list[CallAt]:
         """Return the calls in the user's nearest frame that can have led to a method's first call."""
-        inner, owners = [ran.key.name], set[str]()
+        inner, owners = ran.key.name, set[str]()
         for frame in filter(None, ran.stack):
-            found = (
-                self._matcher.find(frame) if self._is_users(frame.assembly) and not frame.is_dynamic else []
-            )
+            is_users = self._is_users(frame.assembly) and not frame.is_dynamic
+            found = self._matcher.find(frame) if is_users else []
             if method := found and self._matcher.definition(found[0]):
                 live = self._values.flow(method).may_run(self._never(method))
                 calls = [each for each in calls_in(method) if each.offset in live]
-                named = (
-                    [each for each in calls if simple_name(each.callee.name) == simple_name(name)]
-                    for name in reversed(inner)
-                )
-                reflecting = [each for each in calls if is_reflection(each.owner) or each.owner in owners]
-                return self._hinted(next(filter(None, named), reflecting or calls), ran)
-            inner.append(frame.name)
+                named = [each for each in calls if simple_name(each.callee.name) == simple_name(inner)]
+                # A callee that ended in a tail call has left the stack.
+                near = [each for each in calls if is_reflection(each.owner) or each.owner in owners]
+                return self._hinted(named or near or calls, ran)
+            inner = frame.name
             owners.add(frame.type)
         return []
 
@@ -154,18 +151,22 @@ class Causes:
             return calls
         arguments = (*ran.call.type_arguments, *ran.call.known_arguments)
         wanted = {
-            name.replace("+", ".").rpartition(".")[2] for name in (ran.key.type, *map(type_text, arguments))
+            name.replace("+", ".").rpartition(".")[2]
+            for name in (ran.key.type, *(type_text(part) for part in self._models.closure(arguments)))
         }
 
-        def words(call: CallAt) -> Iterator[str]:
+        def words(call: CallAt, depth: int) -> Iterator[str]:
             values = [value for each in self._values.arguments(call) for value in each]
             types = [*filter(None, self._values.shown_types(frozenset(values))), *call.callee.arguments]
-            types += [each for each in self._models.closure(types) if isinstance(each, NamedType)]
-            texts = (*map(type_text, types), *(each for each in values if isinstance(each, str)))
+            literals = [each for each in values if isinstance(each, str)]
+            texts = (literals, map(type_text, types), map(type_text, self._models.closure(types)))[depth]
             return (text.replace("+", ".").rpartition(".")[2] for text in texts)
 
-        hinted = {each.position for each in calls_in(calls[0].method) if not wanted.isdisjoint(words(each))}
-        return [each for each in calls if each.position in hinted] or calls
+        near, found = calls_in(calls[0].method), calls
+        for depth in range(3):
+            hinted = {each.position for each in near if not wanted.isdisjoint(words(each, depth))}
+            found = [each for each in found if each.position in hinted] or found
+        return found
 
     def _find_never(self, method: Definition) -> set[int]:
         """Return the calls of the application's own methods that the run shows were not made."""
@@ -255,6 +256,13 @@ class Causes:
 
     def _result(self, cause: _Cause) -> Finding | Risk | None:
         judged = [(hazard, self._judge(hazard, ran)) for hazard, ran in cause.hazards]
+        # A type that is looked up on one line and created on another has one finding, at the second.
+        elsewhere = {
+            ran.call.owner_name for each in self._causes.values() if each is not cause for ran in each.missing
+        }
+        judged = [
+            pair for pair in judged if not (isinstance(pair[1], Failure) and pair[1].subject in elsewhere)
+        ]
         settled = {hazard.call for hazard, outcome in judged if outcome is True}
         doubts = [hazard for hazard, _ in judged if hazard.call is None or hazard.call not in settled]
         failures = [(hazard.call, outcome) for hazard, outcome in judged if isinstance(outcome, Failure)]

@@ -23,7 +23,11 @@ from ilfate.queries.runs import Provenance, TraceMatcher
 _GENERATED_TYPE = re.compile(
     r"(?:^|\+)<(?![^<>]*>F__)|^(?:System\.Runtime\.CompilerServices|Microsoft\.CodeAnalysis)\.\w+Attribute$"
 )
-_REFLECTS_ALIKE = ("System.Text.Json", "Microsoft.Extensions.Configuration.Binder")
+# What each of these libraries creates by reflection, whether or not the runtime can make code.
+_MADE_ALIKE: dict[str | None, str] = {
+    "System.Text.Json": r"System\.Text\.Json\.Serialization\.Converters\.(?!SmallObject)",
+    "Microsoft.Extensions.Configuration.Binder": r"System\.Collections\.",
+}
 
 
 class Presence(Enum):
@@ -191,7 +195,10 @@ def _of_framework(ran: JittedMethod, matcher: TraceMatcher, image: ImageContents
         return None
     creator = caller_of_reflection(ran.stack)
     is_direct = creator is not None and matcher.provenance(creator.module) is Provenance.APPLICATION
-    if not is_direct and not (creator and creator.assembly in _REFLECTS_ALIKE and traced.name == ".ctor"):
+    is_alike = (
+        creator and traced.name == ".ctor" and re.match(_MADE_ALIKE.get(creator.assembly, "$"), traced.type)
+    )
+    if not (is_direct or is_alike):
         return None
     if matcher.build.manifest.deployment:
         ran.presence = Presence.PRESENT if image.is_reflectable(ran.call.identity, None) else Presence.TRIMMED

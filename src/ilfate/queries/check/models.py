@@ -27,7 +27,8 @@ from ilfate.managed.resolution import Definition
 MemberKind: TypeAlias = Literal["method", "property", "field", "constructor"]
 OBJECT = NamedType("System.Object", CORELIB)
 _PUBLIC, _LITERAL, _SPECIAL_NAME = 6, 0x40, 0x800
-_VISIBILITY, _INTERFACE, _ABSTRACT, _SEALED, _HIDDEN_NESTED = 7, 0x20, 0x80, 0x100, (3, 4, 6)
+_VISIBILITY, _INTERFACE, _ABSTRACT, _SEALED = 7, 0x20, 0x80, 0x100
+_PUBLIC_TYPES, _INTERNAL_TYPES = (1, 2), (0, 5, 7)
 _NEEDS_CONSTRUCTOR = 0x10
 _NOT_BLITTABLE = ("System.Boolean", "System.Char", "System.Decimal", "System.DateTime")
 _COLLECTIONS = "System.Collections.Generic."
@@ -48,6 +49,7 @@ class Member(NamedTuple):
 class Models:
     def __init__(self, build: Build) -> None:
         self._inputs, self.resolver = build.inputs, build.inputs.resolver
+        self._main = build.name
 
     def sig_of(self, owner: Definition) -> TypeSig:
         named = NamedType(owner.assembly.type_names[owner.rid], owner.assembly.name)
@@ -110,11 +112,17 @@ class Models:
         parts = (depth < _VISIBILITY and self.is_blittable(each, depth + 1) for each in fields if each)
         return self.is_value_type(sig) is not False and all(parts)
 
-    def is_accessible(self, name: str) -> bool:
-        """Return whether source anywhere in the project can name a type."""
+    def is_accessible(self, name: str, assembly: str | None) -> bool:
+        """Return whether source anywhere in the main project can name a type."""
         parts = name.split("+")
-        outwards = (self._types.get("+".join(parts[:count])) for count in range(1, len(parts) + 1))
-        return all(each is None or self._flags(each) & _VISIBILITY not in _HIDDEN_NESTED for each in outwards)
+        outwards = (NamedType("+".join(parts[:count]), assembly) for count in range(1, len(parts) + 1))
+        found = [self.own(each) or self.resolver.type(each) for each in outwards]
+        return all(
+            each is not None
+            and self._flags(each) & _VISIBILITY
+            in (_PUBLIC_TYPES + _INTERNAL_TYPES * (each.assembly.name == self._main))
+            for each in found
+        )
 
     def members(self, sig: TypeSig | None) -> Iterator[Member]:
         """Yield those of a type of the application, and of its base classes there."""

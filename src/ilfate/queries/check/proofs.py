@@ -65,7 +65,9 @@ class Prover:
             judged = [self._struct(sig, call) if sig else None for sig in self._values.shown_types(given)]
         else:
             return None
-        failures = [each for each in judged if isinstance(each, Failure)]
+        failures = sorted(
+            (each for each in judged if isinstance(each, Failure)), key=lambda each: each.subject
+        )
         if not failures or len(failures) < len(judged):
             return (bool(judged) and all(each is True for each in judged)) or None
         remedy = failures[0].remedy or self.annotation(hazard)

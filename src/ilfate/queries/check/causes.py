@@ -39,6 +39,8 @@ from ilfate.queries.runs import Executed, Provenance, TraceMatcher
 from ilfate.queries.warnings.meanings import meaning_of
 from ilfate.queries.warnings.origins import CallAt, calls_in
 
+_THROUGH = {"get_": "GetValue", "set_": "SetValue"}
+
 
 @dataclass(eq=False)
 class _Cause:
@@ -137,8 +139,9 @@ class Causes:
             if method := found and self._matcher.definition(found[0]):
                 live = self._values.flow(method).may_run(self._never(method))
                 calls = [each for each in calls_in(method) if each.offset in live]
-                named = [each for each in calls if simple_name(each.callee.name) == simple_name(inner)]
-                # A callee that ended in a tail call has left the stack.
+                # A callee that ended in a tail call has left the stack, as a property's GetValue does.
+                names = {simple_name(inner), _THROUGH.get(ran.key.name[:4]) if ran.invoked else None}
+                named = [each for each in calls if simple_name(each.callee.name) in names]
                 near = [each for each in calls if is_reflection(each.owner) or each.owner in owners]
                 return self._hinted(named or near or calls, ran)
             inner = frame.name
@@ -154,6 +157,8 @@ class Causes:
             name.replace("+", ".").rpartition(".")[2]
             for name in (ran.key.type, *(type_text(part) for part in self._models.closure(arguments)))
         }
+
+        wanted.add(ran.key.name.removeprefix("get_").removeprefix("set_"))
 
         def words(call: CallAt, depth: int) -> Iterator[str]:
             values = [value for each in self._values.arguments(call) for value in each]

@@ -1,6 +1,8 @@
 """A project that was built again, or whose publish failed, never gives a fate that its binary lacks."""
 
+import gzip
 import hashlib
+import re
 import shutil
 import subprocess
 import zipfile
@@ -117,7 +119,9 @@ def test_a_file_of_a_larger_build_is_left_out_or_refused(stages, run, tmp_path, 
     assert "another build" in run("methods", project / "App", option, larger).refusal()
     for path in project.rglob(name):
         shutil.copyfile(larger, path)
-    assert f"{name}: from another build" in run("methods", project / "App").err
+    for path in project.rglob(f"{name}.gz"):
+        path.write_bytes(gzip.compress(larger.read_bytes(), 1))
+    assert re.search(rf"{name}(\.gz)?: from another build", run("methods", project / "App").err)
     regex = fates(run, project / "App", "System.Text.RegularExpressions!*")
     assert set(regex.values()) <= {"trimmed", "absent", "bodiless"}
 
@@ -130,4 +134,10 @@ def test_the_seal_has_each_files_digest(stages):
     digests = {
         (hashlib.sha256(path.read_bytes()).hexdigest(), path.relative_to(folder).as_posix()) for path in files
     }
-    assert {(line[:64].lower(), line[66:]) for line in seal.read_text().splitlines()} == digests
+    lines = seal.read_text().splitlines()
+    assert {(line[:64].lower(), line[66:]) for line in lines if not line.startswith("#")} == digests
+    logs = list(folder.with_name("native").glob("*.dgml.xml"))
+    assert len(logs) == 2
+    for log in logs:
+        assert gzip.decompress((folder / f"{log.name}.gz").read_bytes()) == log.read_bytes()
+        assert f"# {hashlib.sha256(log.read_bytes()).hexdigest().upper()}  {log.name}" in lines

@@ -1,5 +1,6 @@
 """Every test of a real publish is here, so that a run with a worker for each file publishes once."""
 
+import gzip
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import pytest
 
 import ilfate.builds.publishing
 from ilfate.base.files import DiskFile
+from ilfate.base.gzips import unpacked
 from ilfate.build import open_build
 from ilfate.builds.publishing import publish_targets
 from ilfate.formats.dgml import Dgml
@@ -23,8 +25,9 @@ from tests.truth import addresses, assert_true, read_tsv
 
 SIDECARS = {
     "Fates.mstat",
-    "Fates.scan.dgml.xml",
-    "Fates.codegen.dgml.xml",
+    "Fates.scan.dgml.xml.gz",
+    "Fates.codegen.dgml.xml.gz",
+    "Fates.ilfate.warnings",
     "Fates.ilc.rsp",
     "Fates.ilfate.sha256",
     "Fates.ilfate.record",
@@ -86,12 +89,23 @@ def republished(published, sdk_environment):
     source.write_text(text + _SECOND_USER, "utf-8")
     (root / "printed.targets").write_text(publish_targets(), "utf-8")
     folder = shutil.copytree(published.folder, root.parent / "twice")
+    as_older_releases_wrote(folder)
     (folder / "notes.txt").touch()
     (folder / "il/Mine.dll").touch()
     hook = f"-p:CustomBeforeDirectoryBuildProps={root / 'printed.targets'}"
     command = ["dotnet", "publish", *_ARGUMENTS, "-p:PublishAot=true", hook, f"-p:IlfateOutputPath={folder}"]
     subprocess.run(command, cwd=root, env=sdk_environment, check=True)
     return SimpleNamespace(folder=folder, unchanged=unchanged, after_damage=after_damage, restored=restored)
+
+
+def as_older_releases_wrote(folder):
+    """Unpack the logs, and leave only their plain forms in the seal."""
+    for packed in folder.glob("*.gz"):
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+        packed.unlink()
+    seal = folder / "Fates.ilfate.sha256"
+    seal.write_text(re.sub(r"(?m)^# |^.*\.gz\n", "", seal.read_text()))
+    return folder
 
 
 def files_in(folder):
@@ -101,11 +115,32 @@ def files_in(folder):
 def test_it_collects_a_build_without_editing_the_project(published):
     folder = published.folder
     assert files_in(folder) == {"Fates", "Fates.dbg"} | SIDECARS | IL
-    assert Dgml(DiskFile(folder / "Fates.scan.dgml.xml").buffer).is_full
+    assert Dgml(unpacked(DiskFile(folder / "Fates.scan.dgml.xml.gz")).buffer).is_full
     assert (published.root / "App/Fates.csproj").read_bytes() == published.project
     assert "Fates.csproj does not set PublishAot" in published.result.out
     assert "Generating native code" in published.result.out
     assert subprocess.check_output([folder / "Fates"], text=True) == "done True\n"
+
+
+def test_the_folder_is_a_fraction_of_what_it_holds(published):
+    stored = sum((published.folder / name).stat().st_size for name in SIDECARS if name.endswith(".gz"))
+    assert stored * 8 < sum(len(gzip.decompress(log.read_bytes())) for log in published.folder.glob("*.gz"))
+
+
+def test_every_form_of_the_logs_gives_the_same_answer(published, run, tmp_path):
+    def answer(build, *options):
+        result = run("why", build, GROWTH, "--json", *options)
+        assert result.err == ""
+        return result.json["paths"], result.json["saving"]
+
+    older = as_older_releases_wrote(shutil.copytree(published.folder, tmp_path / "older"))
+    expected = answer(older)
+    packed = published.folder / "Fates.scan.dgml.xml.gz"
+    assert answer(published.folder) == answer(packed) == answer(older, "--graph", packed) == expected
+    assert answer(published.folder, "--graph", older / "Fates.scan.dgml.xml") == expected
+    assert answer(shutil.make_archive(tmp_path / "uploaded", "zip", published.folder)) == expected
+    assert run("pack", published.folder, "-o", tmp_path / "packed.zip").status == 0
+    assert answer(tmp_path / "packed.zip") == expected
 
 
 def test_the_projects_own_hook_still_runs(published):

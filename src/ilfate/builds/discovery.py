@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ilfate.base.errors import InputError, UsageError
 from ilfate.base.files import DiskFile, InputFile, StrPath
+from ilfate.base.gzips import unpacked
 from ilfate.builds.folders import DiskTree, Tree, ZipTree, is_dsym
 from ilfate.builds.manifest import AssemblyEntry, Manifest, Origin, Role
 from ilfate.builds.references import References, path_parts, with_overrides
@@ -112,6 +113,7 @@ def _from_file(tree: DiskTree, path: Path) -> list[_Candidate]:
             return [_Candidate(site, {}) for site in sites]
         raise InputError(tree.label(path), "it has no Native AOT build", f"run 'ilfate publish {path.name}'")
     file = _symbols_at(path) if path.is_dir() else tree.open(path)
+    file = unpacked(file) if sidecar_role(path.name) else file
     if not sidecar_role(path.name) and (managed := _of_assemblies(search, file, path.parent)):
         return managed
     is_symbols = not sidecar_role(path.name) and sniff(file.buffer) in (
@@ -331,7 +333,7 @@ def _symbols_at(path: StrPath) -> InputFile:
 def _overridden(manifest: Manifest, overrides: Overrides) -> Manifest:
     named = {
         Role.LINKER_LOG if manifest.deployment else _graph_role(graph): graph
-        for graph in list[InputFile](map(DiskFile, overrides.graphs))
+        for graph in map(unpacked, map(DiskFile, overrides.graphs))
     }
     if overrides.symbols is not None:
         named[Role.SYMBOLS] = _symbols_at(overrides.symbols)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ilfate.base.errors import InputError
 from ilfate.base.files import DiskFile, InputFile
+from ilfate.base.gzips import SUFFIX, as_stored, unpacked
 from ilfate.builds.folders import Tree, is_dsym
 from ilfate.builds.manifest import Role
 from ilfate.formats.binaries import MAGICS, FileKind, sniff
@@ -27,6 +28,7 @@ _SIDECAR_SUFFIXES = {
     Role.SCAN_LOG: ".scan.dgml.xml",
     Role.CODEGEN_LOG: ".codegen.dgml.xml",
 }
+_PACKED = (Role.SCAN_LOG, Role.CODEGEN_LOG)
 PROJECT_SUFFIXES = (".csproj", ".fsproj", ".vbproj")
 SOLUTION_SUFFIXES = (".sln", ".slnx", ".slnf")
 
@@ -177,7 +179,12 @@ class Site(Struct, frozen=True, dict=True):
         return self.tree.image(image).build_id
 
     def sidecar(self, role: Role, name: str | None = None) -> InputFile | None:
-        return next(self.tree.files(self.all_folders, [name or self.name + _SIDECAR_SUFFIXES[role]]), None)
+        name = name or self.name + _SIDECAR_SUFFIXES[role]
+        names = [name]
+        if role in _PACKED:
+            # The form that a publish writes comes first, since a copy in the other may be left over.
+            names.insert(0 if self.seal else 1, name + SUFFIX)
+        return next(map(unpacked, self.tree.files(self.all_folders, names)), None)
 
     @property
     def seal(self) -> InputFile | None:
@@ -194,7 +201,7 @@ class Site(Struct, frozen=True, dict=True):
 
 
 def modified(file: InputFile) -> float:
-    return file.stamp.mtime_ns / 1e9 if isinstance(file, DiskFile) else 0.0
+    return stored.stamp.mtime_ns / 1e9 if isinstance(stored := as_stored(file), DiskFile) else 0.0
 
 
 def _is_managed(file: InputFile) -> bool:
@@ -219,13 +226,15 @@ def _may_be_binary(file_name: str) -> bool:
 
 def sidecar_role(file_name: str) -> Role | None:
     name = file_name.lower()
-    return next((role for role, suffix in _SIDECAR_SUFFIXES.items() if name.endswith(suffix)), None)
+    roles, name = _PACKED if name.endswith(SUFFIX) else _SIDECAR_SUFFIXES, name.removesuffix(SUFFIX)
+    return next((role for role in roles if name.endswith(_SIDECAR_SUFFIXES[role])), None)
 
 
 def build_name(file_name: str) -> str:
     """Return `App` for `App.exe`, `App.so.dbg`, `App.scan.dgml.xml` and the like."""
-    role = sidecar_role(file_name)
-    return file_name[: -len(_SIDECAR_SUFFIXES[role])] if role else _BINARY_SUFFIX.sub("", file_name, count=1)
+    if (role := sidecar_role(file_name)) is None:
+        return _BINARY_SUFFIX.sub("", file_name, count=1)
+    return file_name[: -len(_SIDECAR_SUFFIXES[role] + SUFFIX * file_name.lower().endswith(SUFFIX))]
 
 
 class Search:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark dist
 
 demo: .venv/installed
 	@$(BIN)/ilfate demo
@@ -17,6 +17,14 @@ lint: .venv/installed-lint
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py $(BENCHMARKS)
+
+# The standalone program takes in whatever its environment holds, so that is a separate one.
+dist: build/venv/created
+	$(subst .venv,build/venv,$(BIN))/python packaging/make.py $(DIST)
+
+build/venv/created: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear build/venv
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

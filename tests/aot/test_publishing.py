@@ -130,7 +130,7 @@ def test_the_folder_is_a_fraction_of_what_it_holds(published):
 def test_every_form_of_the_logs_gives_the_same_answer(published, run, tmp_path):
     def answer(build, *options):
         result = run("why", build, GROWTH, "--json", *options)
-        assert result.err == ""
+        assert result.json["warnings"] == []
         return result.json["paths"], result.json["saving"]
 
     older = as_older_releases_wrote(shutil.copytree(published.folder, tmp_path / "older"))
@@ -209,7 +209,9 @@ def fake_dotnet(tmp_path, monkeypatch):
     script.write_text("import os, sys; print(*sys.argv[1:], sep='\\n'); sys.exit(int(os.environ['STATUS']))")
     popen = subprocess.Popen
     monkeypatch.setattr(shutil, "which", lambda name: name)
-    monkeypatch.setattr(subprocess, "Popen", lambda command: popen([sys.executable, script, *command[1:]]))
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda command, **more: popen([sys.executable, script, *command[1:]], **more)
+    )
     monkeypatch.setenv("STATUS", "0")
 
 

@@ -67,6 +67,29 @@ def check_program(*ilfate: str | Path) -> None:
     assert "<script" in Path("größe.html").read_text("utf-8")
     assert "#include" in run(*ilfate, "publish", "--print-targets")
     check_server(*ilfate, "mcp")
+    if sys.platform != "win32":
+        check_screen(*ilfate, "explore", demo)
+
+
+def check_screen(*command: str | Path) -> None:
+    import select
+
+    print("$", *command, flush=True)
+    ours, theirs = os.openpty()
+    environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "120", "LINES": "40"}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as program:
+        os.close(theirs)
+        shown = b""
+        try:
+            while b"System.Private.CoreLib" not in shown:
+                if not (select.select([ours], [], [], 120)[0] and (more := os.read(ours, 1 << 16))):
+                    raise TimeoutError
+                shown += more
+        except OSError:
+            sys.exit(f"It never drew its table:\n{shown[-3000:]!r}")
+        finally:
+            program.kill()
+            os.close(ours)
 
 
 def check_server(*command: str | Path) -> None:

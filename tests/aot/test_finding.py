@@ -297,7 +297,7 @@ def test_a_shared_library_with_another_name_in_the_artifacts_layout(sdk, tmp_pat
 def test_a_shared_frameworks_folder_is_a_ready_to_run_build(sdk):
     (folder,) = sdk.glob("shared/Microsoft.NETCore.App/*")
     build = ilfate.open_build(folder)
-    assert build.manifest.ready_to_run
+    assert build.manifest.deployment.form == "ready_to_run"
     assert {"System.Linq", "System.Private.CoreLib"} <= set(build.inputs.application)
 
 

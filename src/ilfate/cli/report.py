@@ -1,4 +1,4 @@
-"""Write one HTML page that works offline: sizes, fates, reasons, call sites, growth and JIT compilations."""
+"""Write one HTML page that works offline: sizes, fates, reasons, warnings, growth and JIT compilations."""
 
 import argparse
 

@@ -1,12 +1,12 @@
 """The whole size tree at once, with each body tied to its method."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 from msgspec import Struct
 
-from ilfate.base.arrays import NONE, Bools, Ints, picked
+from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.base.progress import progress
 from ilfate.build import Build
 from ilfate.index.bodies import column
@@ -29,15 +29,27 @@ class SizeTree(Struct, frozen=True, eq=False):
     """None where nothing names the assembly."""
     methods: Ints
     """For a body, the row of its definition; otherwise `NONE`."""
+    items: Ints
+    """For a body, its item; otherwise `NONE`."""
+    is_type: Bools
+    """Whether it is a row of `size --by type`. A generic definition that gathers such rows is none."""
+    savings: Mapping[str, int]
+    """The negative rows of `size`, for which a treemap has no area."""
 
 
 def size_tree(
-    build: Build, items: Items, application: Collection[str], table: MethodTable | None
+    build: Build,
+    items: Items,
+    application: Collection[str],
+    table: MethodTable | None,
+    tops: Mapping[str, int],
 ) -> SizeTree:
+    """`tops` are the rows of `size --by assembly`, which may have bytes of the file that are no items."""
     rows = np.flatnonzero(items.sizes > 0)
     method_of = np.full(len(items), NONE) if table is None else _methods(items, table)
-    parents, names, sizes, samples, has_code = [NONE], [build.name], [items.total], [0], [True]
+    parents, names, sizes, samples, has_code = [NONE], [build.name], [0], [0], [True]
     nodes, is_code = np.zeros(len(rows), np.int64), items.of_methods[rows]
+    by_level = []
     with progress("Grouping sizes", len(LEVELS) + 1) as advance:
         for codes, name_of in _groupings(build, items, rows, method_of, table):
             firsts, groups = group_rows(nodes, codes)
@@ -58,12 +70,29 @@ def size_tree(
                 samples.append(item)
                 has_code.append(code)
             nodes = np.array(made, np.int64)[groups]
+            by_level.append(nodes)
             advance(1)
-    methods = np.full(len(names), NONE)
-    methods[nodes[is_code]] = method_of[rows[is_code]]
     is_own = [None if each.assembly is None else each.assembly in application for each in items.types]
     own = [None, *picked(is_own, items.type_rows[samples[1:]])]
-    return SizeTree(np.array(parents), names, np.array(sizes), np.array(has_code), own, methods)
+    listed = {name for name, parent in zip(names, parents, strict=True) if parent == 0}
+    rest = {name: size for name, size in tops.items() if size > 0 and name not in listed}
+    names += rest
+    sizes += rest.values()
+    sizes[0] = int(items.sizes[rows].sum()) + sum(rest.values())
+    methods, bodies = np.full(len(names), NONE), np.full(len(names), NONE)
+    methods[nodes[is_code]], bodies[nodes[is_code]] = method_of[rows[is_code]], rows[is_code]
+    has_type = items.of_types(lambda each: each.name is not None)[rows]
+    return SizeTree(
+        np.array(parents + [0] * len(rest)),
+        names,
+        np.array(sizes),
+        np.array(has_code + [False] * len(rest)),
+        own + [None] * len(rest),
+        methods,
+        bodies,
+        flags(by_level[-2][has_type], len(names)),
+        {name: size for name, size in tops.items() if size < 0},
+    )
 
 
 def _groupings(

@@ -1,7 +1,7 @@
 """A report as the sections of JSON that the page's script reads. script/types.d.ts declares their shapes."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from pathlib import PurePath
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -14,12 +14,15 @@ from ilfate.jit.compilations import Tier
 from ilfate.jit.summary import JitSummary
 from ilfate.jit.trace import Trace
 from ilfate.managed.identity import MethodIdentity
+from ilfate.managed.inlining import DecidedMethod, summed_up
 from ilfate.queries.report.gather import Dispatches, Report
+from ilfate.queries.report.inlining import OwnInlining
 from ilfate.queries.report.methods import MethodTable
 from ilfate.queries.report.tree import SizeTree
 from ilfate.queries.size.diff import SizeDiff
 from ilfate.queries.size.report import SizeReport
 from ilfate.queries.size.tree import DiffRow
+from ilfate.queries.warnings.results import WarningGroup, WarningReport
 from ilfate.queries.why.answers import Share
 from ilfate.queries.why.forest import ChainForest
 from ilfate.render.build import build_title
@@ -28,6 +31,7 @@ from ilfate.render.diff import basis_text
 from ilfate.render.document import position_text
 from ilfate.render.methods import FATE_MEANINGS
 from ilfate.render.size import BASES
+from ilfate.render.warnings import place_text
 from ilfate.render.why import step_mark, step_verb
 
 Section: TypeAlias = dict[str, object]
@@ -42,10 +46,12 @@ def sections(build: Build, baseline: Build | None, report: Report) -> Iterator[t
     yield "summary", _summary(build, baseline, report)
     yield "tree", _tree(report.tree, names)
     yield "methods", report.methods and _methods(report.methods, report)
-    yield "chains", report.chains and _chains(report.chains, names)
+    yield "chains", report.chains and _chains(report.chains, report.tree, names)
     yield "changes", report.diff and _changes(report.diff, report)
     yield "timelines", [_timeline(trace, report) for trace in report.traces]
     yield "calls", report.calls and _calls(report.calls, report)
+    yield "inlining", report.inlining and _inlining(report.inlining, report)
+    yield "warnings", report.compiler_warnings and _warnings(report.compiler_warnings, report)
 
 
 def _coded(values: Iterable[Hashable]) -> Section:
@@ -93,29 +99,33 @@ def _basis(sizes: SizeReport | SizeDiff) -> str:
 
 def _summary(build: Build, baseline: Build | None, report: Report) -> Section:
     size, tree, table, diff = report.size, report.tree, report.methods, report.diff
-    tops = np.flatnonzero(tree.parents == 0)
+    tops, inlining = np.flatnonzero(tree.parents == 0), report.inlining
     own = 0 if table is None else table.application_rows
     fates = np.empty(0, np.int64) if table is None else table.fates
-    used = sorted(build.native.used.items())
+    used, deployment = sorted(build.native.used.items()), build.manifest.deployment
     return {
         "version": __version__,
         "name": build.name,
         "facts": build_title(build).removeprefix(build.name).strip(" ()"),
         "framework": build.framework or not own,
+        "isOnlyIL": bool(deployment and not deployment.is_precompiled),
         "files": [(role.value.replace("_", " "), file.name) for role, file in used],
         "assembliesRead": len(build.inputs.used_entries),
         "gaps": report.gaps,
         "warnings": report.warnings,
         "fileSize": size.file_size,
+        "downloadSize": size.download_size,
         "total": size.total,
+        "savings": list(tree.savings.items()),
         "applicationSize": sum(int(tree.sizes[top]) for top in tops if tree.in_application[top]),
         "basis": _basis(size),
         "kinds": [{"name": row.name, "size": row.size} for row in size.rows],
-        "largest": [
-            {"node": node, "name": tree.names[node], "size": int(tree.sizes[node]), "tone": _tone(tree, node)}
-            for node in tops[np.argsort(-tree.sizes[tops], kind="stable")][:_LARGEST].tolist()
-        ],
-        "advice": size.advice,
+        "largest": _largest(tree, tops),
+        "largestTypes": _largest(tree, np.flatnonzero(tree.is_type)),
+        "advice": [(each.property, each.estimate, each.gives_up) for each in size.advice],
+        "inlining": inlining and inlining.summary,
+        "compilerWarnings": report.compiler_warnings
+        and sum(not each.gone for each in report.compiler_warnings.warnings),
         "fates": [
             {
                 "name": fate.value,
@@ -128,20 +138,44 @@ def _summary(build: Build, baseline: Build | None, report: Report) -> Section:
         "causes": report.causes and _causes(report.causes[0], report),
         "uncaused": report.causes and report.causes[1],
         "growth": baseline and diff and _growth(baseline, diff, report),
-        "jit": [(each.compilations, each.time_ms) for each in map(_jit_summary, report.traces)],
+        "jit": list(map(_trace_totals, report.traces, report.trace_names)),
     }
 
 
-def _jit_summary(trace: Trace) -> JitSummary:
-    return JitSummary.of(trace.compilations)
+def _largest(tree: SizeTree, nodes: Ints) -> list[Section]:
+    return [
+        {"node": node, "name": tree.names[node], "size": int(tree.sizes[node]), "tone": _tone(tree, node)}
+        for node in nodes[np.argsort(-tree.sizes[nodes], kind="stable")][:_LARGEST].tolist()
+    ]
+
+
+def _trace_totals(trace: Trace, name: str) -> Section:
+    summary = JitSummary.of(trace.compilations)
+    shares, tracing = {each.tier: each for each in summary.tiers}, summary.caused_by_tracing
+    return {
+        "name": name,
+        "methods": summary.methods,
+        "all": (summary.compilations, _hundredths(summary.time_ms)),
+        "tracing": (tracing.compilations, _hundredths(tracing.time_ms)),
+        "unfinished": summary.unfinished,
+        "isPartial": bool(summary.gaps),
+        "warnings": trace.completeness.warnings,
+        "tiers": [
+            (tier, each.compilations, _hundredths(each.time_ms))
+            for tier in (*Tier, None)
+            if (each := shares.get(tier))
+        ],
+    }
 
 
 def _growth(baseline: Build, diff: SizeDiff, report: Report) -> Section:
     file_sizes = diff.old_file_size, diff.new_file_size
+    downloads = diff.old_download_size, diff.new_download_size
     return {
         "baseline": build_title(baseline),
         "total": (diff.old_total, diff.new_total),
         "file": None if None in file_sizes else file_sizes,
+        "download": None if None in downloads else downloads,
         "basis": _basis(diff),
         "warnings": diff.warnings,
         "causes": diff.growth and _causes(diff.growth.causes, report),
@@ -163,12 +197,18 @@ def _tree(tree: SizeTree, listed: Sequence[str]) -> Section:
         "sizes": tree.sizes,
         "tones": _coded(_tone(tree, node) for node in range(len(tree.names))),
         "methods": _deltas(tree.methods),
+        "types": _deltas(np.flatnonzero(tree.is_type)),
     }
 
 
 def _methods(table: MethodTable, report: Report) -> Section:
     index, (methods, rows), (evidence, codes) = table.index, table.bodies, table.evidence
     bodies, reflectable, count = index.ownership.bodies, index.reflectable, len(table.names)
+
+    @cache
+    def row_or_name(method: MethodIdentity) -> int | str:
+        return str(method) if (row := report.row(method)) is None else row
+
     return {
         "assemblies": [
             (source.assembly_name, len(source)) for source in index.catalog.sources if len(source)
@@ -193,21 +233,25 @@ def _methods(table: MethodTable, report: Report) -> Section:
         },
         "foldedInto": {row: _reference(survivor, report) for row, survivor in table.folded_into.items()},
         "inlinedInto": {
-            row: [_reference(each, report) for each in inliners]
+            row: list(map(row_or_name, inliners))
             for row, inliners in (index.inliners or {}).items()
             if inliners
         },
     }
 
 
-def _chains(chains: ChainForest, listed: Sequence[str]) -> Section:
+def _chains(chains: ChainForest, tree: SizeTree, listed: Sequence[str]) -> Section:
     steps, rows = chains.steps, np.flatnonzero(chains.ends != NONE)
     verbs = (step_verb(step, parent == NONE) for step, parent in zip(steps, chains.parents, strict=True))
+    ends = np.append(chains.item_ends, NONE)[tree.items]
+    tiles = np.flatnonzero(ends != NONE)
     return {
         "log": chains.kind,
         "isFull": chains.is_full,
         "rows": _deltas(rows),
         "ends": _deltas(chains.ends[rows]),
+        "tiles": _deltas(tiles),
+        "tileEnds": _deltas(ends[tiles]),
         "parents": _deltas(chains.parents),
         "names": _unless_listed((step.name for step in steps), chains.methods, listed),
         "methods": _deltas(chains.methods),
@@ -242,6 +286,16 @@ def _changes(diff: SizeDiff, report: Report) -> Section:
         and [
             {"method": _reference(one.identity, report), "old": one.old, "new": one.new} for one in diff.fates
         ],
+        "inlining": [
+            {
+                "caller": _reference(one.caller, report),
+                "callee": _reference(one.callee, report),
+                "inlined": one.inlined,
+                "reason": one.reason,
+                "at": position_text(one.position),
+            }
+            for one in diff.inlining or ()
+        ],
     }
 
 
@@ -249,14 +303,14 @@ def _microseconds(milliseconds: float | None) -> int | None:
     return None if milliseconds is None else round(milliseconds * 1000)
 
 
+def _hundredths(milliseconds: float | None) -> int | None:
+    """Return the digits that `jit` prints. Rounding a rounded time again would change some."""
+    return None if milliseconds is None else int(f"{milliseconds:.2f}".replace(".", ""))
+
+
 def _timeline(trace: Trace, report: Report) -> Section:
-    shares, compilations = {each.tier: each for each in _jit_summary(trace).tiers}, trace.compilations
+    compilations = trace.compilations
     return {
-        "name": PurePath(trace.name).name,
-        "warnings": trace.completeness.warnings,
-        "tierShares": [
-            (tier, each.compilations, each.time_ms) for tier in (*Tier, None) if (each := shares.get(tier))
-        ],
         "names": _coded(str(each.traced) for each in compilations),
         "assemblies": _coded(each.module.assembly for each in compilations),
         "methods": [report.row(each.method) for each in compilations],
@@ -265,6 +319,8 @@ def _timeline(trace: Trace, report: Report) -> Section:
         "starts": _deltas([round(each.start_ms * 1000) for each in compilations]),
         "elapsed": [_microseconds(each.elapsed_ms) for each in compilations],
         "durations": [_microseconds(each.duration_ms) for each in compilations],
+        "shownStarts": _deltas([_hundredths(each.start_ms) or 0 for each in compilations]),
+        "shownDurations": [_hundredths(each.duration_ms) for each in compilations],
         "ilSizes": [each.il_size for each in compilations],
         "nativeSizes": [each.native_size for each in compilations],
         "first": _coded(each.first for each in compilations),
@@ -279,7 +335,7 @@ def _calls(calls: Dispatches, report: Report) -> Section:
         "histogram": list(histogram_rows(stats.morphicity).items()),
         "liveMethods": stats.live_methods,
         "liveClasses": stats.live_classes,
-        "noPreexist": stats.no_preexist,
+        "polymorphicCount": calls.polymorphic_count,
         "openSites": calls.open_sites,
         "polymorphic": [
             {
@@ -293,4 +349,56 @@ def _calls(calls: Dispatches, report: Report) -> Section:
             }
             for first, count in calls.most_polymorphic
         ],
+    }
+
+
+def _inlining(inlining: OwnInlining, report: Report) -> Section:
+    advice = {(each.reason, each.advice): number for number, each in enumerate(inlining.reasons)}
+
+    @cache
+    def reason_of(text: str | None, is_looked_up: bool) -> int:
+        [one] = summed_up([(text, is_looked_up)])[1]
+        return advice[one.reason, one.advice]
+
+    def named(method: DecidedMethod) -> Section | None:
+        return _reference(method.identity, report, str(method)) if str(method) else None
+
+    return {
+        "reasons": inlining.reasons,
+        "refusals": [
+            {
+                "root": _reference(each.root.identity, report, str(each.root)),
+                "caller": named(each.caller),
+                "callee": named(each.callee),
+                "reason": reason_of(each.reason, each.callee.is_looked_up),
+                "at": position_text(each.position),
+            }
+            for each in inlining.refusals
+        ],
+    }
+
+
+def _warnings(warnings: WarningReport, report: Report) -> Section:
+    def group(each: WarningGroup) -> Section:
+        method = each.place and each.place.identity
+        return {
+            "at": each.place and place_text(each.place),
+            "method": method and _reference(method, report),
+            "uses": each.uses,
+            "risk": each.risk,
+            "fix": each.fix,
+            "alsoFrom": list(map(place_text, each.also_from)),
+            "members": [
+                {
+                    "code": one.code,
+                    "message": one.message,
+                    "about": _reference(one.origin.identity, report, one.member or place_text(one.origin)),
+                }
+                for one in map(warnings.warnings.__getitem__, each.members)
+            ],
+        }
+
+    return {
+        "groups": list(map(group, warnings.groups)),
+        "gone": sum(bool(one.gone) for one in warnings.warnings),
     }

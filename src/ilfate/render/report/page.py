@@ -26,8 +26,8 @@ _COMPRESSION = 4
 _STYLES = ("base", "cards", "workspace", "detail", "charts", "narrow")
 # They share one scope. Each runs after those whose constants it needs.
 _SCRIPTS = (
-    *("dom", "format", "route", "data", "parts", "grid", "query", "squarify", "lanes", "detail"),
-    *("overview", "treemap", "methods", "growth", "timeline", "calls", "main"),
+    *("dom", "format", "route", "data", "parts", "grid", "search", "query", "squarify", "lanes", "detail"),
+    *("overview", "treemap", "methods", "growth", "timeline", "calls", "inlining", "warnings", "main"),
 )
 
 
@@ -35,7 +35,7 @@ _SCRIPTS = (
 def write_report(
     build: Build, path: StrPath, *, baseline: Build | None = None, traces: Iterable[Trace] = ()
 ) -> None:
-    """Write one self-contained HTML page: sizes, fates, reasons and call sites.
+    """Write one self-contained HTML page: sizes, fates, reasons, call sites, inlining and warnings.
 
     With a `baseline` it shows growth and its causes, and with `traces` a timeline of compilations.
     """

@@ -1,40 +1,32 @@
 // How many methods each virtual or interface call of the application can reach.
 
 /** @param {PolymorphicCall} call */
-function polymorphicCall({ callee, caller, at, sites, open, targetCount, targets }) {
+function callDetail({ callee, caller, at, sites, open, targetCount, targets }) {
   const hidden = targetCount - targets.length;
-  return h(
-    "details",
-    {},
-    h(
-      "summary",
-      {},
-      h("strong", {}, `${countText(targetCount)}${open ? "+" : ""}`),
-      shortenedName(callee.name),
-    ),
-    h(
-      "p",
-      "note",
-      "In ",
-      methodLink(caller),
-      at && ` at ${at}`,
-      sites > 1 && `, and at ${plural(sites - 1, "more site")}`,
-    ),
+  return [
+    h("h2", {}, methodLink(callee)),
+    factList([
+      ["Called in", methodLink(caller)],
+      ["At", at],
+      ["And at", sites > 1 && plural(sites - 1, "more site")],
+    ]),
+    h("h3", {}, `${open ? "At least " : ""}${plural(targetCount, "target")}`),
     h(
       "ul",
       {},
-      ...targets.map((target) => h("li", {}, methodLink(target, shortenedName))),
+      ...targets.map((target) => h("li", "entry", methodLink(target))),
       hidden > 0 && h("li", "note", `${countText(hidden)} more; 'ilfate calls' lists all.`),
     ),
-  );
+  ];
 }
 
 /** @param {Summary} summary @returns {Promise<View>} */
 async function callsView(summary) {
   const calls = await unpack("calls");
   if (!calls) return emptyView("No call sites", sentence(summary.gaps.calls ?? ""));
+  const { polymorphic, polymorphicCount } = calls;
   const counts = calls.histogram.map(([, sites]) => sites);
-  const [total, tallest] = [counts.reduce((sum, sites) => sum + sites, 0), Math.max(...counts)];
+  const [total, tallest] = [sum(counts), Math.max(...counts)];
   const single = calls.histogram.find(([targets]) => targets === "1")?.[1] ?? 0;
   const histogram = smallTable(
     [
@@ -51,15 +43,14 @@ async function callsView(summary) {
     ]),
   );
   const notes = [
-    "The virtual and interface calls in the application's live IL, by the number of methods that each can reach.",
-    calls.noPreexist && `It leaves out ${plural(calls.noPreexist, "site")} whose receiver does not preexist.`,
+    "Every virtual and interface call in the application's live IL, as 'ilfate calls --no-preexistence' counts them.",
     calls.openSites &&
       `For ${plural(calls.openSites, "site")} the count is a lower bound: outside code can add targets.`,
   ];
   const figures = h(
     "div",
     "figures",
-    figure("Call sites", countText(total), "whose receiver preexists"),
+    figure("Call sites", countText(total), "virtual and interface"),
     total > 0 && figure("With one target", shareText(single, total), plural(single, "site")),
     figure(
       "Live methods",
@@ -67,21 +58,49 @@ async function callsView(summary) {
       `and ${plural(calls.liveClasses, "live class", "live classes")}`,
     ),
   );
-  const columns = h(
+  const list = new Listing(
+    {
+      id: "call-grid",
+      label: "Calls with several targets",
+      columns: [
+        { title: "Targets", kind: "number" },
+        { title: "Sites", kind: "number note" },
+        { title: "Call", kind: "main" },
+      ],
+      cells(item) {
+        const { targetCount, open, sites, callee, caller, at } = polymorphic[item];
+        return [
+          `${countText(targetCount)}${open ? "+" : ""}`,
+          countText(sites),
+          h("div", {}, listedName(callee.name), placeNote(at, "in", caller.name)),
+        ];
+      },
+    },
+    "Select a call for the methods that it can reach.",
+    (item) => callDetail(polymorphic[item]),
+  );
+  const items = [...polymorphic.keys()];
+  const extent =
+    items.length < polymorphicCount
+      ? `The first ${countText(items.length)} of ${countText(polymorphicCount)}; 'ilfate calls' lists all.`
+      : `All ${plural(polymorphicCount, "call")}.`;
+  const element = h(
     "div",
-    "columns",
+    "sheet",
+    figures,
+    items.length
+      ? card("Calls with several targets", `${extent} + marks a lower bound.`, list.element)
+      : card("Calls with several targets", "No call has more than one target."),
     card(
-      "Call-site morphicity",
+      "Sites by number of targets",
       notes.filter(Boolean).join(" "),
       total ? histogram : h("p", {}, "No site to count."),
     ),
-    card(
-      "Most polymorphic calls",
-      calls.polymorphic.length
-        ? "By number of targets; + marks a lower bound."
-        : "No call has more than one target.",
-      ...calls.polymorphic.map(polymorphicCall),
-    ),
   );
-  return { element: h("div", "sheet", figures, columns) };
+  return {
+    element,
+    grid: list.grid,
+    keys: { Escape: closeDetail },
+    update: (state) => list.show(items, indexIn(state, "pick", items.length)),
+  };
 }

@@ -89,16 +89,23 @@ const loadMethods = once(async () => {
 
 const loadTree = once(async () => {
   const [tree, table] = await Promise.all([unpack("tree"), loadMethods()]);
-  const parents = summed(tree.parents);
-  const methods = summed(tree.methods);
-  return {
-    ...tree,
-    parents,
-    methods,
-    names: tree.names.map((name, node) => name ?? table?.names[methods[node]] ?? ""),
-    children: childLists(parents, (node) => tree.sizes[node]),
-  };
+  const [parents, methods, types] = [tree.parents, tree.methods, tree.types].map(summed);
+  const names = tree.names.map((name, node) => name ?? table?.names[methods[node]] ?? "");
+  const children = childLists(parents, (node) => tree.sizes[node]);
+  // Below a namespace, only a generic definition holds types.
+  const gatherers = new Set(types.map((type) => parents[type]).filter((node) => names[node]?.includes("<")));
+  return { ...tree, parents, methods, types, names, children, gatherers };
 });
+
+/** The tiles of a method's bodies, the largest first. @param {SizeTree} tree @param {number} row */
+function tilesOf({ methods, sizes }, row) {
+  const nodes = [];
+  for (let node = methods.indexOf(row); node >= 0; node = methods.indexOf(row, node + 1)) nodes.push(node);
+  return nodes.sort((a, b) => sizes[b] - sizes[a]);
+}
+
+const loadInlining = once(() => unpack("inlining"));
+const loadWarnings = once(() => unpack("warnings"));
 
 const loadChains = once(async () => {
   const chains = await unpack("chains");
@@ -107,6 +114,8 @@ const loadChains = once(async () => {
       ...chains,
       rows: summed(chains.rows),
       ends: summed(chains.ends),
+      tiles: summed(chains.tiles),
+      tileEnds: summed(chains.tileEnds),
       parents: summed(chains.parents),
       methods: summed(chains.methods),
     }

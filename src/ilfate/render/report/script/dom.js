@@ -28,16 +28,20 @@ function button(attributes, act, ...children) {
 }
 
 /**
- * Handle some keys, unless they come with a modifier and so are the browser's.
- * @param {HTMLElement} element
- * @param {Record<string, (() => void) | undefined>} actions
+ * Act on a key, unless it comes with a modifier and so is the browser's. Some keyboards need AltGr for `[`.
+ * @param {KeyboardEvent} event
+ * @param {Keys} actions
  */
+function actOnKey(event, actions) {
+  const act = actions[event.key];
+  const isTyping = event.target instanceof HTMLInputElement && event.key.length === 1;
+  const isModified = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  if (!act || isTyping || isModified || event.defaultPrevented) return;
+  event.preventDefault();
+  act();
+}
+
+/** @param {HTMLElement} element @param {Keys} actions */
 function onKeys(element, actions) {
-  element.addEventListener("keydown", (event) => {
-    const act = actions[event.key];
-    const isTyping = event.target instanceof HTMLInputElement && event.key.length === 1;
-    if (!act || isTyping || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    act();
-  });
+  element.addEventListener("keydown", (event) => actOnKey(event, actions));
 }

@@ -11,26 +11,32 @@ function plural(count, noun, nouns = `${noun}s`) {
   return `${countText(count)} ${count === 1 ? noun : nouns}`;
 }
 
-/** A KB is 1,024 bytes, as in the terminal. @param {number} size */
+/** @param {number[]} numbers */
+function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
+}
+
+/** A KB is 1,024 bytes, as in the terminal. @param {number} size @returns {string} */
 function sizeText(size) {
+  if (size < 0) return `−${sizeText(-size)}`;
   const power = [3, 2, 1].find((exponent) => size >= 1024 ** exponent);
   return power ? `${(size / 1024 ** power).toFixed(1)} ${"KMG"[power - 1]}B` : `${size} B`;
 }
 
 /** @param {number} delta */
 function deltaText(delta) {
-  return `${delta > 0 ? "+" : delta < 0 ? "−" : ""}${sizeText(Math.abs(delta))}`;
+  return `${delta > 0 ? "+" : ""}${sizeText(delta)}`;
 }
 
 /** @param {number} part @param {number} whole */
 function shareText(part, whole) {
   const percent = whole ? (100 * part) / whole : 0;
-  return percent > 0 && percent < 0.1 ? "<0.1%" : `${percent.toFixed(1)}%`;
+  return percent > 0 && percent < 0.1 ? "<0.1%" : `${percent.toFixed(1).replace("-", "−")}%`;
 }
 
-/** @param {number | null} microseconds */
-function millisecondsText(microseconds) {
-  return microseconds === null ? "" : HUNDREDTHS.format(microseconds / 1000);
+/** @param {number | null} hundredths */
+function millisecondsText(hundredths) {
+  return hundredths === null ? "" : HUNDREDTHS.format(hundredths / 100);
 }
 
 /** A message of the command line as a sentence. @param {string} text */

@@ -1,6 +1,6 @@
-// A table of any length. Only the rows in sight exist.
+// A table of any length, whose rows are as tall as their names need. Only the rows in sight exist.
 
-const ROW_HEIGHT = 30;
+const LEAST_ROW_HEIGHT = 30;
 // Browsers limit an element's height, so beyond this a pixel of scrolling stands for several.
 const TALLEST = 8_000_000;
 
@@ -15,6 +15,10 @@ const TALLEST = 8_000_000;
  * @property {(key: string) => void} [sort]
  */
 
+/**
+ * The last screenful of rows is measured, so that the list ends where scrolling does. Each row before those
+ * stands for the same distance of scrolling.
+ */
 class Grid {
   /** @param {GridOptions} options */
   constructor(options) {
@@ -22,6 +26,12 @@ class Grid {
     /** @type {number[]} */
     this.items = [];
     this.position = -1;
+    /** @type {Map<number, HTMLElement>} */
+    this.made = new Map();
+    this.order = "";
+    this.isResorted = false;
+    this.isSteered = false;
+    this.layout = { width: -1, head: 0, unit: LEAST_ROW_HEIGHT, tail: [0] };
     this.heads = options.columns.map(({ title, kind = "", sort }) =>
       h(
         "div",
@@ -47,40 +57,58 @@ class Grid {
     this.element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && event.target === this.element) this.open(this.position);
     });
-    const page = () => Math.max(1, Math.floor(this.scroller.clientHeight / ROW_HEIGHT) - 1);
-    onKeys(this.element, {
+    const page = () => Math.max(1, this.inSight().length - 1);
+    this.arrows = {
       ArrowDown: () => this.move(this.position + 1),
       ArrowUp: () => this.move(this.position - 1),
+    };
+    onKeys(this.element, {
+      ...this.arrows,
       PageDown: () => this.move(this.position + page()),
       PageUp: () => this.move(this.position - page()),
       Home: () => this.move(0),
       End: () => this.move(this.items.length),
     });
-    new ResizeObserver(() => this.reveal()).observe(this.scroller);
+    // Measuring can change the scroller's own height, which an observer must not do within its callback.
+    const resized = () => {
+      if (this.scroller.clientWidth === this.layout.width) return this.draw();
+      this.measure();
+      this.reveal();
+    };
+    new ResizeObserver(() => requestAnimationFrame(resized)).observe(this.scroller);
   }
 
   /** @param {number[]} items @param {number} selected An item, or -1. */
   show(items, selected) {
-    if (items !== this.items) {
-      this.items = items;
-      this.spacer.style.height = `${Math.min(items.length * ROW_HEIGHT, TALLEST)}px`;
-      this.scroller.scrollTop = 0;
-      this.element.setAttribute("aria-rowcount", String(items.length + 1));
-    }
+    const isNew = items !== this.items;
+    if (isNew) this.render(0, 0);
+    this.items = items;
     this.position = items.indexOf(selected);
-    this.reveal();
+    if (isNew || this.scroller.clientWidth !== this.layout.width) this.measure();
+    if (isNew) this.scroller.scrollTop = 0;
+    this.element.setAttribute("aria-rowcount", String(items.length + 1));
+    // Whoever sorts wants to see what comes first.
+    if (this.isResorted) this.draw();
+    else this.reveal();
+    // The page scrolls too, once the pane has opened and taken its room.
+    if (this.isSteered && !this.isResorted)
+      queueMicrotask(() => this.made.get(this.position)?.scrollIntoView({ block: "nearest" }));
+    this.isResorted = this.isSteered = false;
   }
 
-  /** @param {string} key @param {boolean} descending */
+  /** Call it before `show`. @param {string} key @param {boolean} descending */
   showOrder(key, descending) {
+    const order = descending ? "descending" : "ascending";
+    this.isResorted = this.order !== "" && this.order !== key + order;
+    this.order = key + order;
     this.heads.forEach((head, at) => {
-      const order = descending ? "descending" : "ascending";
       head.setAttribute("aria-sort", this.options.columns[at].sort === key ? order : "none");
     });
   }
 
   /** @param {number} position */
   open(position) {
+    this.isSteered = true;
     if (position >= 0) (this.options.open ?? this.options.select)(this.items[position]);
   }
 
@@ -89,33 +117,83 @@ class Grid {
     if (!this.items.length) return;
     this.position = Math.max(0, Math.min(position, this.items.length - 1));
     this.options.select(this.items[this.position]);
+    this.element.focus({ preventScroll: true });
+    this.isSteered = true;
   }
 
-  /** The pixels of rows that pass for each pixel of scrolling. */
-  get scale() {
-    const [all, seen] = [this.items.length * ROW_HEIGHT, this.scroller.clientHeight];
-    return all > TALLEST ? (all - seen) / (TALLEST - seen) : 1;
+  /** No more rows than this can be in sight. */
+  get screenful() {
+    return Math.ceil(innerHeight / LEAST_ROW_HEIGHT) + 1;
+  }
+
+  /** Make some rows, and return their heights. @param {number} from @param {number} to */
+  render(from, to) {
+    // Rows that stay are kept: a finger or a pressed button would otherwise lose its target.
+    const wanted = new Map(
+      this.items
+        .slice(from, to)
+        .map((item, at) => [from + at, this.made.get(from + at) ?? this.row(item, from + at)]),
+    );
+    for (const [position, row] of this.made) if (!wanted.has(position)) row.remove();
+    let next = this.rows.firstChild;
+    for (const [position, row] of wanted) {
+      row.setAttribute("aria-selected", String(position === this.position));
+      if (row === next) next = row.nextSibling;
+      else this.rows.insertBefore(row, next);
+    }
+    this.made = wanted;
+    return Array.from(this.rows.children, (row) => row.getBoundingClientRect().height);
+  }
+
+  measure() {
+    const head = Math.max(0, this.items.length - this.screenful);
+    const tail = this.render(head, this.items.length);
+    const unit = Math.min(sum(tail) / tail.length || LEAST_ROW_HEIGHT, TALLEST / head);
+    this.spacer.style.height = `${Math.ceil(head * unit + sum(tail))}px`;
+    this.layout = { width: this.scroller.clientWidth, head, unit, tail };
+  }
+
+  /** The rows that can be seen whole. */
+  inSight() {
+    const { top, bottom } = this.scroller.getBoundingClientRect();
+    return [...this.rows.children].filter((row) => {
+      const box = row.getBoundingClientRect();
+      return box.top >= top - 1 && box.bottom <= bottom + 1;
+    });
   }
 
   /** Scroll the selection into sight: just so far if it is near, and else to the middle. */
   reveal() {
-    const seen = this.scroller.clientHeight;
-    const below = this.position * ROW_HEIGHT - this.scroller.scrollTop * this.scale;
-    const excess = Math.min(below, 0) + Math.max(below + ROW_HEIGHT - seen, 0);
-    if (this.position >= 0 && excess) {
-      const shift = (Math.abs(excess) > seen ? below - seen / 2 : excess) / this.scale;
-      this.scroller.scrollTop += Math.sign(shift) * Math.ceil(Math.abs(shift));
+    this.draw();
+    const { position, scroller } = this;
+    const row = this.rows.querySelector('[aria-selected="true"]');
+    if (position < 0 || (row && this.inSight().includes(row))) return;
+    const { head, unit, tail } = this.layout;
+    const isBelow = row && row.getBoundingClientRect().top > scroller.getBoundingClientRect().top;
+    const isJustAbove = !isBelow && (row || Math.abs(scroller.scrollTop / unit - position) < 2);
+    const heights = this.render(Math.max(0, position - this.screenful), position + 1);
+    let height = heights.pop() ?? 0;
+    const room = Math.max(0, scroller.clientHeight - height);
+    let [first, gap] = [position, isBelow ? room : isJustAbove ? 0 : room / 2];
+    for (; gap > 0 && heights.length; first--) {
+      height = heights.pop() ?? 0;
+      gap -= height;
     }
+    const hidden = Math.max(0, -gap);
+    const top =
+      first < head
+        ? (first + hidden / height) * unit
+        : head * unit + sum(tail.slice(0, first - head)) + hidden;
+    scroller.scrollTop = isBelow ? Math.ceil(top) : Math.floor(top);
     this.draw();
   }
 
   draw() {
-    const { scrollTop, clientHeight } = this.scroller;
-    const top = Math.max(0, scrollTop * this.scale);
-    const first = Math.floor(top / ROW_HEIGHT);
-    const seen = this.items.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 1);
-    this.rows.style.transform = `translateY(${Math.max(0, scrollTop) - (top % ROW_HEIGHT)}px)`;
-    fill(this.rows, ...seen.map((item, at) => this.row(item, first + at)));
+    const [{ head, unit }, top] = [this.layout, Math.max(0, this.scroller.scrollTop)];
+    const first = Math.min(Math.floor(top / unit), head);
+    const [height] = this.render(first, first + this.screenful);
+    const hidden = first < head ? (top / unit - first) * height : top - head * unit;
+    this.rows.style.transform = `translateY(${top - hidden}px)`;
     const active = this.rows.querySelector('[aria-selected="true"]');
     this.element.setAttribute("aria-activedescendant", active?.id ?? "");
   }
@@ -129,7 +207,6 @@ class Grid {
         id: `${id}-${item}`,
         role: "row",
         "aria-rowindex": String(position + 2),
-        "aria-selected": String(position === this.position),
       },
       ...cells(item).map((content, at) =>
         h("div", { role: "gridcell", class: columns[at].kind ?? "" }, content),

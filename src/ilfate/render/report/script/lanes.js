@@ -10,14 +10,14 @@ function tierName(tier) {
   return tier?.replaceAll("_", " ") ?? "unknown";
 }
 
-/** The threads in order of appearance, of which the least busy share their lanes. @param {Timeline} trace */
-function lanesOf(trace) {
+/** The threads in order of appearance, of which the least busy share their lanes. @param {Timeline} trace @param {TraceTotals} totals */
+function lanesOf(trace, totals) {
   const { values: ids, codes } = trace.threads;
   const counts = ids.map(() => 0);
   for (const code of codes) counts[code]++;
   const busiest = [...ids.keys()].sort((a, b) => counts[b] - counts[a]).slice(0, MOST_THREADS);
   const threads = [...ids.keys()].map((code) => (busiest.includes(code) ? code : ids.length));
-  const tiers = trace.tierShares.map(([tier]) => tier);
+  const tiers = totals.tiers.map(([tier]) => tier);
   const keys = codes.map(
     (code, item) => threads[code] * tiers.length + tiers.indexOf(cell(trace.tiers, item)),
   );
@@ -34,11 +34,12 @@ function lanesOf(trace) {
 class Lanes {
   /**
    * @param {Timeline} trace
+   * @param {TraceTotals} totals
    * @param {Float64Array} starts
-   * @param {{zoom: (from: number, to: number) => void, select: (item: number) => void}} actions
+   * @param {{zoom: (from: number, to: number) => void, pan: (from: number, to: number) => void, select: (item: number) => void}} actions
    */
-  constructor(trace, starts, actions) {
-    const { lanes, laneOf } = lanesOf(trace);
+  constructor(trace, totals, starts, actions) {
+    const { lanes, laneOf } = lanesOf(trace, totals);
     this.trace = trace;
     this.starts = starts;
     this.laneOf = laneOf;
@@ -60,7 +61,7 @@ class Lanes {
       "aria-label": "Compilations over time; the table lists the same",
     });
     this.canvas.style.height = `${lanes.length * LANE_HEIGHT}px`;
-    this.axis = h("div", "axis");
+    this.axis = h("div", { class: "axis", title: "Drag to pan" });
     this.brush = h("div", { class: "brush", hidden: "" });
     this.marker = h("div", { class: "marker", hidden: "" });
     const plot = h("div", "plot", this.canvas, this.brush, this.marker);
@@ -69,38 +70,61 @@ class Lanes {
     new ResizeObserver(() => this.draw()).observe(this.canvas);
   }
 
-  /** @param {ConstructorParameters<typeof Lanes>[2]} actions */
-  listen({ zoom, select }) {
-    /** @type {number | null} */
-    let anchor = null;
+  /**
+   * The mouse zooms by dragging across the plot. It pans on the axis or with Shift, and a finger pans anywhere.
+   * @param {ConstructorParameters<typeof Lanes>[3]} actions
+   */
+  listen({ zoom, pan, select }) {
+    /** @type {{x: number, from: number, to: number, pans: boolean} | null} */
+    let drag = null;
+    const { canvas, axis, brush } = this;
+    const across = (/** @type {PointerEvent} */ event) => event.clientX - canvas.getBoundingClientRect().left;
     const within = (/** @type {PointerEvent} */ event) =>
-      Math.max(0, Math.min(event.offsetX, this.canvas.clientWidth));
-    this.canvas.addEventListener("pointerdown", (event) => {
-      anchor = event.button === 0 ? event.offsetX : null;
-      this.canvas.setPointerCapture(event.pointerId);
-    });
-    this.canvas.addEventListener("pointermove", (event) => {
-      if (anchor === null) {
-        const item = this.itemAt(event);
-        this.canvas.title = item < 0 ? "" : cell(this.trace.names, item);
-        return;
-      }
-      this.brush.hidden = false;
-      this.brush.style.left = `${Math.min(anchor, within(event))}px`;
-      this.brush.style.width = `${Math.abs(anchor - within(event))}px`;
-    });
-    this.canvas.addEventListener("pointerup", (event) => {
-      if (anchor === null) return;
-      const ends = [anchor, within(event)].sort((a, b) => a - b);
-      const { from, to } = this.shown;
-      const [first, last] = ends.map((x) => from + (x / this.canvas.clientWidth) * (to - from));
-      if (ends[1] - ends[0] > LEAST_DRAG) zoom(first, last);
-      else select(this.itemAt(event));
-    });
-    this.canvas.addEventListener("lostpointercapture", () => {
-      anchor = null;
-      this.brush.hidden = true;
-    });
+      Math.max(0, Math.min(across(event), canvas.clientWidth));
+    /** @param {{from: number, to: number}} range @param {number} pixels */
+    const shift = ({ from, to }, pixels) => {
+      const time = (pixels / canvas.clientWidth) * (to - from);
+      pan(from + time, to + time);
+    };
+    for (const surface of /** @type {HTMLElement[]} */ ([canvas, axis])) {
+      surface.addEventListener("pointerdown", (event) => {
+        const pans =
+          surface === axis || event.shiftKey || event.button === 1 || event.pointerType === "touch";
+        drag = event.button < 2 ? { ...this.shown, x: across(event), pans } : null;
+        surface.setPointerCapture(event.pointerId);
+      });
+      surface.addEventListener("pointermove", (event) => {
+        if (!drag) {
+          const item = surface === canvas ? this.itemAt(event) : -1;
+          canvas.title = item < 0 ? "" : cell(this.trace.names, item);
+        } else if (drag.pans) shift(drag, drag.x - across(event));
+        else {
+          brush.hidden = false;
+          brush.style.left = `${Math.min(drag.x, within(event))}px`;
+          brush.style.width = `${Math.abs(drag.x - within(event))}px`;
+        }
+      });
+      surface.addEventListener("pointerup", (event) => {
+        if (!drag) return;
+        const { from, to, x, pans } = drag;
+        const ends = [x, within(event)].sort((a, b) => a - b);
+        const [first, last] = ends.map((end) => from + (end / canvas.clientWidth) * (to - from));
+        if (ends[1] - ends[0] > LEAST_DRAG) {
+          if (!pans) zoom(first, last);
+        } else if (surface === canvas) select(this.itemAt(event));
+      });
+      surface.addEventListener("lostpointercapture", () => {
+        drag = null;
+        brush.hidden = true;
+      });
+    }
+    const scrolled = (/** @type {WheelEvent} */ event) => {
+      const pixels = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
+      if (Math.abs(pixels) < Math.abs(event.deltaY)) return;
+      event.preventDefault();
+      shift(this.shown, pixels);
+    };
+    this.element.addEventListener("wheel", scrolled, { passive: false });
   }
 
   /** A compilation's left edge and width in pixels. @param {number} item @param {number} width Of the plot. */
@@ -144,13 +168,15 @@ class Lanes {
     for (const item of shown.items) {
       const [lane, [left, length]] = [this.laneOf[item], this.span(item, width)];
       if (length === 1 && drawnAt[lane] === Math.floor(left)) continue;
-      drawnAt[lane] = Math.floor(left);
+      // What tracing itself caused is a low bar.
+      const inset = cell(this.trace.tracing, item) ? 9 : 0;
+      if (!inset) drawnAt[lane] = Math.floor(left);
       context.fillStyle = colours[lane];
       context.fillRect(
         Math.floor(left),
-        lane * LANE_HEIGHT + 4,
+        lane * LANE_HEIGHT + 4 + inset,
         length > 3 ? length - 1 : Math.ceil(length),
-        LANE_HEIGHT - 7,
+        LANE_HEIGHT - 7 - inset,
       );
     }
     this.marker.hidden = shown.selected < 0;
@@ -171,7 +197,7 @@ class Lanes {
     const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
     const ticks = [];
     for (let time = Math.ceil(from / step) * step; time < to; time += step) {
-      const tick = h("span", {}, `${step < 1000 ? millisecondsText(time) : countText(time / 1000)} ms`);
+      const tick = h("span", {}, `${step < 1000 ? millisecondsText(time / 10) : countText(time / 1000)} ms`);
       tick.style.left = `${((time - from) / (to - from)) * width}px`;
       ticks.push(tick);
     }

@@ -8,6 +8,8 @@ const VIEWS = {
   Growth: growthView,
   Timeline: timelineView,
   Calls: callsView,
+  Inlining: inliningView,
+  Warnings: warningsView,
 };
 
 /** @param {unknown} error */
@@ -16,14 +18,26 @@ function failure(error) {
   return emptyView("This page cannot be read", `The file is damaged, or the browser is too old (${error}).`);
 }
 
+/** A browser may deny a page its storage. The choice then lasts as long as the page. @param {string} [theme] */
+function storedTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("ilfate-theme", theme);
+    return localStorage.getItem("ilfate-theme");
+  } catch {
+    return null;
+  }
+}
+
 /** The system's theme holds until this is pressed. */
 function themeButton() {
   const { dataset } = document.documentElement;
+  dataset.theme = storedTheme() ?? "";
   const flip = () => {
     const isDark = dataset.theme
       ? dataset.theme === "dark"
       : matchMedia("(prefers-color-scheme: dark)").matches;
     dataset.theme = isDark ? "light" : "dark";
+    storedTheme(dataset.theme);
   };
   return button({ class: "theme", title: "Light or dark", "aria-label": "Light or dark" }, flip);
 }
@@ -38,7 +52,7 @@ async function start(header, main) {
       { href: linkTo(name), "aria-keyshortcuts": String(at + 1), title: `Key ${at + 1}` },
       title,
     );
-    return { name, link, view: once(() => make(summary).catch(failure)) };
+    return { name, link, place: [0], view: once(() => make(summary).catch(failure)) };
   });
   fill(
     header,
@@ -55,35 +69,63 @@ async function start(header, main) {
   fill(main, h("p", "empty", "Unpacking…"));
   const currentTab = () => tabs.find(({ name }) => name === currentRoute().view) ?? tabs[0];
 
+  const places = keepPlaces(main);
+  /** @type {{tab: (typeof tabs)[number], view: View} | undefined} */
+  let shown;
+
+  /** Hand the keys to the view. */
+  function focusView() {
+    const grid = shown?.view.grid?.element;
+    (grid?.isConnected ? grid : main).focus({ preventScroll: true });
+  }
+
   async function render() {
     const tab = currentTab();
     for (const { link } of tabs) link.setAttribute("aria-current", link === tab.link ? "page" : "false");
     main.setAttribute("aria-busy", "true");
     const view = await tab.view();
     if (tab !== currentTab()) return;
-    if (main.firstChild !== view.element) {
+    const [arrives, link] = [tab !== shown?.tab, linkTo(tab.name, Object.fromEntries(currentRoute().state))];
+    if (arrives) {
+      if (shown) shown.tab.place = places.current();
       fill(main, view.element);
       main.scrollTop = 0;
     }
-    // Each tab leads back to where it was left.
-    tab.link.href = linkTo(tab.name, Object.fromEntries(currentRoute().state));
+    shown = { tab, view };
     view.update?.(currentRoute().state);
+    // Back, a reload and a tab each lead to where the view was left.
+    if (Array.isArray(history.state)) places.restore(history.state);
+    else if (arrives && link === tab.link.getAttribute("href")) places.restore(tab.place);
+    tab.link.href = link;
+    main.dataset.link = location.hash;
     main.setAttribute("aria-busy", "false");
-    // If what had the focus has gone, the keys go to the view.
-    if (document.activeElement === document.body) {
-      const grid = main.querySelector(".workspace .grid");
-      (grid instanceof HTMLElement ? grid : main).focus({ preventScroll: true });
-    }
+    places.saveSoon();
+    if (arrives || document.activeElement === document.body) focusView();
   }
 
   async function search() {
-    if (!main.querySelector("input")) location.assign(linkTo("methods"));
-    await render();
+    if (!main.querySelector("input")) {
+      tabs.find(({ name }) => name === "methods")?.link.click();
+      await render();
+    }
+    main.querySelector("input")?.focus();
     main.querySelector("input")?.select();
   }
 
   const shortcuts = Object.fromEntries(tabs.map(({ link }, at) => [at + 1, () => link.click()]));
-  onKeys(document.body, { ...shortcuts, "/": search });
+  for (const tab of tabs) tab.link.addEventListener("click", () => tab === shown?.tab && focusView());
+  document.body.addEventListener("keydown", (event) => {
+    const scrolls = event.target instanceof Element && event.target.closest(".detail");
+    const arrows = !scrolls && shown?.view.grid?.element.isConnected ? shown.view.grid.arrows : {};
+    actOnKey(event, { ...arrows, ...shown?.view.keys, ...shortcuts, "/": search });
+  });
+  // The second click of a double click would land on whatever the first one brought there.
+  const ignoreRepeat = (/** @type {MouseEvent} */ event) => {
+    if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("a, .rows")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  main.addEventListener("click", ignoreRepeat, true);
   addEventListener("hashchange", render);
   await render();
 }

@@ -15,16 +15,24 @@ function toggleFate(fate) {
 
 /**
  * Return the function that finds the rows which a link asks for.
- * @param {Summary} summary @param {MethodTable} table @param {Orders} orders @param {() => string[]} lowerNames
+ * @param {Summary} summary @param {MethodTable} table @param {Orders} orders
  */
-function methodFinder(summary, table, orders, lowerNames) {
+function methodFinder(summary, table, orders) {
   const isOwn = (/** @type {number} */ row) => row < table.applicationRows;
-  const found = dependingOn(["q", "sort"], (state) => {
-    const query = state.get("q");
-    if (!query) return orders.rows(state);
-    const [matches, names] = [matcher(query), lowerNames()];
-    return orders.rows(state).filter((row) => matches(names[row], table.assemblyOf[row]));
+  const names = new Names(
+    table.names,
+    (row) => row,
+    (row) => table.assemblyOf[row],
+  );
+  const search = dependingOn(["q", "sort"], (state) => {
+    const [query, rows] = [state.get("q") ?? "", orders.rows(state)];
+    const named = names.find(query, rows);
+    const held = query && !named.rows.length ? methodsAt(table, query) : new Set();
+    return held.size
+      ? { rows: rows.filter((row) => held.has(row)), note: "by address, token or symbol" }
+      : named;
   });
+  const found = (/** @type {URLSearchParams} */ state) => search(state).rows;
   const within = (/** @type {boolean} */ wide) =>
     dependingOn(["q", "sort", "fate"], (state) => {
       const chosen = chosenFates(state);
@@ -40,7 +48,7 @@ function methodFinder(summary, table, orders, lowerNames) {
     // As on the command line, the framework is listed when nothing else would be.
     const needsAll = summary.framework || !isOwn(selected) || (!own.rows.length && all.rows.length > 0);
     const scope = state.get("scope") ?? (needsAll ? "all" : "application");
-    return { ...(scope === "all" ? all : own), total: all.rows.length };
+    return { ...(scope === "all" ? all : own), total: all.rows.length, note: search(state).note };
   };
 }
 
@@ -59,20 +67,20 @@ async function methodsView(summary) {
     },
     ["-size"],
   );
-  const find = methodFinder(summary, table, orders, lowerNames);
+  const find = methodFinder(summary, table, orders);
   const grid = new Grid({
     id: "method-grid",
     label: "Methods",
     columns: [
-      { title: "Bytes", kind: "number", sort: "size" },
+      { title: summary.isOnlyIL ? "IL bytes" : "Bytes", kind: "number", sort: "size" },
       { title: "Fate", sort: "fate" },
-      { title: "Method", sort: "name" },
+      { title: "Method", kind: "main", sort: "name" },
       { title: "Assembly", kind: "note minor", sort: "assembly" },
     ],
     cells(row) {
       const [fate, size] = [summary.fates[table.fates[row]].name, table.sizes[row]];
       const bytes = fate === "ambiguous" ? `(${countText(size)})` : countText(size);
-      return [!!size && bytes, fateBadge(fate), shortenedName(table.names[row]), table.assemblyOf[row]];
+      return [!!size && bytes, fateBadge(fate), listedName(table.names[row]), table.assemblyOf[row]];
     },
     // Picking one of the application's methods must not narrow a list that a framework method had widened.
     select(row) {
@@ -91,13 +99,12 @@ async function methodsView(summary) {
   const pane = new Pane("Select a method for its evidence, and for the chain of reasons that keeps it in.");
   const tools = h("div", "tools", field, scopes.element, fates.element);
   const element = h("div", "workspace", tools, h("div", "panel", grid.element, status), pane.element);
-  onKeys(grid.element, { Escape: () => adjust({ row: null }) });
 
   /** @param {URLSearchParams} state */
   function update(state) {
     if (!table) return;
     const selected = indexIn(state, "row", table.names.length);
-    const { rows, counts, wide, total } = find(state, selected);
+    const { rows, counts, wide, total, note } = find(state, selected);
     const { key, descending } = orders.chosen(state);
     field.value = state.get("q") ?? "";
     scopes.show(
@@ -113,11 +120,11 @@ async function methodsView(summary) {
     const more = total - rows.length;
     fill(
       status,
-      h("span", {}, rows.length ? plural(rows.length, "method") : "No method matches"),
+      h("span", {}, rows.length ? plural(rows.length, "method") : "No method matches", note && `, ${note}`),
       more > 0 && h("a", { href: amended({ scope: "all" }) }, `${countText(more)} more in the framework`),
       h("span", "keys", "/ search · ↑ ↓ select"),
     );
     pane.show(selected, () => methodDetail(summary, table, selected));
   }
-  return { element, update };
+  return { element, update, grid, keys: { Escape: closeDetail } };
 }

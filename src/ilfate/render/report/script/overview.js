@@ -1,25 +1,8 @@
 // The first page: size, fates, the largest causes, and what the report rests on.
 
-/** @param {Cause[]} causes @param {(size: number) => string} write */
-function causeTable(causes, write) {
-  return smallTable(
-    [
-      ["Your method", "wide"],
-      ["Size", "number"],
-      ["", "chart"],
-    ],
-    causes.map(({ method, size, uses, at }) => [
-      h(
-        "div",
-        {},
-        methodLink(method, shortenedName),
-        (at || uses) &&
-          h("div", "cause note", at && h("span", {}, at), uses && "through", uses && shortenedName(uses)),
-      ),
-      write(size),
-      bar(size / causes[0].size, "application"),
-    ]),
-  );
+/** @param {Cause} cause */
+function causeName({ method, uses, at }) {
+  return h("div", {}, methodLink(method, listedName), placeNote(at, "through", uses));
 }
 
 /** @param {string} label @param {[number, number]} sizes */
@@ -29,33 +12,57 @@ function changeFigure(label, [before, after]) {
   return figure(label, deltaText(after - before), `${sizeText(before)} to ${sizeText(after)}${share}${way}`);
 }
 
+/** Each trace is a run of its own, so they are never added up. @param {TraceTotals} trace @param {number} number */
+function traceFigure({ name, all, tracing, isPartial }, number) {
+  const time = `${isPartial ? "≥ " : ""}${millisecondsText(all[1])} ms`;
+  const caused = tracing[0] ? `, ${countText(tracing[0])} caused by tracing` : "";
+  return figure(
+    `In the JIT: ${name}`,
+    h("a", { href: linkTo("timeline", { trace: number || null }) }, time),
+    `${plural(all[0], "compilation")}${caused}${isPartial ? "; the trace is incomplete" : ""}`,
+  );
+}
+
 /** @param {Summary} summary */
-function headlines({ fileSize, total, applicationSize, fates, gaps, growth, jit }) {
+function headlines(summary) {
+  const { fileSize, downloadSize, total, applicationSize, fates, gaps, growth, jit, compilerWarnings } =
+    summary;
   const count = (/** @type {Summary["fates"]} */ some) =>
-    some.reduce((sum, fate) => sum + fate.application + fate.framework, 0);
-  const compiled = count(fates.filter(({ name }) => ["compiled", "kept", "rewritten"].includes(name)));
-  const [compilations, time] = jit.reduce((sum, each) => [sum[0] + each[0], sum[1] + each[1]], [0, 0]);
+    sum(some.map((fate) => fate.application + fate.framework));
+  const present = summary.isOnlyIL ? ["kept", "rewritten", "stubbed", "jit"] : ["compiled"];
+  const compiled = count(fates.filter(({ name }) => present.includes(name)));
   return h(
     "div",
     "figures",
     fileSize === null
       ? figure("Measured", sizeText(total), "the binary is not at hand")
       : figure("On disk", sizeText(fileSize), plural(fileSize, "byte")),
+    downloadSize !== null && figure("To download", sizeText(downloadSize), "as Brotli"),
     !gaps.methods &&
       figure(
         "Application",
         sizeText(applicationSize),
         `${shareText(applicationSize, total)} of ${sizeText(total)} measured`,
       ),
-    !gaps.methods && figure("Methods compiled", countText(compiled), `of ${countText(count(fates))} listed`),
+    !gaps.methods &&
+      figure(
+        summary.isOnlyIL ? "Methods with IL" : "Methods compiled",
+        countText(compiled),
+        `of ${countText(count(fates))} listed`,
+      ),
     growth && changeFigure("Since the baseline", growth.file ?? growth.total),
-    jit.length > 0 &&
-      figure("In the JIT", `${countText(Math.round(time))} ms`, plural(compilations, "compilation")),
+    compilerWarnings !== null &&
+      figure(
+        "Warnings",
+        h("a", { href: linkTo("warnings") }, countText(compilerWarnings)),
+        "about trimming and AOT",
+      ),
+    ...jit.map(traceFigure),
   );
 }
 
 /** @param {Summary} summary */
-function fatesCard({ fates, gaps }) {
+function fatesCard({ fates, gaps, isOnlyIL }) {
   if (gaps.methods) return card("Fates", null, gapNote(gaps.methods));
   const most = Math.max(...fates.map((fate) => fate.application));
   const count = (
@@ -66,7 +73,7 @@ function fatesCard({ fates, gaps }) {
   const rows = fates
     .filter((fate) => fate.application + fate.framework)
     .map(({ name, meaning, application, framework }) => [
-      h("div", "clipped", fateBadge(name), h("span", "note minor", meaning)),
+      h("div", {}, fateBadge(name), h("div", "note", meaning)),
       count(name, application, "application"),
       bar(application / most, name),
       count(name, framework, "all"),
@@ -80,7 +87,7 @@ function fatesCard({ fates, gaps }) {
     ],
     rows,
   );
-  return card("Fates", "What the compiler did with each method.", table);
+  return card("Fates", `What the ${isOnlyIL ? "publish" : "compiler"} did with each method.`, table);
 }
 
 /** @param {string} title @param {{name: Child, size: number, tone?: string}[]} rows @param {number} total */
@@ -101,13 +108,35 @@ function shareTable(title, rows, total) {
   );
 }
 
-/** @param {Summary} summary */
-function largestCard({ largest, total }) {
-  const rows = largest.map(({ node, name, size, tone }) => ({
-    name: h("a", { class: "clipped", href: linkTo("treemap", { node }) }, name),
+/** @param {Part[]} parts @param {string | null} by */
+function partRows(parts, by) {
+  return parts.map(({ node, name, size, tone }) => ({
+    name: h(
+      "a",
+      { href: linkTo("treemap", { by, node }) },
+      by ? listedName(name) : h("span", {}, ...breakable(name)),
+    ),
     size,
     tone,
   }));
+}
+
+/** @param {Summary} summary */
+function typesCard({ largestTypes, total }) {
+  return (
+    largestTypes.length > 0 &&
+    card(
+      "Largest types",
+      "Each instantiation of a generic type counts alone.",
+      shareTable("Type", partRows(largestTypes, "type"), total),
+      h("p", {}, h("a", { href: linkTo("treemap", { by: "type" }) }, "Rank every type")),
+    )
+  );
+}
+
+/** @param {Summary} summary */
+function largestCard({ largest, total }) {
+  const rows = partRows(largest, null);
   const keys = [...new Set(largest.map(({ tone }) => tone))].map((tone) => legendKey(tone, tone));
   return card("Largest parts", null, h("p", "legend", ...keys), shareTable("Assembly or data", rows, total));
 }
@@ -122,36 +151,38 @@ function causesCard({ causes, uncaused, gaps }) {
   return card(
     "Largest causes",
     note,
-    causes.length > 0 && causeTable(causes, sizeText),
+    causes.length > 0 &&
+      smallTable(
+        [
+          ["Your method", "wide"],
+          ["Size", "number"],
+          ["", "chart"],
+        ],
+        causes.map((cause) => [
+          causeName(cause),
+          sizeText(cause.size),
+          bar(cause.size / causes[0].size, "application"),
+        ]),
+      ),
     !!uncaused && h("p", "note", `${sizeText(uncaused)} ${roots}`),
   );
 }
 
 /** @param {Summary} summary */
 function adviceCard({ advice }) {
-  const rows = advice.map(({ property, size, concerns, gives_up }) => [
-    h(
-      "div",
-      {},
-      h("span", "code", property),
-      h("div", "note", `Concerns ${concerns}. Gives up ${gives_up}.`),
-    ),
-    sizeText(size),
+  const rows = advice.map(([change, estimate, givesUp]) => [
+    h("div", {}, wrappedName(change), h("div", "note", `Gives up ${givesUp}.`)),
+    estimate === null ? h("span", "note", "unknown") : sizeText(estimate),
   ]);
-  const note = "The size is that of what the property acts on, and not the saving.";
+  const table = smallTable(
+    [
+      ["Change", "wide"],
+      ["Saves about", "number"],
+    ],
+    rows,
+  );
   return (
-    advice.length > 0 &&
-    card(
-      "Properties that would shrink it",
-      note,
-      smallTable(
-        [
-          ["Property", "wide"],
-          ["Size", "number"],
-        ],
-        rows,
-      ),
-    )
+    advice.length > 0 && card("What would shrink it", "The savings overlap, so they do not add up.", table)
   );
 }
 
@@ -175,11 +206,13 @@ async function overviewView(summary) {
   const columns = h(
     "div",
     "columns",
-    h("div", {}, largestCard(summary), kinds, sourcesCard(summary)),
-    h("div", {}, fatesCard(summary), causesCard(summary), adviceCard(summary)),
+    h("div", {}, largestCard(summary), typesCard(summary), kinds, sourcesCard(summary)),
+    h("div", {}, adviceCard(summary), fatesCard(summary), causesCard(summary)),
   );
-  const missing =
-    summary.warnings.length > 0 &&
-    h("div", "gap", ...summary.warnings.map((text) => h("p", {}, sentence(text))));
+  const notes = [
+    ...summary.warnings.map(sentence),
+    ...summary.jit.flatMap(({ name, warnings }) => warnings.map((text) => `${name}: ${sentence(text)}`)),
+  ];
+  const missing = notes.length > 0 && h("div", "gap", ...notes.map((text) => h("p", {}, text)));
   return { element: h("div", "sheet", headlines(summary), missing, columns) };
 }

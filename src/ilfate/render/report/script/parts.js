@@ -1,17 +1,29 @@
 // Small pieces that several views share.
 
-/** On one line, the namespace and the parameters give way first. @param {string} name */
-function shortenedName(name) {
-  const [namespace, rest] = splitNamespace(name);
-  const [, type, member, parameters] = /^(.*?)(::[^(]*)(.*)$/s.exec(rest) ?? [];
-  const parts = member ? { namespace, type, member, parameters } : { namespace, type: rest };
-  const spans = Object.entries(parts).map(([kind, text]) => text && h("span", kind, text));
-  return h("span", { class: "name", title: name }, ...spans);
+/** The places at which a name may break. @param {string} text */
+function breakable(text) {
+  return text.split(/(?<=::|\w[.+(<])/).flatMap((part, at) => (at ? [h("wbr"), part] : [part]));
 }
 
-/** A whole name, which breaks at its punctuation where it must. @param {string} name */
+/** A name is never cut, since any part may be the one that differs. Its namespace is faint. @param {string} name */
+function listedName(name) {
+  const [namespace, rest] = splitNamespace(name);
+  return h(
+    "span",
+    "name",
+    namespace && h("span", "namespace", ...breakable(namespace), h("wbr")),
+    ...breakable(rest),
+  );
+}
+
+/** @param {string} name */
 function wrappedName(name) {
-  return h("span", "code", ...name.split(/(?<=::|\w[.+(<])/).flatMap((part) => [part, h("wbr")]));
+  return h("span", "code", ...breakable(name));
+}
+
+/** A source line, and a name that goes with it. @param {string | null} at @param {string} word @param {string | null} name */
+function placeNote(at, word, name) {
+  return (at || name) && h("div", "note place", at, name && ` ${word} `, name && wrappedName(name));
 }
 
 /** @param {Reference} method @param {(name: string) => HTMLElement} write */
@@ -27,7 +39,7 @@ function fateBadge(fate) {
 /** @param {number} share @param {string} tone */
 function bar(share, tone = "") {
   const filled = h("span", { "data-tone": tone });
-  filled.style.width = share ? `max(2px, ${100 * share}%)` : "0";
+  filled.style.width = share > 0 ? `max(2px, ${100 * share}%)` : "0";
   return h("span", { class: "bar", "aria-hidden": "true" }, filled);
 }
 
@@ -41,7 +53,7 @@ function card(title, note, ...children) {
   return h("section", "card", h("h2", {}, title), note && h("p", "note", note), ...children);
 }
 
-/** @param {string} label @param {string} value @param {string} note */
+/** @param {string} label @param {Child} value @param {string} note */
 function figure(label, value, note) {
   return h("div", "figure", h("span", "note", label), h("strong", {}, value), h("span", "note", note));
 }
@@ -97,7 +109,7 @@ function searchField(label, results) {
   const field = h("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" });
   field.addEventListener("input", () => adjust({ q: field.value, row: null, pick: null }));
   const enter = () => results.focus();
-  onKeys(field, { ArrowDown: enter, Enter: enter });
+  onKeys(field, { ArrowDown: enter, Enter: enter, Escape: enter });
   return field;
 }
 

@@ -1,27 +1,4 @@
-// Searching and ordering rows.
-
-/**
- * Return the test for a search: every word must occur, `*` is any text, and `Name!` picks an assembly.
- * @param {string} query
- * @returns {(lowerCaseName: string, assembly: string) => boolean}
- */
-function matcher(query) {
-  const [, wanted = "", rest] = /^(?:([\w.*-]+)!)?(.*)$/s.exec(query.trim().toLowerCase()) ?? [];
-  const words = rest.split(/\s+/).map((word) => word.split("*"));
-  const home = new RegExp(`^${wanted.replaceAll(".", "\\.").replace(/\*+/g, ".*")}$`, "i");
-  return (name, assembly) => words.every((pieces) => holds(name, pieces)) && (!wanted || home.test(assembly));
-}
-
-/** Whether the pieces occur in the text, in this order. @param {string} text @param {string[]} pieces */
-function holds(text, pieces) {
-  let from = 0;
-  for (const piece of pieces) {
-    from = text.indexOf(piece, from);
-    if (from < 0) return false;
-    from += piece.length;
-  }
-  return true;
-}
+// Ordering rows, and remembering the result.
 
 /** The orders of a table. The link's `sort` is a key, with a minus sign for descending. */
 class Orders {

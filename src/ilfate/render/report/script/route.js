@@ -38,3 +38,37 @@ function indexIn(state, name, count) {
   const text = state.get(name) ?? "";
   return /^\d+$/.test(text) && Number(text) < count ? Number(text) : -1;
 }
+
+function closeDetail() {
+  adjust({ row: null, pick: null });
+}
+
+/**
+ * Keep how far the page and its lists are scrolled in the history's entry, for Back and for a reload.
+ * @param {HTMLElement} main
+ */
+function keepPlaces(main) {
+  const scrollers = () => [main, ...main.querySelectorAll(".scroller")];
+  const current = () => scrollers().map((each) => each.scrollTop);
+  const save = () => {
+    const isSettled = main.getAttribute("aria-busy") === "false" && main.dataset.link === location.hash;
+    if (isSettled && String(history.state) !== String(current())) history.replaceState(current(), "");
+  };
+  let timer = 0;
+  const saveSoon = () => {
+    clearTimeout(timer);
+    timer = setTimeout(save, 100);
+  };
+  main.addEventListener("scroll", saveSoon, true);
+  for (const event of ["click", "beforeunload"]) addEventListener(event, save, true);
+  return {
+    current,
+    saveSoon,
+    /** @param {number[]} tops */
+    restore(tops) {
+      scrollers().forEach((each, at) => {
+        if (at < tops.length) each.scrollTop = tops[at];
+      });
+    },
+  };
+}

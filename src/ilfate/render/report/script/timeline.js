@@ -2,9 +2,9 @@
 
 const NARROWEST = 50;
 
-/** @param {Timeline} trace @param {number} start @param {number} item */
+/** @param {Timeline} trace @param {number} start As it is shown. @param {number} item */
 function compilationDetail(trace, start, item) {
-  const [row, duration] = [trace.methods[item], trace.durations[item]];
+  const [row, duration] = [trace.methods[item], trace.shownDurations[item]];
   const bytes = (/** @type {number | null} */ size) => size !== null && plural(size, "byte");
   return [
     h("h2", {}, wrappedName(cell(trace.names, item))),
@@ -19,7 +19,7 @@ function compilationDetail(trace, start, item) {
       ["Thread", `${cell(trace.threads, item)}${cell(trace.background, item) ? ", in the background" : ""}`],
       ["IL", bytes(trace.ilSizes[item])],
       ["Code", bytes(trace.nativeSizes[item])],
-      ["Cause", cell(trace.tracing, item) && "switching the trace on"],
+      ["Cause", cell(trace.tracing, item) && "tracing itself; an untraced run would not compile it here"],
       [
         "In the build",
         row === null
@@ -30,12 +30,28 @@ function compilationDetail(trace, start, item) {
   ];
 }
 
-/** @param {Timeline} trace @param {Child} chooser @returns {Required<View>} */
-function traceView(trace, chooser) {
-  const starts = summed(trace.starts);
+/** @param {TraceTotals} totals */
+function totalsText({ methods, all, tracing, unfinished }) {
+  const sentences = [
+    `${plural(methods, "method")}, ${plural(all[0], "compilation")}, ${millisecondsText(all[1])} ms in the JIT.`,
+    tracing[0] &&
+      `Tracing itself caused ${countText(tracing[0])} of them (${millisecondsText(tracing[1])} ms), drawn as low bars.`,
+    unfinished && `The trace lacks the end, and so the time, of ${countText(unfinished)}.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+/** @param {Timeline} trace @param {TraceTotals} totals @param {Child} chooser @returns {Required<View>} */
+function traceView(trace, totals, chooser) {
+  const [starts, shownStarts] = [summed(trace.starts), summed(trace.shownStarts)];
   const endOf = (/** @type {number} */ item) => starts[item] + (trace.elapsed[item] ?? 0);
   const end = starts.reduce((last, _, item) => Math.max(last, endOf(item)), NARROWEST);
   const lowerNames = trace.names.values.map((name) => name.toLowerCase());
+  const names = new Names(
+    trace.names.values,
+    (item) => trace.names.codes[item],
+    (item) => cell(trace.assemblies, item) ?? "",
+  );
   const orders = new Orders(
     starts.length,
     {
@@ -54,72 +70,100 @@ function traceView(trace, chooser) {
     return from >= 0 && from < to && to <= end ? [from, to] : [0, end];
   }
 
-  /** @param {number} from @param {number} to */
-  function zoom(from, to) {
+  /** @param {number} from @param {number} to @returns {Settings} */
+  function range(from, to) {
     const length = Math.min(Math.max(Math.round(to - from), NARROWEST), end);
     const first = Math.max(0, Math.min(Math.round(from), end - length));
-    advance(length === end ? { from: null, to: null } : { from: first / 1000, to: (first + length) / 1000 });
+    return length === end ? { from: null, to: null } : { from: first / 1000, to: (first + length) / 1000 };
+  }
+  const zoom = (/** @type {number} */ from, /** @type {number} */ to) => advance(range(from, to));
+
+  // A browser ignores a page that changes its address at every movement, so the chart moves ahead of the link.
+  let panning = 0;
+  /** @param {number} from @param {number} to */
+  function pan(from, to) {
+    const settings = range(from, to);
+    const state = new URLSearchParams(amended(settings).split("?")[1]);
+    update(state);
+    clearTimeout(panning);
+    panning = setTimeout(() => element.isConnected && adjust(settings), 120);
   }
 
-  /** Move each end by a share of the range. @param {number} left @param {number} right */
-  const stretch = (left, right) => () => {
-    const [from, to] = rangeOf(currentRoute().state);
-    zoom(from + left * (to - from), to + right * (to - from));
+  /** Zoom about the selection, or else about the middle. @param {number} factor */
+  const scale = (factor) => () => {
+    const { state } = currentRoute();
+    const [[from, to], pick] = [rangeOf(state), indexIn(state, "pick", starts.length)];
+    const middle = pick < 0 ? (from + to) / 2 : (starts[pick] + endOf(pick)) / 2;
+    zoom(middle - (factor * (to - from)) / 2, middle + (factor * (to - from)) / 2);
   };
 
+  /** @param {number} share Of the range. */
+  const slide = (share) => () => {
+    const [from, to] = rangeOf(currentRoute().state);
+    zoom(from + share * (to - from), to + share * (to - from));
+  };
+
+  const search = dependingOn(["q", "sort"], (state) => names.find(state.get("q") ?? "", orders.rows(state)));
   const find = dependingOn(["q", "sort", "from", "to"], (state) => {
-    const [[from, to], matches] = [rangeOf(state), matcher(state.get("q") ?? "")];
-    return orders
-      .rows(state)
-      .filter((item) => starts[item] <= to && endOf(item) >= from)
-      .filter((item) => matches(lowerNames[trace.names.codes[item]], cell(trace.assemblies, item) ?? ""));
+    const [from, to] = rangeOf(state);
+    return search(state).rows.filter((item) => starts[item] <= to && endOf(item) >= from);
   });
   const select = (/** @type {number} */ item) => adjust({ pick: item < 0 ? null : item });
-  const lanes = new Lanes(trace, starts, { zoom, select });
+  const lanes = new Lanes(trace, totals, starts, { zoom, pan, select });
   const grid = new Grid({
     id: "jit-grid",
     label: "Compilations",
     columns: [
       { title: "At ms", kind: "number note", sort: "start" },
       { title: "JIT ms", kind: "number", sort: "time" },
-      { title: "Tier", kind: "minor", sort: "tier" },
-      { title: "Method", sort: "name" },
+      { title: "Tier", sort: "tier" },
+      { title: "Method", kind: "main", sort: "name" },
       { title: "Thread", kind: "number note minor", sort: "thread" },
     ],
     cells: (item) => [
-      millisecondsText(starts[item]),
-      millisecondsText(trace.durations[item]),
+      millisecondsText(shownStarts[item]),
+      millisecondsText(trace.shownDurations[item]),
       legendKey(cell(trace.tiers, item) ?? "data", tierName(cell(trace.tiers, item))),
-      shortenedName(cell(trace.names, item)),
+      h(
+        "div",
+        {},
+        cell(trace.tracing, item) && h("span", "tag", "tracing"),
+        listedName(cell(trace.names, item)),
+      ),
       String(cell(trace.threads, item)),
     ],
     select,
     sort: (key) => orders.toggle(key),
   });
   const field = searchField("Search compilations", grid.element);
-  const [zoomIn, zoomOut, reset] = [stretch(0.25, -0.25), stretch(-0.5, 0.5), () => zoom(0, end)];
+  const [zoomIn, zoomOut, reset] = [scale(0.5), scale(2), () => zoom(0, end)];
   const zooms = h(
     "div",
     "segments",
     button({}, zoomIn, "Zoom in"),
     button({}, zoomOut, "Zoom out"),
     button({}, reset, "Whole trace"),
+    button({ "aria-label": "Earlier" }, slide(-0.5), "‹"),
+    button({ "aria-label": "Later" }, slide(0.5), "›"),
   );
-  const shares = trace.tierShares.map(([tier, count, time]) =>
+  const shares = totals.tiers.map(([tier, count, time]) =>
     legendKey(
       tier ?? "data",
-      `${tierName(tier)}: ${countText(count)}${time ? ` in ${millisecondsText(time * 1000)} ms` : ""}`,
+      `${tierName(tier)}: ${countText(count)}${time ? ` in ${millisecondsText(time)} ms` : ""}`,
     ),
   );
   const chart = h(
     "div",
     "panel across",
-    ...trace.warnings.map(gapNote),
+    h("p", "totals", totalsText(totals)),
+    ...totals.warnings.map(gapNote),
     lanes.element,
     h("p", "status", ...shares),
   );
   const status = h("p", { class: "status", role: "status" });
-  const pane = new Pane("Drag across the chart to zoom in, and select a compilation for its details.");
+  const pane = new Pane(
+    "Drag across the chart to zoom in, and along its axis to pan. Select a compilation for its details.",
+  );
   const tools = h("div", "tools", field, zooms, chooser);
   const element = h(
     "div",
@@ -129,14 +173,15 @@ function traceView(trace, chooser) {
     h("div", "panel", grid.element, status),
     pane.element,
   );
-  onKeys(element, {
+  const keys = {
     "+": zoomIn,
     "=": zoomIn,
     "-": zoomOut,
     0: reset,
-    "[": stretch(-0.5, -0.5),
-    "]": stretch(0.5, 0.5),
-  });
+    "[": slide(-0.5),
+    "]": slide(0.5),
+    Escape: closeDetail,
+  };
   lanes.element.addEventListener("click", () => grid.element.focus({ preventScroll: true }));
 
   /** @param {URLSearchParams} state */
@@ -151,15 +196,19 @@ function traceView(trace, chooser) {
     lanes.show({ items, from, to, selected });
     grid.showOrder(key, descending);
     grid.show(items, selected);
-    const count = h("span", {}, plural(items.length, "compilation"));
+    const { note } = search(state);
+    const time = Math.round(sum(items.map((item) => trace.durations[item] ?? 0)) / 1000);
+    const part =
+      items.length < starts.length && ` of ${countText(starts.length)}, about ${countText(time)} ms`;
+    const count = h("span", {}, plural(items.length, "compilation"), part, note && `, ${note}`);
     fill(status, count, h("span", "keys", "+ − zoom · [ ] pan · 0 whole trace"));
-    pane.show(selected, () => compilationDetail(trace, starts[selected], selected));
+    pane.show(selected, () => compilationDetail(trace, shownStarts[selected], selected));
   }
-  return { element, update };
+  return { element, update, grid, keys };
 }
 
-/** @returns {Promise<View>} */
-async function timelineView() {
+/** @param {Summary} summary @returns {Promise<View>} */
+async function timelineView({ jit }) {
   const traces = await unpack("timelines");
   if (!traces.length) {
     const how =
@@ -168,23 +217,30 @@ async function timelineView() {
   }
   const numbers = traces.map((_, number) => String(number));
   const views = traces.map((trace, number) => {
-    if (traces.length === 1) return traceView(trace, h("span", "note", trace.name));
-    const chooser = new Toggles("Traces", "segments", numbers, (to) =>
+    if (traces.length === 1) return traceView(trace, jit[0], h("span", "note", jit[0].name));
+    const chooser = new Toggles("Traces", "chips", numbers, (to) =>
       location.assign(linkTo("timeline", { trace: to })),
     );
     chooser.show(
       (each) => Number(each) === number,
-      (each) => [traces[Number(each)].name],
+      (each) => [jit[Number(each)].name],
     );
-    return traceView(trace, chooser.element);
+    return traceView(trace, jit[number], chooser.element);
   });
   const element = h("div", "frame");
-
-  /** @param {URLSearchParams} state */
-  function update(state) {
-    const view = views[Math.max(indexIn(state, "trace", views.length), 0)];
-    if (element.firstChild !== view.element) fill(element, view.element);
-    view.update(state);
-  }
-  return { element, update };
+  let [view] = views;
+  return {
+    element,
+    get grid() {
+      return view.grid;
+    },
+    get keys() {
+      return view.keys;
+    },
+    update(state) {
+      view = views[Math.max(indexIn(state, "trace", views.length), 0)];
+      if (element.firstChild !== view.element) fill(element, view.element);
+      view.update(state);
+    },
+  };
 }

@@ -28,6 +28,7 @@ interface Growth {
   baseline: string;
   total: [number, number];
   file: [number, number] | null;
+  download: [number, number] | null;
   basis: string;
   warnings: string[];
   causes: Cause[] | null;
@@ -35,27 +36,52 @@ interface Growth {
   settings: { kind: string; name: string; old: string | null; new: string | null }[];
 }
 
+interface Part {
+  node: number;
+  name: string;
+  size: number;
+  tone: Tone;
+}
+
+/** Its times are in hundredths of a millisecond, as `jit` prints them. */
+interface TraceTotals {
+  name: string;
+  methods: number;
+  all: [compilations: number, time: number];
+  tracing: [compilations: number, time: number];
+  unfinished: number;
+  isPartial: boolean;
+  warnings: string[];
+  tiers: [tier: string | null, compilations: number, time: number][];
+}
+
 interface Summary {
   version: string;
   name: string;
   facts: string;
   framework: boolean;
+  isOnlyIL: boolean;
   files: [role: string, name: string][];
   assembliesRead: number;
-  gaps: { methods?: string; chains?: string; calls?: string };
+  gaps: { methods?: string; chains?: string; calls?: string; inlining?: string; warnings?: string };
   warnings: string[];
   fileSize: number | null;
+  downloadSize: number | null;
   total: number;
+  savings: [name: string, size: number][];
   applicationSize: number;
   basis: string;
   kinds: { name: string; size: number }[];
-  largest: { node: number; name: string; size: number; tone: Tone }[];
-  advice: { property: string; size: number; concerns: string; gives_up: string }[];
+  largest: Part[];
+  largestTypes: Part[];
+  advice: [change: string, estimate: number | null, givesUp: string][];
+  inlining: { inlined: number; refused: number } | null;
+  compilerWarnings: number | null;
   fates: { name: string; meaning: string; application: number; framework: number }[];
   causes: Cause[] | null;
   uncaused: number | null;
   growth: Growth | null;
-  jit: [compilations: number, milliseconds: number][];
+  jit: TraceTotals[];
 }
 
 interface Methods {
@@ -69,7 +95,8 @@ interface Methods {
   reflectable: Coded<boolean | null>;
   bodies: { rows: Deltas; addresses: Deltas; sizes: (number | null)[]; symbols: (string | null)[] };
   foldedInto: Record<number, Reference | undefined>;
-  inlinedInto: Record<number, Reference[] | undefined>;
+  /** Each is a row, or the name of a method that has none. */
+  inlinedInto: Record<number, (number | string)[] | undefined>;
 }
 
 interface Tree {
@@ -79,6 +106,7 @@ interface Tree {
   sizes: number[];
   tones: Coded<Tone>;
   methods: Deltas;
+  types: Deltas;
 }
 
 interface Chains {
@@ -86,6 +114,8 @@ interface Chains {
   isFull: boolean;
   rows: Deltas;
   ends: Deltas;
+  tiles: Deltas;
+  tileEnds: Deltas;
   parents: Deltas;
   /** Null where the name is that of its method. */
   names: (string | null)[];
@@ -105,13 +135,11 @@ interface Changes {
   new: number[];
   changes: Coded<string>;
   fates: { method: Reference; old: string; new: string }[] | null;
+  inlining: { caller: Reference; callee: Reference; inlined: boolean; reason: string; at: string | null }[];
 }
 
-/** Its columns of times are in microseconds. */
+/** Its times are in microseconds, and those that are shown in hundredths of a millisecond. */
 interface Timeline {
-  name: string;
-  warnings: string[];
-  tierShares: [tier: string | null, compilations: number, milliseconds: number][];
   names: Coded<string>;
   assemblies: Coded<string | null>;
   methods: (number | null)[];
@@ -120,6 +148,8 @@ interface Timeline {
   starts: Deltas;
   elapsed: (number | null)[];
   durations: (number | null)[];
+  shownStarts: Deltas;
+  shownDurations: (number | null)[];
   ilSizes: (number | null)[];
   nativeSizes: (number | null)[];
   first: Coded<boolean>;
@@ -141,12 +171,41 @@ interface Calls {
   histogram: [targets: string, sites: number][];
   liveMethods: number;
   liveClasses: number;
-  noPreexist: number;
+  polymorphicCount: number;
   openSites: number;
   polymorphic: PolymorphicCall[];
 }
 
+interface Refusal {
+  root: Reference;
+  /** Null where the root itself was found unfit for any caller. */
+  caller: Reference | null;
+  /** Null for an indirect call. */
+  callee: Reference | null;
+  reason: number;
+  at: string | null;
+}
+
+interface Inlining {
+  reasons: { reason: string; count: number; advice: string | null }[];
+  refusals: Refusal[];
+}
+
+interface WarningGroup {
+  at: string | null;
+  method: Reference | null;
+  uses: string | null;
+  risk: string;
+  fix: string;
+  alsoFrom: string[];
+  members: { code: string; message: string; about: Reference }[];
+}
+
+type Keys = Record<string, (() => void) | undefined>;
+
 interface Sections {
+  inlining: Inlining | null;
+  warnings: { groups: WarningGroup[]; gone: number } | null;
   summary: Summary;
   methods: Methods | null;
   tree: Tree;
@@ -159,5 +218,9 @@ interface Sections {
 /** One tab. All of its state is in the link, which `update` is given each time that it changes. */
 interface View {
   element: HTMLElement;
+  /** The list that has the focus on arrival, and that the arrow keys move in. */
+  grid?: Grid;
+  /** They work wherever the focus is. */
+  keys?: Keys;
   update?: (state: URLSearchParams) => void;
 }

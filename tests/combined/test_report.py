@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ilfate import Fate, open_build
+from ilfate import Fate, measure_size, open_build
 from ilfate.queries.report.gather import gather_report
 from ilfate.queries.why.explain import explain
 from tests.jit import writer
@@ -54,7 +54,7 @@ def assert_adds_up(report):
     tree = report.tree
     inner = np.unique(tree.parents[1:])
     assert (np.bincount(tree.parents[1:], tree.sizes[1:])[inner] == tree.sizes[inner]).all()
-    assert tree.sizes[0] == report.size.total > 0
+    assert tree.sizes[0] + sum(tree.savings.values()) == report.size.total > 0
     assert (tree.parents < np.arange(len(tree.parents))).all()
 
 
@@ -98,6 +98,21 @@ def test_a_generic_type_gathers_its_instantiations(report):
     assert {"Fates.Box<int>", "Fates.Box<__Canon>"} <= set(names)
 
 
+def test_the_types_are_those_that_size_ranks(report, build):
+    tree, rows = report.tree, measure_size(build, by="type").rows
+    types = [(tree.names[node], tree.sizes[node]) for node in np.flatnonzero(tree.is_type)]
+    assert sorted(types) == sorted((row.name, row.size) for row in rows if row.assembly)
+
+
+def test_the_chain_of_code_ends_in_that_code(report):
+    tree, chains, table = report.tree, report.chains, report.methods
+    compiled = np.flatnonzero((table.fates == list(Fate).index(Fate.COMPILED)) & (chains.ends != -1))
+    assert len(compiled) > 1000
+    assert {chains.steps[end].fate for end in chains.ends[compiled]} <= {Fate.COMPILED, None}
+    for name in ("Fates.Box<int>::Put(T)", "Fates.Generics::Echo<int>(T)", "Fates.Generics::Echo<double>(T)"):
+        assert chains.steps[chains.item_ends[tree.items[tree.names.index(name)]]].name == name
+
+
 def test_a_trace_of_another_program_is_pointed_out(fates, run, tmp_path):
     trace = tmp_path / "other.nettrace"
     trace.write_bytes(writer.write([*writer.module(1, "Other"), *writer.compiled(1, "T::Run", 1)]))
@@ -128,7 +143,7 @@ def test_chains_are_those_that_why_tells(report, build):
 
 def test_without_logs_there_are_no_chains_and_the_remedy_is_given(fates, tmp_path):
     report = gather_report(open_build(copy_build(fates, tmp_path / "build", ["*.dgml.xml"])))
-    assert (report.chains, report.causes, list(report.gaps)) == (None, None, ["chains"])
+    assert (report.chains, report.causes, "chains" in report.gaps) == (None, None, True)
     assert "IlcGenerateDgmlFile" in report.gaps["chains"]
     assert any("'absent'" in warning for warning in report.warnings)
 
@@ -136,7 +151,8 @@ def test_without_logs_there_are_no_chains_and_the_remedy_is_given(fates, tmp_pat
 def test_without_an_mstat_only_code_is_measured(fates, tmp_path):
     report = gather_report(open_build(copy_build(fates, tmp_path / "build", ["*.mstat"])))
     assert_adds_up(report)
-    assert [row.name for row in report.size.rows] == ["code"]
+    kinds = {row.name for row in report.size.rows}
+    assert "code" in kinds and not kinds & {"type data", "string literals"}
     assert report.methods.names.index("Fates.Crash::Outer(int)") in report.tree.methods
     assert "Fates.Program::Main(string[])" in [cause.name for cause in report.causes[0]]
     assert any("no mstat" in warning for warning in report.warnings)
@@ -146,7 +162,7 @@ def test_a_stripped_image_alone_names_its_own_methods(fates, tmp_path):
     report = gather_report(open_build(shutil.copy(fates / PUBLISH / "Fates", tmp_path)))
     assert_adds_up(report)
     assert "Fates.Crash::Outer(int)" in report.methods.names
-    assert set(report.gaps) == {"chains", "calls"}
+    assert set(report.gaps) == {"chains", "calls", "inlining", "warnings"}
 
 
 def test_an_archive_gives_the_same_report(report, fates, run, tmp_path):

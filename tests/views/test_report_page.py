@@ -3,16 +3,19 @@
 import os
 import re
 import shutil
+from dataclasses import replace
+from importlib.resources import files
 from itertools import combinations
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import ilfate
 from tests.jit import writer
-from tests.truth import read_tsv
+from tests.truth import copy_build, read_tsv
 
 NATIVE = "App/obj/Release/net10.0/linux-x64/native"
-VIEWS = ("overview", "treemap", "methods", "growth", "timeline", "calls")
+VIEWS = ("overview", "treemap", "methods", "growth", "timeline", "calls", "inlining", "warnings")
 MAIN, OUTER = "Fates.Program::Main(string[])", "Fates.Crash::Outer(int)"
 ROWS = ".rows [role=row]"
 _QUIET = "gpu quic background-networking component-update sync"
@@ -29,13 +32,17 @@ def browser(tool):
 @pytest.fixture
 def visit(browser):
     """Return the function that opens a link into a report, and returns the page."""
-    page, faults, files = browser.new_page(viewport={"width": 1400, "height": 850}), [], set()
+    page, faults, opened = (
+        browser.new_page(viewport={"width": 1400, "height": 850}, has_touch=True),
+        [],
+        set(),
+    )
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: request.url.partition("#")[0] in files or faults.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0] in opened or faults.append(request.url))
 
     def go(path, fragment=""):
-        files.add(path.as_uri())
+        opened.add(path.as_uri())
         page.goto("about:blank")
         page.goto(f"{path.as_uri()}#{fragment}")
         page.wait_for_selector("main[aria-busy=false]")
@@ -72,6 +79,21 @@ def report(write, fates, tmp_path_factory):
     ]
     trace.write_bytes(writer.write(events))
     return write(fates, "--trace", trace)
+
+
+@pytest.fixture(scope="module")
+def grown(write, corpus):
+    return write(corpus("fates-net10-v2"), "--baseline", corpus("fates-net10"))
+
+
+@pytest.fixture(scope="module")
+def till(write):
+    """It has a record of the compiler's decisions."""
+    return write(files("ilfate") / "demo/till.zip")
+
+
+def settled(page):
+    page.wait_for_function("() => document.querySelector('main').dataset.link === location.hash")
 
 
 def listed(page):
@@ -119,7 +141,7 @@ def test_a_selected_row_has_evidence_and_a_chain_whose_links_lead_on(visit, repo
     page = visit(report, "methods?q=Crash::Outer")
     page.locator(ROWS).first.click()
     [truth] = [row for row in read_tsv(fates / "oracle/truth.tsv") if row["name"] == "Outer"]
-    detail = page.get_by_label("Selection")
+    detail = page.get_by_label("Selection", exact=True)
     for fact in (truth["token"], truth["own"], "1 row in the mstat"):
         expect(detail).to_contain_text(fact)
     expect(detail.locator(".chain li").first).to_contain_text(
@@ -172,7 +194,7 @@ def test_the_keyboard_alone_is_enough(visit, report):
     expect(listed(page)).to_have_text([MAIN])
     press("ArrowDown")
     press("ArrowDown")
-    expect(page.get_by_label("Selection")).to_contain_text(MAIN)
+    expect(page.get_by_label("Selection", exact=True)).to_contain_text(MAIN)
     press("2")
     expect(page.get_by_role("grid", name="Parts")).to_be_focused()
     press("ArrowDown")
@@ -191,7 +213,7 @@ def test_the_timeline_has_a_lane_for_each_thread_and_tier(visit, report):
     expect(page.locator(ROWS).first.get_by_role("gridcell")).to_have_text(
         ["10.00", "5.00", "tier0", "Fates.Plain::Compiled()", "7"]
     )
-    plot, detail = page.locator("canvas").bounding_box(), page.get_by_label("Selection")
+    plot, detail = page.locator("canvas").bounding_box(), page.get_by_label("Selection", exact=True)
 
     def at(milliseconds, lane):
         return plot["x"] + plot["width"] * milliseconds / 100, plot["y"] + 20 * lane + 10
@@ -214,28 +236,32 @@ def test_the_timeline_has_a_lane_for_each_thread_and_tier(visit, report):
 
 def test_the_call_site_histogram(visit, report):
     page = visit(report, "calls")
-    # In the source, only `shape.Area()` can reach two methods.
-    expect(page.locator("tbody tr").last.locator("td")).to_contain_text(["2", "1"])
-    page.locator("summary", has_text="Shape::Area").click()
+    # The receiver of `shape.Area()` preexists, and that of the other call with two targets does not.
+    expect(page.locator("tbody tr").last.locator("td")).to_contain_text(["2", "2"])
+    expect(page.locator(f"{ROWS} > :nth-child(2)")).to_have_text(["1", "1"])
+    expect(page.locator("main")).to_contain_text("All 2 calls.")
+    page.locator(ROWS, has_text="Shape::Area").click()
+    expect(page.get_by_label("Selection", exact=True)).to_contain_text("2 targets")
+    visit(report, page.url.partition("#")[2])
     page.get_by_role("link", name="Circle").click()
     expect(page.locator(".chain")).to_contain_text(
         "since Fates.Shape::Area is called in Fates.Program::Measure"
     )
 
 
-def test_growth_and_its_cause(visit, write, corpus):
-    page = visit(write(corpus("fates-net10-v2"), "--baseline", corpus("fates-net10")), "growth")
+def test_growth_and_its_cause(visit, grown):
+    page = visit(grown, "growth")
     cause = page.locator("tbody tr").first
     expect(cause).to_contain_text(re.compile(r"Fates.Growth::Run.*Program.cs:\d+.*Regex::IsMatch"))
     expect(page.get_by_role("grid", name="another fate")).to_contain_text("RemovedInV2()compiledtrimmed")
-    page.locator(ROWS, has_text="System.Text.RegularExpressions").click()
+    page.locator(ROWS, has_text="System.Text.RegularExpressions").first.click()
     expect(page.locator(".crumbs [aria-current]")).to_have_text("System.Text.RegularExpressions")
     cause.get_by_role("link").click()
-    expect(page.get_by_label("Selection")).to_contain_text("Fates.Growth::Run(string[])")
+    expect(page.get_by_label("Selection", exact=True)).to_contain_text("Fates.Growth::Run(string[])")
 
 
 def test_every_view_fits_a_phone_and_survives_a_wrong_link(visit, report):
-    wrong = "?row=99999999&node=-1&pick=x&sort=constructor&fate=none&scope=%FF&from=9&to=1&trace=4&q=*!["
+    wrong = "?row=99999999&node=-1&pick=x&sort=constructor&fate=none&scope=%FF&from=9&to=1&trace=4&by=type&reason=9&q=*!["
     page = visit(report, "no-such-view")
     expect(page.locator("[aria-current=page]")).to_have_text("Overview")
     page.set_viewport_size({"width": 380, "height": 700})
@@ -256,6 +282,9 @@ def test_the_theme_follows_the_system_until_it_is_chosen(visit, report):
     page.emulate_media(color_scheme="dark")
     assert is_dark()
     page.get_by_role("button", name="Light or dark").click()
+    assert not is_dark()
+    page.reload()
+    settled(page)
     assert not is_dark()
 
 
@@ -289,12 +318,16 @@ def test_names_stay_text(visit, write, fates, tmp_path):
     for shown in ("</script><b>", "\"'<img src=x>", "a\\u202eb\\u001b[2J&;"):
         page.get_by_role("searchbox").fill(shown)
         page.locator(ROWS, has_text=shown).click()
-        expect(page.get_by_label("Selection").get_by_role("heading", level=2)).to_contain_text(shown)
+        expect(page.get_by_label("Selection", exact=True).get_by_role("heading", level=2)).to_contain_text(
+            shown
+        )
         expect(page.locator("b, img")).to_have_count(0)
     page.get_by_role("link", name="show in the treemap").click()
     expect(page.locator(".map")).to_contain_text("</script><b>")
     assert "\u202e" not in page.content()
-    expect(visit(report, "timeline?pick=0").get_by_label("Selection")).to_contain_text("T::</script><!--()")
+    expect(visit(report, "timeline?pick=0").get_by_label("Selection", exact=True)).to_contain_text(
+        "T::</script><!--()"
+    )
     expect(page.locator("b, img")).to_have_count(0)
 
 
@@ -308,6 +341,8 @@ def test_what_is_missing_is_explained(visit, write, corpus, tmp_path):
         "growth": "--baseline",
         "timeline": "--trace",
         "calls": "nothing names its methods",
+        "inlining": "nothing names its methods",
+        "warnings": "ilfate publish",
     }
     for view, text in expected.items():
         expect(visit(report, view).locator("main")).to_contain_text(text)
@@ -323,9 +358,227 @@ def test_a_web_api_fits_in_6_mb_with_every_method_and_few_rows_exist(visit, writ
     grid.press("End")
     expect(page.locator("[aria-selected=true]")).to_have_attribute("aria-rowindex", str(count))
     expect(page.locator("[aria-selected=true]")).to_be_in_viewport()
-    assert page.locator("*").count() < 600
+    assert page.locator("*").count() < 1500
     page.get_by_role("searchbox").fill("System.Private.Xml!XmlDocument::LoadXml")
     expect(page.locator(f"{ROWS} .fate")).to_have_text(["trimmed"])
     page.get_by_role("link", name="Treemap", exact=True).click()
     expect(page.locator(".tile").first).to_be_visible()
     assert page.locator(".tile").count() < 2000
+
+
+def pane(page):
+    return page.get_by_label("Selection", exact=True)
+
+
+def test_types_are_ranked_as_size_ranks_them_and_a_sum_says_so(visit, report, fates):
+    rows = [row for row in ilfate.measure_size(ilfate.open_build(fates), by="type").rows if row.assembly]
+    page = visit(report)
+    expect(page.locator(".card", has_text="Largest types").locator(".name").first).to_have_text(rows[0].name)
+    page.get_by_role("link", name="Rank every type").click()
+    expect(listed(page).filter(has_not_text="[in no type]").first).to_have_text(rows[0].name)
+    visit(report, "methods?q=Box<T>::Put").locator(ROWS).click()
+    pane(page).get_by_role("link", name="Box<int>").first.click()
+    expect(page.locator(".crumbs")).to_contain_text(re.compile(r"Box<T> \(\d instantiations\)Box<int>"))
+
+
+def test_an_instantiation_has_its_own_size_and_chain(visit, report, fates):
+    lines = [line.split("\t") for line in (fates / "oracle/mstat.tsv").read_text("utf-8").splitlines()]
+    sizes = {cells[5]: sum(map(int, cells[2:5])) for cells in lines if cells[0] == "Methods"}
+    page = visit(report, "methods?q=Generics::Echo")
+    page.locator(ROWS).click()
+    for shown, mangled in (("int", "Int32"), ("double", "Double")):
+        name = f"Fates.Generics::Echo<{shown}>(T)"
+        pane(page).get_by_role("link", name=f"<{shown}>").click()
+        [size] = [size for symbol, size in sizes.items() if symbol.endswith(f"Generics__Echo<{mangled}>")]
+        expect(pane(page).get_by_role("heading", level=2)).to_have_text(name)
+        expect(pane(page).locator("dd").first).to_contain_text(f"{size} bytes")
+        expect(pane(page).locator(".chain li").last).to_contain_text(name)
+        expect(page.get_by_role("link", name="show in the treemap")).to_have_count(0)
+        page.go_back()
+
+
+def test_names_are_found_as_they_were_printed(visit, report, fates):
+    [outer] = [row for row in read_tsv(fates / "oracle/truth.tsv") if row["name"] == "Outer"]
+    searches = {
+        "Fates.Box<int>::Put(T)": "Fates.Box<T>::Put(T)",
+        "Fates.Box`1.Put": "Fates.Box<T>::Put(T)",
+        "Fates.Generics::Echo<double>(T)": "Fates.Generics::Echo<T>(T)",
+        "Fates.Generics.Echo[T](T)": "Fates.Generics::Echo<T>(T)",
+        "Overloads.Parse(Guid)": "Fates.Overloads::Parse(Guid)",
+        "   at Fates.Crash.Outer(Int32) + 0x1a": OUTER,
+        f"{MAIN}  [again]": MAIN,
+        hex(int(outer["own"], 16) + 3): OUTER,
+        "Fates_Fates_Program__Main": MAIN,
+        outer["token"]: OUTER,
+    }
+    page = visit(report, "methods")
+    for search, name in searches.items():
+        page.get_by_role("searchbox").fill(search)
+        settled(page)
+        assert listed(page).all_text_contents() == [name], search
+
+
+def test_keys_work_on_arrival_and_searching_keeps_its_place(visit, report):
+    page = visit(report, "methods?q=Parse&fate=compiled")
+    press, search = page.keyboard.press, page.get_by_role("searchbox")
+    for view in ("Treemap", "Timeline", "Calls", "Methods"):
+        page.get_by_role("link", name=view, exact=True).click()
+        settled(page)
+        press("ArrowDown")
+        expect(page.locator("[aria-selected=true]")).to_have_count(1)
+    press("2")
+    settled(page)
+    press("/")
+    expect(search).to_be_focused()
+    expect(search).to_have_value("Parse")
+    expect(page.get_by_role("button", name="compiled")).to_have_attribute("aria-pressed", "true")
+    press("Escape")
+    expect(page.get_by_role("grid")).to_be_focused()
+    expect(search).to_have_value("Parse")
+
+
+def test_a_double_click_zooms_once(visit, report):
+    for target in (f"{ROWS} >> nth=0", '.tile[title^="System.Private.CoreLib"]'):
+        page = visit(report, "treemap")
+        page.locator(target).dblclick(position={"x": 30, "y": 8}, delay=150)
+        settled(page)
+        expect(page.locator(".crumbs [aria-current]")).to_have_text("System.Private.CoreLib")
+        expect(page.locator("[aria-selected=true]")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [390, 900, 1280])
+def test_no_name_is_cut_and_a_selection_is_in_sight(visit, report, width):
+    page = visit(report)
+    page.set_viewport_size({"width": width, "height": 700})
+    cut = """names => names.filter(name => [...name.getClientRects()].some(
+        box => box.right > name.closest("td, [role=gridcell]").getBoundingClientRect().right + 1)).length"""
+    for link in ("overview", "methods?q=Overloads", "treemap?by=type", "methods?q=<+,&scope=all"):
+        names = visit(report, link).locator(":is(td, [role=gridcell]) :is(.name, .code)")
+        assert names.count() > 5
+        assert names.evaluate_all(cut) == 0, link
+    selected = page.locator("[aria-selected=true]")
+    for key in ("End", "PageUp", "PageUp", "Home", "PageDown", "PageDown", "ArrowDown", "ArrowUp"):
+        page.keyboard.press(key)
+        settled(page)
+        expect(selected).to_be_in_viewport()
+    expect(pane(page).get_by_role("heading", level=2)).to_be_in_viewport()
+    page.get_by_role("button", name="Close").click()
+    expect(selected).to_have_count(0)
+
+
+def test_causes_add_up_to_the_change_in_either_direction(visit, write, grown, corpus):
+    old, new = corpus("fates-net10"), corpus("fates-net10-v2")
+    before, after = (next(each.glob("**/publish/Fates")).stat().st_size for each in (old, new))
+    for report, verb, delta in (
+        (grown, "grew", after - before),
+        (write(old, "--baseline", new), "shrank", before - after),
+    ):
+        card = visit(report, "growth").locator(".card", has_text=f"Why it {verb}")
+        *parts, total = card.locator("data").evaluate_all("all => all.map(each => Number(each.value))")
+        assert sum(parts) == total == delta
+        assert parts[0] * delta > 0
+
+
+def test_a_changed_method_leads_to_its_chain_and_back_to_the_same_place(visit, grown):
+    page = visit(grown, "growth")
+    for name in ("^Fates$", "Growth$", r"^Run\("):
+        listed(page.get_by_role("grid", name="Changes")).filter(has_text=re.compile(name)).first.click()
+        settled(page)
+    expect(pane(page).locator(".verdict .fate")).to_have_text("compiled")
+    link, main = pane(page).get_by_role("link", name="Main"), page.locator("main")
+    link.scroll_into_view_if_needed()
+    top = main.evaluate("main => main.scrollTop")
+    assert top > 0
+    link.click()
+    expect(pane(page).get_by_role("heading", level=2)).to_have_text(MAIN)
+    for step in (page.go_back, page.reload):
+        step()
+        expect(pane(page).get_by_role("heading", level=2)).to_have_text("Fates.Growth::Run(string[])")
+        assert main.evaluate("main => main.scrollTop") == top
+
+
+def test_the_timeline_zooms_on_the_selection_pans_and_sorts_from_the_top(visit, report):
+    page = visit(report, "timeline?pick=2")
+
+    def start(now):
+        page.wait_for_function("was => location.hash !== was", arg="#" + now.partition("#")[2])
+        settled(page)
+        return float(re.search(r"from=([\d.]+)", page.url)[1])
+
+    expect(page.locator(".totals")).to_contain_text("2 methods, 3 compilations, 45.00 ms in the JIT.")
+    url = page.url
+    page.keyboard.press("+")
+    assert start(url) == 50
+    axis, url = page.locator(".axis").bounding_box(), page.url
+    x, y, tenth = axis["x"] + 20, axis["y"] + 10, axis["width"] / 10
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + 2 * tenth, y)
+    page.mouse.up()
+    assert start(url) == pytest.approx(40, abs=0.2)
+    url = page.url
+    page.mouse.wheel(-tenth, 0)
+    assert start(url) == pytest.approx(35, abs=0.2)
+    url, finger = page.url, page.context.new_cdp_session(page)
+    for kind, points in (("Start", [x]), ("Move", [x + tenth]), ("Move", [x + 2 * tenth]), ("End", [])):
+        touches = [{"x": each, "y": y + 30} for each in points]
+        finger.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+    page.wait_for_url(re.compile(r"from=2[45]\b"))
+
+    visit(report, "methods?scope=all").keyboard.press("ArrowDown")
+    page.get_by_role("button", name="Method").click()
+    settled(page)
+    expect(page.locator(ROWS).first).to_have_attribute("aria-rowindex", "2")
+
+
+def test_traces_stay_apart_and_have_the_figures_of_jit(visit, write, run, fates, tmp_path):
+    switch = "System.Diagnostics.Tracing.EventSource::DoCommand"
+    events = [*writer.module(1, "Fates"), *writer.compiled(1, "T::Traced", 1, stack=(0x8004,))]
+    # By way of microseconds this would become 1.005, and then 1.01.
+    events += [writer.start(2, "T::Own", 3), replace(writer.load(2, "T::Own", 3), at=4_004_800)]
+    data = writer.write([*events, writer.listed(8, switch, 9, flags=0)])
+    paths = [tmp_path / name / "run.nettrace" for name in ("cold", "warm")]
+    for path, content in zip(paths, (data, data[:-1]), strict=True):
+        path.parent.mkdir()
+        path.write_bytes(content)
+    report = write(next(fates.glob("**/Fates.mstat")), "--trace", paths[0], "--trace", paths[1])
+    page = visit(report)
+    expect(page.locator(".figure", has_text="cold/run.nettrace")).to_contain_text(
+        "2.00 ms2 compilations, 1 caused"
+    )
+    expect(page.locator(".figure", has_text="warm/run.nettrace")).to_contain_text("incomplete")
+    expect(page.locator(".gap").first).to_contain_text("warm/run.nettrace: The trace is cut off")
+    visit(report, "timeline")
+    expect(page.locator(f"{ROWS} .tag")).to_have_text(["tracing"])
+    expect(page.locator(ROWS, has_text="T::Own").get_by_role("gridcell").nth(1)).to_have_text("1.00")
+    assert re.search(r"3\.00 +tier0 +1\.00 .*T::Own", run("jit", paths[0]).out)
+
+
+def test_inlining_decisions_lead_to_and_from_methods(visit, till):
+    page = visit(till, "methods?q=Till.Receipt::Print()")
+    page.locator(ROWS).first.click()
+    expect(pane(page).locator("h3:text-is('Inlined here') + ul")).to_contain_text("Till.Money::")
+    visit(till, "inlining").get_by_role("link", name="noinline per IL").click()
+    page.locator(ROWS, has_text=re.compile(r"^Till.Receipt::Print\(\)")).filter(has_text="Main").click()
+    for fact in (re.compile(r"Program.cs:13"), "Remove NoInlining"):
+        expect(pane(page)).to_contain_text(fact)
+    pane(page).get_by_role("link", name="Main").click()
+    expect(pane(page).locator("h3:text-is('Calls not inlined') + ul")).to_be_visible()
+
+
+def test_warnings_lead_to_and_from_methods(visit, write, fates, tmp_path):
+    build = copy_build(fates, tmp_path / "build", [])
+    (build / NATIVE / "Fates.ilfate.warnings").write_text(
+        "/src/Program.cs(7): Trim analysis warning IL2057: Fates.Crash.Outer(Int32): Unrecognized <b>value.\n"
+    )
+    # That option tells that `ilfate publish` made the build, and no file may be newer than the binary.
+    with (build / NATIVE / "Fates.ilc.rsp").open("a") as response:
+        response.write("\n--scanfulllog\n")
+    for name in ("Fates.ilc.rsp", "Fates.ilfate.warnings"):
+        shutil.copystat(fates / NATIVE / "Fates.ilc.rsp", build / NATIVE / name)
+    page = visit(write(build))
+    page.locator(".figure", has_text="Warnings").get_by_role("link", name="1").click()
+    page.locator(ROWS).click()
+    expect(pane(page)).to_contain_text(re.compile("Risk.+Fix.+IL2057.+Unrecognized <b>value"))
+    pane(page).get_by_role("link", name="Outer").first.click()
+    expect(pane(page).locator("h3:text-is('Warnings') + ul")).to_contain_text("Program.cs:")

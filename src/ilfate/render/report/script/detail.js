@@ -8,10 +8,14 @@ const NO_CHAIN = new Map([
   ["ambiguous", "The log cannot tell it from its overloads."],
 ]);
 
+/** What `later` has yet to fill. @type {Set<Promise<unknown>>} */
+const unfilled = new Set();
+
 /** An element that is filled when its data has been unpacked. @param {Promise<Child[]>} content */
 function later(content) {
   const element = h("div");
-  content.then((parts) => fill(element, ...parts));
+  const filled = content.then((parts) => fill(element, ...parts)).finally(() => unfilled.delete(filled));
+  unfilled.add(filled);
   return element;
 }
 

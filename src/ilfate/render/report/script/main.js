@@ -94,13 +94,20 @@ async function start(header, main) {
     shown = { tab, view };
     view.update?.(currentRoute().state);
     // Back, a reload and a tab each lead to where the view was left.
-    if (Array.isArray(history.state)) places.restore(history.state);
-    else if (arrives && link === tab.link.getAttribute("href")) places.restore(tab.place);
+    const isReturn = arrives && link === tab.link.getAttribute("href");
+    const [hash, place] = [
+      location.hash,
+      Array.isArray(history.state) ? history.state : isReturn && tab.place,
+    ];
     tab.link.href = link;
+    if (arrives || document.activeElement === document.body) focusView();
+    // The page is only as long as it was once its panes are full.
+    while (place && unfilled.size) await Promise.allSettled(unfilled);
+    if (hash !== location.hash) return;
+    if (place) places.restore(place);
     main.dataset.link = location.hash;
     main.setAttribute("aria-busy", "false");
     places.saveSoon();
-    if (arrives || document.activeElement === document.body) focusView();
   }
 
   async function search() {

@@ -48,7 +48,7 @@ function closeDetail() {
  * @param {HTMLElement} main
  */
 function keepPlaces(main) {
-  const scrollers = () => [main, ...main.querySelectorAll(".scroller")];
+  const scrollers = () => [main, ...main.querySelectorAll(".scroller, .detail")];
   const current = () => scrollers().map((each) => each.scrollTop);
   const save = () => {
     const isSettled = main.getAttribute("aria-busy") === "false" && main.dataset.link === location.hash;

@@ -112,7 +112,8 @@ async function start(header, main) {
 
   async function search() {
     if (!main.querySelector("input")) {
-      tabs.find(({ name }) => name === "methods")?.link.click();
+      // Firefox would follow a click on the tab only later.
+      location.assign(tabs.find(({ name }) => name === "methods")?.link.href ?? "");
       await render();
     }
     main.querySelector("input")?.focus();

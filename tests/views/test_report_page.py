@@ -261,7 +261,8 @@ def test_growth_and_its_cause(visit, grown):
 
 
 def test_every_view_fits_a_phone_and_survives_a_wrong_link(visit, report):
-    wrong = "?row=99999999&node=-1&pick=x&sort=constructor&fate=none&scope=%FF&from=9&to=1&trace=4&by=type&reason=9&q=*!["
+    wrong = "?row=99999999&node=-1&pick=x&sort=constructor&fate=none&scope=%FF&from=9&to=1"
+    wrong += "&trace=4&by=type&reason=9&q=*!["
     page = visit(report, "no-such-view")
     expect(page.locator("[aria-current=page]")).to_have_text("Overview")
     page.set_viewport_size({"width": 380, "height": 700})

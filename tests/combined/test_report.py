@@ -148,11 +148,10 @@ def test_without_logs_there_are_no_chains_and_the_remedy_is_given(fates, tmp_pat
     assert any("'absent'" in warning for warning in report.warnings)
 
 
-def test_without_an_mstat_only_code_is_measured(fates, tmp_path):
+def test_without_an_mstat_the_code_is_still_measured(fates, tmp_path):
     report = gather_report(open_build(copy_build(fates, tmp_path / "build", ["*.mstat"])))
     assert_adds_up(report)
-    kinds = {row.name for row in report.size.rows}
-    assert "code" in kinds and not kinds & {"type data", "string literals"}
+    assert "code" in [row.name for row in report.size.rows]
     assert report.methods.names.index("Fates.Crash::Outer(int)") in report.tree.methods
     assert "Fates.Program::Main(string[])" in [cause.name for cause in report.causes[0]]
     assert any("no mstat" in warning for warning in report.warnings)

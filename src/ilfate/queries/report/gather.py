@@ -74,6 +74,8 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
     """Return all that the page shows. What the files cannot give is None, with the reason in `gaps`."""
     gaps, traces = dict[str, str](), list(traces)
     diff = None if baseline is None else diff_builds(baseline, build, by=LEVELS)
+    # The tree must have the very table that `measure_size` groups.
+    items = sized_items(build)
     methods = chains = causes = calls = inlining = compiler_warnings = None
     if warnings_of(build, None) is None:
         gaps["warnings"] = _lack(build, Role.WARNINGS, "a plain publish does not keep")
@@ -89,7 +91,7 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
             )
         elif has_graph(build):
             causes = largest_causes(build, _CAUSES)
-            chains = chain_forest(build, methods.index.ownership, sized_items(build))
+            chains = chain_forest(build, methods.index.ownership, items)
             # The tree and the page need the room that the logs, and the cycles that refer to them, take.
             build.logs.release()
             gc.collect()
@@ -109,9 +111,8 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
     for trace, name in zip(traces, names, strict=True):
         if all(module.assembly != build.name for module in trace.modules):
             build.warn(f"the trace {name} never loads {build.name}; it may be another program's")
-    size, tops = measure_size(build, by="kind"), measure_size(build, by="assembly").rows
-    application = set(build.inputs.application if methods else ())
-    tree = size_tree(build, sized_items(build), application, methods, {row.name: row.size for row in tops})
+    size = measure_size(build, by="kind")
+    tree = size_tree(build, items, set(build.inputs.application if methods else ()), methods)
     warnings = (*build.warnings, *(f"baseline: {text}" for text in (diff.old_build.warnings if diff else ())))
     return Report(
         size,

@@ -10,7 +10,7 @@ from ilfate.base.arrays import NONE, Bools, Ints, flags, picked
 from ilfate.base.progress import progress
 from ilfate.build import Build
 from ilfate.index.bodies import column
-from ilfate.index.items import Basis, Items, group_rows, intern
+from ilfate.index.items import Basis, ItemKind, Items, group_rows, intern
 from ilfate.queries.report.methods import MethodTable, row_of
 from ilfate.queries.size.levels import Classifier, Level
 
@@ -42,12 +42,11 @@ def size_tree(
     items: Items,
     application: Collection[str],
     table: MethodTable | None,
-    tops: Mapping[str, int],
 ) -> SizeTree:
-    """`tops` are the rows of `size --by assembly`, which may have bytes of the file that are no items."""
     rows = np.flatnonzero(items.sizes > 0)
+    total = int(items.sizes[rows].sum())
     method_of = np.full(len(items), NONE) if table is None else _methods(items, table)
-    parents, names, sizes, samples, has_code = [NONE], [build.name], [0], [0], [True]
+    parents, names, sizes, samples, has_code = [NONE], [build.name], [total], [0], [True]
     nodes, is_code = np.zeros(len(rows), np.int64), items.of_methods[rows]
     by_level = []
     with progress("Grouping sizes", len(LEVELS) + 1) as advance:
@@ -74,24 +73,23 @@ def size_tree(
             advance(1)
     is_own = [None if each.assembly is None else each.assembly in application for each in items.types]
     own = [None, *picked(is_own, items.type_rows[samples[1:]])]
-    listed = {name for name, parent in zip(names, parents, strict=True) if parent == 0}
-    rest = {name: size for name, size in tops.items() if size > 0 and name not in listed}
-    names += rest
-    sizes += rest.values()
-    sizes[0] = int(items.sizes[rows].sum()) + sum(rest.values())
+    savings = dict[str, int]()
+    for item in np.flatnonzero(items.sizes < 0).tolist():
+        name = f"[{ItemKind(items.kinds.item(item)).title}]"
+        savings[name] = savings.get(name, 0) + items.sizes.item(item)
     methods, bodies = np.full(len(names), NONE), np.full(len(names), NONE)
     methods[nodes[is_code]], bodies[nodes[is_code]] = method_of[rows[is_code]], rows[is_code]
     has_type = items.of_types(lambda each: each.name is not None)[rows]
     return SizeTree(
-        np.array(parents + [0] * len(rest)),
+        np.array(parents),
         names,
         np.array(sizes),
-        np.array(has_code + [False] * len(rest)),
-        own + [None] * len(rest),
+        np.array(has_code),
+        own,
         methods,
         bodies,
         flags(by_level[-2][has_type], len(names)),
-        {name: size for name, size in tops.items() if size < 0},
+        savings,
     )
 
 

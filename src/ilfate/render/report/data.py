@@ -27,10 +27,8 @@ from ilfate.queries.why.answers import Share
 from ilfate.queries.why.forest import ChainForest
 from ilfate.render.build import build_title
 from ilfate.render.calls import histogram_rows
-from ilfate.render.diff import basis_text
 from ilfate.render.document import position_text
 from ilfate.render.methods import FATE_MEANINGS
-from ilfate.render.size import BASES
 from ilfate.render.warnings import place_text
 from ilfate.render.why import step_mark, step_verb
 
@@ -38,6 +36,7 @@ Section: TypeAlias = dict[str, object]
 
 _LARGEST = 12
 _TARGETS = 100
+_PARTIAL = "The rows are what the build's files itemise, which is not the size on disk."
 
 
 def sections(build: Build, baseline: Build | None, report: Report) -> Iterator[tuple[str, object]]:
@@ -92,9 +91,12 @@ def _causes(causes: Iterable[Share], report: Report) -> list[Section]:
 
 
 def _basis(sizes: SizeReport | SizeDiff) -> str:
-    text = basis_text(sizes) if isinstance(sizes, SizeDiff) else BASES[sizes.basis]
-    basis = text.replace("'--", "'ilfate size --")
-    return " ".join((f"Sizes are from {basis}", *sizes.caveats))
+    if isinstance(sizes, SizeDiff):
+        is_whole = (sizes.old_total, sizes.new_total) == (sizes.old_file_size, sizes.new_file_size)
+    else:
+        is_whole = sizes.total == sizes.file_size
+    text = "The rows add up to the size on disk." if is_whole else _PARTIAL
+    return " ".join((text, *sizes.caveats))
 
 
 def _summary(build: Build, baseline: Build | None, report: Report) -> Section:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 from msgspec import Struct
 
-from ilfate.backends.sizes import names_methods, sized_items
+from ilfate.backends.sizes import accounted_items, names_methods
 from ilfate.build import Build
 from ilfate.builds.manifest import Role
 from ilfate.calls.graph import CallGraph, PolymorphicCall
@@ -75,7 +75,7 @@ def gather_report(build: Build, *, baseline: Build | None = None, traces: Iterab
     gaps, traces = dict[str, str](), list(traces)
     diff = None if baseline is None else diff_builds(baseline, build, by=LEVELS)
     # The tree must have the very table that `measure_size` groups.
-    items = sized_items(build)
+    items = accounted_items(build)
     methods = chains = causes = calls = inlining = compiler_warnings = None
     if warnings_of(build, None) is None:
         gaps["warnings"] = _lack(build, Role.WARNINGS, "a plain publish does not keep")

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.backends.sizes import sized_items
+from ilfate.backends.sizes import names_methods, sized_items
 from ilfate.base.answers import LibraryOnly
 from ilfate.base.arrays import Bools, picked
 from ilfate.base.progress import progress
@@ -162,6 +162,8 @@ def _rewrites(items: Items, savings: Savings) -> Iterator[Advice]:
 
 def _generics(build: Build, items: Items) -> Iterator[Advice]:
     """How much of a generic does not depend on its arguments is not known, so there is no estimate."""
+    if not names_methods(build):
+        return
     own = {each.name for each in build.inputs.entries if each.origin is Origin.PROJECT}
     rows = np.flatnonzero(items.of_kind(ItemKind.CODE) & items.of_types(lambda each: each.assembly in own))
     if len(rows) < _MANY_INSTANTIATIONS:

@@ -25,7 +25,7 @@ _GENERATED_TYPE = re.compile(
 )
 # What each of these libraries creates by reflection, whether or not the runtime can make code.
 _MADE_ALIKE: dict[str | None, str] = {
-    "System.Text.Json": r"System\.Text\.Json\.Serialization\.Converters\.(?!SmallObject)",
+    "System.Text.Json": r"System\.Text\.Json\.Serialization\.Converters\.",
     "Microsoft.Extensions.Configuration.Binder": r"System\.Collections\.",
 }
 

@@ -174,6 +174,13 @@ class Serialisers:
                 each,
             )
         ]
+        made = (
+            each.methods[0]
+            for sig in types
+            for each in self._models.members(sig)
+            if each.kind == "constructor"
+        )
+        parts += [sig for each in made for sig in each.assembly.signature(each.rid).parameters]
         # System.Text.Json makes a converter for each value type, from classes that no descriptor should name.
         needs_code = (
             not self._build.trimmed

@@ -36,12 +36,10 @@ INLINING, PRECOMPILED = "-- dotnet Shapes.dll", "-- publish/Fates"
 BUNDLED = [each for each in SESSIONS if not each.values[1].endswith((INLINING, PRECOMPILED))]
 # Where an example is run, by the first of these that its page's name or its command holds.
 FOLDERS = {
-    "HandleThroughReflection": "plugins",
     "check.md": "plugins",
     "startup.md": "plugins",
     "readytorun.md": "fates-net10-r2r/App",
     "show.md": "fates-net10/App",
-    "why.md": "fates-net10/App",
 }
 
 

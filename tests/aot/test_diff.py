@@ -191,8 +191,7 @@ def test_rows_are_the_difference_of_the_two_size_reports(run, corpus, by):
     old, new = (top(run("size", build, "--by", by, "--json").json) for build in builds)
     rows = run("diff", *builds, "--by", by, "--no-explain", "--json").json["rows"]
     expected = {name: (old.get(name, 0), new.get(name, 0)) for name in old | new}
-    rest = {"other code", "other data", "relocations", "unwind tables", "saved by dehydration"}
-    assert {row["name"]: (row["old"], row["new"]) for row in rows if row["name"].strip("[]") not in rest} == {
+    assert {row["name"]: (row["old"], row["new"]) for row in rows} == {
         name: sizes for name, sizes in expected.items() if sizes[0] != sizes[1]
     }
 

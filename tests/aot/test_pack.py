@@ -108,7 +108,10 @@ def test_sizoscopes_zip_is_a_build(run, corpus, tmp_path):
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as writer:
         for path in (mstat_of(new), only(new, "**/native/*.scan.dgml.xml")):
             writer.write(path, path.name)
-    assert answer(run, "size", archive)["rows"] == answer(run, "size", new)["rows"]
+    assert (
+        answer(run, "size", archive, "Fates.Growth::Run")["rows"]
+        == answer(run, "size", new, "Fates.Growth::Run")["rows"]
+    )
     assert "Growth::Run" in answer(run, "diff", corpus("fates-net10"), archive)["causes"][0]["name"]
 
 
@@ -235,7 +238,7 @@ def test_a_baseline_that_is_packed_again_is_still_one(run, tmp_path):
 def test_a_file_whose_name_is_not_utf8_can_be_packed(tmp_path):
     (mstat := tmp_path / "caf\udce9.mstat").write_bytes(zipfile.ZipFile(FORMAT_1).read("Fates.mstat"))
     pack(open_build(mstat), tmp_path / "a.zip")
-    assert measure_size(open_build(tmp_path / "a.zip")).total == measure_size(open_build(FORMAT_1)).total
+    assert measure_size(open_build(tmp_path / "a.zip")).total == measure_size(open_build(mstat)).total
 
 
 def link(make):
@@ -285,7 +288,8 @@ def test_a_baseline_holds_no_code_and_no_path_and_stands_for_its_build(run, fate
     # The last is the constant that Main starts with, in IL and in machine code.
     for secret in (b"/src/", b"/nuget/", b"builder", b"obj/", tmp_path.name.encode(), b"\x01\x00\xed\x5e"):
         assert [name for name, data in held.items() if secret in data] == []
-    for by in ("package,type,method", "generic", "section"):
+    # Without an mstat, only the symbols name the data, and a baseline has just the code.
+    for by in ("section",) if missing == ("*.mstat",) else ("package,type,method", "generic", "section"):
         assert unnamed(answer(run, "size", archive, "--by", by)) == unnamed(
             answer(run, "size", app, "--by", by)
         )

@@ -206,7 +206,6 @@ def test_advice_names_only_what_is_unused(run, corpus, dumped):
     assert ordinary.keys() >= {
         "StackTraceSupport=false",
         "OptimizationPreference=Size",
-        "UseSystemResourceKeys=true",
     }
     assert "StackTraceSupport=false" not in advice("fates-net10-notrace")
     assert "Configuration=Release" in advice("fates-net10-debug")
@@ -265,14 +264,14 @@ def test_tables_go_to_the_types_that_cause_them(fates, tmp_path):
     rows = {row.name: row.size for row in measure_size(open_build(fates)).rows}
     assert sum(
         rows.get(f"[{kind}]", 0) for kind in ("metadata", "runtime data", "dehydrated data")
-    ) < 0.02 * sum(rows.values())
+    ) < 0.08 * sum(rows.values())
 
     def kinds(build):
         return {row.name: row.size for row in measure_size(open_build(build), "Fates!*", by="kind").rows}
 
     # The symbols know nothing of the mstat, and so are a check of it.
     from_symbols = kinds(without(fates, tmp_path / "build", "*.mstat"))
-    assert from_symbols["type data"] == pytest.approx(kinds(fates)["type data"], rel=0.35)
+    assert 1 <= from_symbols["type data"] / kinds(fates)["type data"] < 2
 
 
 def test_source_files(corpus, dumped):

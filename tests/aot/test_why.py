@@ -159,7 +159,7 @@ def test_a_name_that_is_an_assembly_and_a_namespace_says_so(run, corpus):
     out = run("why", corpus("fates-net10-v2"), "System.Text.RegularExpressions").out
     assert "means the assembly" in out
     assert GROWTH in out
-    assert re.search(r"scan log.*only the first reason.*ilfate publish", out)
+    assert re.search(r"only one reason.*ilfate publish", out)
     assert "would save" not in out
 
 

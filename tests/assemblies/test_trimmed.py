@@ -202,7 +202,7 @@ def switches(sdk_environment, spawn, tmp_path_factory):
 
 
 def test_a_project_that_is_trimmed_is_not_given_aot(switches):
-    assert list(switches[0].files) == ["linker_log"]
+    assert list(switches[0].files) == ["linker_log", "warnings"]
 
 
 def test_what_was_folded_away_and_the_switch(switches, run):

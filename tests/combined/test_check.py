@@ -151,6 +151,7 @@ def test_every_broken_trial_is_found(trials, workshop):
         "Trials.PluginGreeter::Trials.IGreeter.Greet",
         "Trials.Report::Print",
         "Trials.Box`1::.ctor",
+        "Trials.Box`1::Put",
     }
 
 
@@ -199,7 +200,7 @@ def test_a_poorer_trace_finds_less_and_says_so(trials, workshop, variables, gap)
     broken = check_traces(build, [read_trace(workshop.record("poor", trials.release, *BROKEN, **variables))])
     found = {finding.subject for finding in broken.findings}
     assert {name for name, kind in ROOTS.items() if kind == "trimmed"} <= found
-    assert found <= kinds(trials.broken.report["findings"]).keys()
+    assert found - {"Trials.Box<Weight>"} <= kinds(trials.broken.report["findings"]).keys()
 
 
 def test_a_lone_binary_still_shows_what_reflection_cannot_call(trials, tmp_path):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ilfate.backends.nativeaot.bodies import native_bodies
 from ilfate.backends.nativeaot.code_items import code_items, is_nameless
+from ilfate.backends.nativeaot.data_items import apportioned, symbol_items
 from ilfate.backends.nativeaot.files import NativeFiles
 from ilfate.backends.nativeaot.inputs import Inputs
 from ilfate.backends.nativeaot.mstat_items import mstat_items
@@ -89,12 +90,8 @@ def accounted_items(build: OpenBuild) -> Items:
 
 @stored
 def _accounted(build: OpenBuild) -> Items:
-    from ilfate.backends.nativeaot.data_items import apportioned, symbol_items
-
     items = code = _table(build, "all")
-    if items.basis is Basis.MSTAT:
-        items = apportioned(items)
-    elif items.basis is Basis.SYMBOLS and not is_baseline(build.manifest):
+    if items.basis is Basis.SYMBOLS and not is_baseline(build.manifest):
         rows = code_items(build.native, build.inputs, placed=False).rows + symbol_items(build.native, code)
         items = tabulate(code.basis, rows, code.caveats)
     return _with_rest_of_file(build, items)
@@ -137,7 +134,7 @@ def measured_size(build: OpenBuild, items: Items) -> int | None:
 
 def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
     """Return the table with an item for each kind of bytes that it omits, so that its total is the file's."""
-    rest = Counter[ItemKind]()
+    items, rest = apportioned(items) if items.basis is Basis.MSTAT else items, Counter[ItemKind]()
     for name, size in file_sections(build).items():
         kinds = (kind for kind, names in _SECTIONS.items() if re.fullmatch(names, name))
         rest[next(kinds, ItemKind.OTHER_DATA)] += size
@@ -149,12 +146,8 @@ def _with_rest_of_file(build: OpenBuild, items: Items) -> Items:
             if mstat is None
             else int(mstat.methods.sizes.sum())
         )
-    if items.of_kind(ItemKind.DEHYDRATED_DATA).any():
-        # The mstat counts these both packed and unpacked, and the file holds them only packed.
-        unpacked = items.of_kind(ItemKind.TYPE_DATA, ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
-        rest[ItemKind.SAVED_BY_DEHYDRATION] = -int(items.sizes[unpacked].sum())
     rest[ItemKind.OTHER_DATA] += (file_size(build) or 0) - items.total - rest.total()
-    if rest[ItemKind.OTHER_DATA] < 0 and ItemKind.SAVED_BY_DEHYDRATION not in rest:
+    if rest[ItemKind.OTHER_DATA] < 0:
         # The linker merges some equal constants and stubs, which the mstat counts one by one.
         rest[ItemKind.OTHER_CODE] += rest.pop(ItemKind.OTHER_DATA)
     return items.extended({kind: size for kind, size in rest.items() if size})
@@ -205,7 +198,7 @@ def items_by_inlinee(build: OpenBuild) -> Items:
 
     if build.record is None:
         raise build.lacks(Role.RECORD, "says which code was inlined")
-    return inlinee_items(sized_items(build), native_bodies(build.native), build.record)
+    return inlinee_items(accounted_items(build), native_bodies(build.native), build.record)
 
 
 def file_items(build: OpenBuild, *, with_methods: bool) -> Items:

@@ -113,7 +113,8 @@ def _is_scratch(folder: PurePath, root: PurePath) -> bool:
     parts = [part.lower() for part in folder.relative_to(root).parts]
     below_output = any(part in _OUTPUT_ROOTS for part in parts[:-1])
     is_output = any(
-        _TARGET_FRAMEWORK.fullmatch(part) or part == "artifacts" for part in map(str.lower, folder.parts)
+        _TARGET_FRAMEWORK.fullmatch(part) or part in ("artifacts", _RUNFILE)
+        for part in map(str.lower, folder.parts)
     )
     return below_output and is_output and Layout.of(folder) is None and parts[-1] not in _LEAVES
 

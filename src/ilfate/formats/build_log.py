@@ -26,7 +26,7 @@ class LoggedWarning(NamedTuple):
 
 
 def read_warnings(text: str) -> Iterator[LoggedWarning]:
-    for line in text.splitlines():
+    for line in text.replace("\xa0", " ").splitlines():
         plain = _COLOUR.sub("", line[:_LONGEST_LINE]).rstrip() if " IL" in line or "mIL" in line else ""
         if found := _CODE.search(plain):
             source, message = _PREFIXES.sub("", plain[: found.start()], count=1), plain[found.end() :]

@@ -12,11 +12,10 @@ from ilfate.formats.signatures import NamedType
 from ilfate.index.items import DeclaringType, Item, ItemKind, Items, group_rows
 from ilfate.index.mangling import SymbolReader, definition_keys, type_stems
 
-# The mstat has only the totals of these tables. Each grows with the number of one kind of thing.
-_PER_METHOD = r"Metadata|StackTrace\w*|ReflectionInvokeMap"
-_PER_TYPE = r"TypeMetadataMap|InterfaceDispatchMap|SealedVTable"
-_PER_INSTANTIATION = r"(?:Type|Method)GenericDictionary|Generic\w+|NativeLayoutInfo|ExternalReferencesTable"
-_PER_BYTE_OF_CODE = r"InterfaceDispatchCell\w*|MethodReadOnlyData"
+# The mstat has only totals for its tables. Each thing is given about the least that it adds to them. That is a
+# fixed amount, so that a change in one type does not move the size of all others.
+_PER_METHOD, _PER_TYPE, _PER_INSTANTIATION, _PER_BYTE_OF_CODE, _OF_PACKED_TYPE = 24, 3, 10, 0.015, 0.42
+_EMPTY_MAP = 16
 _PACKED_TABLES = (
     r"(?:Type|Method)GenericDictionary|GenericComposition|GCStaticsPreInitData|ArrayOfEmbeddedPointers"
 )
@@ -37,7 +36,7 @@ _UNOWNED = {
 
 
 def apportioned(items: Items) -> Items:
-    """Return an mstat's items with its tables shared out, and with packed data at its packed size."""
+    """Return an mstat's items with most of its tables given to types, and packed data at its packed size."""
     sizes, bodies, types = items.sizes.copy(), items.of_kind(ItemKind.CODE), items.of_kind(ItemKind.TYPE_DATA)
 
     def blobs(names: str) -> Bools:
@@ -45,42 +44,48 @@ def apportioned(items: Items) -> Items:
         found: Bools = np.isin(items.name_rows, wanted) & (items.type_rows == 0)
         return found
 
+    def take(kind: ItemKind, wanted: Ints) -> Ints:
+        """Move bytes out of the tables of one kind, as far as those have them."""
+        tables = sizes * items.of_kind(kind)
+        taken = wanted if wanted.sum() <= tables.sum() else _shares(int(tables.sum()), wanted)
+        sizes[:] -= _shares(int(taken.sum()), tables)
+        return taken
+
+    has_names = sizes[blobs(r"StackTrace\w*")].sum() > _EMPTY_MAP
     sizes[blobs(_NOT_DATA)] = 0
-    if packed := int(sizes[items.of_kind(ItemKind.DEHYDRATED_DATA)].sum()):
+    if items.of_kind(ItemKind.DEHYDRATED_DATA).any():
         objects = items.of_kind(ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
-        weights = np.where(objects, np.maximum(sizes - _PACKED_HEADER, 1), 0)
-        weights = weights if weights.sum() < packed else _shares(packed // 2, weights)
-        others = types | blobs(_PACKED_TABLES)
-        weights += _shares(packed - int(weights.sum()), sizes * others)
-        sizes = np.where(objects | others, weights, sizes * ~items.of_kind(ItemKind.DEHYDRATED_DATA))
+        wanted = np.where(
+            objects, np.maximum(sizes - _PACKED_HEADER, 1), np.ceil(sizes * types * _OF_PACKED_TYPE)
+        )
+        packed = take(ItemKind.DEHYDRATED_DATA, wanted.astype(np.int64))
+        sizes[objects | types] = packed[objects | types]
+        sizes[blobs(_PACKED_TABLES)] = 0
     is_generic = items.is_generic | items.of_types(lambda each: "`" in (each.name or ""))
-    definitions = np.zeros(len(items), np.int64)
-    definitions[items.definitions(np.flatnonzero(bodies))[0]] = 1
-    models = {
-        _PER_METHOD: definitions,
-        _PER_TYPE: types.astype(np.int64),
-        _PER_INSTANTIATION: ((bodies | types) & is_generic).astype(np.int64),
-        _PER_BYTE_OF_CODE: items.sizes * bodies,
-    }
+    # Which instantiation comes first may change, so a generic method's name stays in the table.
+    names = (_PER_METHOD + np.array(list(map(len, items.names)))[items.name_rows]) * (
+        bodies & ~is_generic & has_names
+    )
+    metadata = names + _PER_TYPE * types + _PER_INSTANTIATION * is_generic
     owned = np.flatnonzero(bodies | types)
     firsts, groups = group_rows(items.type_rows[owned], items.owners[owned])
-    kinds, shares = (ItemKind.METADATA, ItemKind.RUNTIME_DATA), np.zeros((2, len(firsts)), np.int64)
-    for names, weights in ((names, weights) for names, weights in models.items() if weights.any()):
-        by_type = np.bincount(groups, weights[owned]).astype(np.int64)
-        for share, kind in zip(shares, kinds, strict=True):
-            tables = blobs(names) & items.of_kind(kind)
-            share += _shares(int(sizes[tables].sum()), by_type)
-            sizes[tables] = 0
+    causes = {ItemKind.METADATA: metadata, ItemKind.RUNTIME_DATA: items.sizes * bodies * _PER_BYTE_OF_CODE}
+    shares = [take(kind, np.bincount(groups, each[owned]).astype(np.int64)) for kind, each in causes.items()]
+    all_sizes = np.concatenate([sizes, *shares])
     longer = items.repeated(
-        np.tile(owned[firsts], 2),
-        np.append(sizes, shares),
-        np.zeros(len(items) + shares.size, np.int8),
-        items.sections,
+        np.tile(owned[firsts], 2), all_sizes, np.zeros(len(all_sizes), np.int8), items.sections
     )
-    for column in (longer.name_rows, longer.signatures, longer.arguments, longer.is_generic):
+    for column in (
+        longer.name_rows,
+        longer.signatures,
+        longer.arguments,
+        longer.object_types,
+        longer.is_generic,
+    ):
         column[len(items) :] = 0
-    longer.kinds[len(items) :] = np.repeat(kinds, len(firsts))
-    kept = (longer.sizes > 0) | (np.arange(len(longer)) < len(items.first_symbols))
+    longer.kinds[len(items) :] = np.repeat(list(causes), len(firsts))
+    kept = (longer.sizes > 0) | np.pad(items.type_rows != 0, (0, len(longer) - len(items)))
+    kept[: len(items.first_symbols)] = True
     return replace(longer, **{name: column[kept] for name, column in longer.columns().items()})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ilfate.backends.sizes import names_methods, sized_items
+from ilfate.backends.sizes import is_baseline, names_methods, sized_items
 from ilfate.base.answers import LibraryOnly
 from ilfate.base.arrays import Bools, picked
 from ilfate.base.progress import progress
@@ -192,7 +192,8 @@ def _trimmer_options(build: Build, deployment: Deployment, items: Items) -> Iter
         return
     reasons = reasons_of(build) if has_graph(build) else None
     saved = reasons.saved_by_trimming if isinstance(reasons, LinkerReasons) else lambda _: None
-    copied = list(filter(build.trimmed.is_copied, build.precompiled.shipped.names))
+    names = () if is_baseline(build.manifest) else build.precompiled.shipped.names
+    copied = list(filter(build.trimmed.is_copied, names))
     if copied and deployment.switches.get("TrimMode") != "full":
         concerns = f"what is copied whole: {', '.join(copied[:_LARGEST_COPIED])}"
         more = ", ..." * (len(copied) > _LARGEST_COPIED)

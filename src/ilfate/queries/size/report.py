@@ -8,7 +8,6 @@ from ilfate.backends.sizes import (
     file_items,
     file_size,
     items_by_inlinee,
-    sized_items,
 )
 from ilfate.base.answers import Answer, LibraryOnly, Nested
 from ilfate.build import Build, BuildInfo, question
@@ -73,7 +72,7 @@ def measure_size(
     levels = parse_levels(by) if by is not None else None
     if not allow_missing_baseline:
         require_baseline(limits)
-    items, shown = sized_items(build), accounted_items(build)
+    items = shown = accounted_items(build)
     meant = [resolve_pattern(pattern, [build], [items]) for pattern in parsed]
     levels = levels or _default_levels(items, meant)
     if Level.SECTION in levels:

@@ -161,7 +161,8 @@ class CoreReader:
         if signal == "SIGSEGV" and core.fault_address is not None:
             # If no room is left for the handler either, the kernel gives no address.
             room = _PROBED if depth > _DEEP else _SIGNAL_FRAME
-            is_full = core.fault_address == 0 and not core.had(sp - room)
+            # Another mapping may lie just beyond the guard page.
+            is_full = core.fault_address == 0 and not all(map(core.had, range(sp - room, sp, _PAGE)))
             if is_full or -_PROBED <= core.fault_address - sp <= _PAGE:
                 return Cause.STACK_OVERFLOW
         return Cause.SIGNAL if core.fault_address is None else Cause.FAULT

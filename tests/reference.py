@@ -19,6 +19,19 @@ _OPENING = """\
 These are the fields that each command prints with `--json`. Every document also has `"schema": 1` and its
 `command`. A value that is unknown, or does not apply, is null. Sizes are bytes. [Output and JSON](output.md)
 has the rules that all commands share, and [`schemas/`](schemas) has the same fields as JSON Schema.
+
+These names mean the same wherever they stand:
+
+| Field | Meaning |
+|---|---|
+| `assembly`, `token`, `type`, `name`, `signature` | a method, by its metadata names |
+| `type_arguments`, `method_arguments` | the instantiation of its type, and its own |
+| `file`, `line` | a place in the source, from the PDB |
+| `il_offset` | a place in a method's IL |
+| `address` | a virtual address as linked, before the loader moves it |
+| `fate` | [what the compiler did](fates.md) with a method |
+| `tier` | [how far the JIT optimised](jit.md) it |
+| `compilations`, `time_ms` | how often the JIT ran, and the milliseconds that it took |
 """
 
 

@@ -56,10 +56,13 @@ class BuildInfo(Struct, frozen=True):
 
     name: str
     location: str
+    """Its folder, file or archive."""
     rid: str | None
+    """The runtime identifier, as in `linux-x64`."""
     configuration: str | None
     target_framework: str | None
     files: dict[str, str]
+    """The path of each file that was found, by its role."""
     warnings: tuple[str, ...]
 
 

@@ -61,9 +61,13 @@ class CacheStatus(Answer, frozen=True):
     folder: str | None
     """None if the cache is off."""
     tables: int
+    """How many are stored."""
     size: int
+    """The bytes that they take."""
     limit: int
+    """The bytes beyond which the oldest are deleted."""
     freed: int | None
+    """The bytes that clearing deleted. None unless it was cleared."""
 
 
 def cache_status(*, clear: bool = False) -> CacheStatus:

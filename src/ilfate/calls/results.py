@@ -31,9 +31,11 @@ class CallSite(Struct, HasPosition, frozen=True):
     caller: MethodIdentity
     il_offset: int
     callee: MethodIdentity | None
+    """The method that the instruction names."""
     preexistent: bool | None
     """Only of a dispatch."""
     targets: tuple[MethodIdentity, ...]
+    """The methods that it can reach."""
     kind: str
     open: bool
     """Whether code that was not analysed can supply further targets."""

@@ -137,6 +137,7 @@ class Outcome(Struct, frozen=True):
     il_size: int | None
     """The bytes of IL that a trimmed build ships for it."""
     evidence: tuple[Evidence, ...]
+    """What the fate rests on."""
     reflectable: bool | None
     """Whether reflection can invoke it in the image; None without the image."""
     folded_into: MethodIdentity | None

@@ -86,8 +86,10 @@ class TraceAnswer(Answer, frozen=True, kw_only=True):
     """An answer with the `Completeness` of its traces."""
 
     lost_events: int
+    """Those that the runtime dropped because its buffer was full."""
     unreadable_events: int
     truncated: bool
+    """Whether the trace is cut off."""
 
 
 class Process(Struct, eq=False):
@@ -128,6 +130,7 @@ class Compilation(Struct, NamesTracedMethod, eq=False):
     first: bool
     """Whether the JIT had not compiled this instantiation before."""
     thread: int
+    """The id of the thread that compiled it."""
     il_size: int | None
     """The runtime does not report it for most dynamic methods."""
     argument_names: LibraryOnly[list[str] | None] = None

@@ -72,8 +72,11 @@ class JitSummary(Struct, frozen=True):
     unfinished: int
     """Compilations whose end is not in the trace, and whose time is therefore missing."""
     foreground: Share
+    """What threads of the program waited for."""
     background: Share
+    """What the runtime compiled on a thread of its own."""
     caused_by_tracing: Share
+    """What was compiled only because the trace was switched on."""
     assemblies: tuple[AssemblyShare, ...]
     tiers: tuple[TierShare, ...]
     slowest: tuple[Compilation, ...]

@@ -128,11 +128,14 @@ CallsOf: TypeAlias = Callable[[Method], Sequence[Call] | None]
 
 class InliningSummary(Struct, frozen=True):
     inlined: int
+    """How many calls were inlined."""
     refused: int
+    """How many were weighed and left as calls."""
 
 
 class RefusalReason(Struct, frozen=True):
     reason: str
+    """The code generator's own words."""
     count: int
     advice: str | None
     """What the author can do about it."""

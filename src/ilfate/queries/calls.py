@@ -31,7 +31,9 @@ _UNDECIDED = (Fate.ABSENT, Fate.AMBIGUOUS, Fate.JIT)
 
 class Morphicity(Struct, frozen=True):
     targets: int
+    """How many methods a call can reach."""
     sites: int
+    """How many calls can reach that many."""
 
 
 class Counters(Struct, frozen=True):
@@ -42,6 +44,7 @@ class Counters(Struct, frozen=True):
     live_methods: int
     morphicity: tuple[Morphicity, ...]
     no_preexist: int
+    """Dispatches that were left out because their receiver does not preexist."""
     inlined: int
 
 
@@ -59,12 +62,15 @@ class BuildComparison(Struct, frozen=True):
 
     build: str
     both: int
+    """Those that are live for the analysis, and that the compiler reached."""
     neither: int
+    """Those that neither reached."""
     undecided: int
     """Those of which the build's files cannot say whether the compiler reached them."""
     unmatched: int
     """Those that the analysed assemblies lack."""
     only_live: tuple[Disagreement, ...]
+    """Those that are live for the analysis alone."""
     only_compiled: tuple[Disagreement, ...]
     """Largest first."""
 
@@ -92,10 +98,14 @@ class CallAnalysis(Answer, frozen=True):
     graph: LibraryOnly[CallGraph]
     inline_stats: LibraryOnly[InlineStats]
     assemblies: tuple[str, ...]
+    """Those that were analysed."""
     missing_references: tuple[str, ...]
+    """Assemblies that they refer to, and that were not found."""
     is_library: bool
+    """Whether there is no entry point, so that the public surface is the root."""
     total_methods: int
     indirect_calls: int
+    """Calls through delegates and function pointers."""
     preexistence: bool
     """Whether the histogram leaves out receivers that do not preexist."""
     open_sites: int
@@ -103,9 +113,13 @@ class CallAnalysis(Answer, frozen=True):
     polymorphic: LibraryOnly[Sequence[PolymorphicCall]]
     sealable: tuple[SealableClass, ...]
     dead: Sequence[PlacedMethod] | None
+    """Methods that no root reaches."""
     paths: tuple[CallPath, ...] | None
+    """Why each method that was asked about is live."""
     trace: TraceComparison | None
+    """How the analysis compares with what the JIT did."""
     comparison: BuildComparison | None
+    """How it compares with what the Native AOT compiler did."""
 
     @published
     def stats(self) -> Counters:

@@ -90,8 +90,11 @@ class JitReport(TraceAnswer, frozen=True):
     compilations: Sequence[ListedCompilation]
     budgets: tuple[BudgetResult, ...]
     baseline: str | None
+    """The trace whose methods were left out."""
     by_caller: tuple[CallerShare, ...] | None
+    """None without `--by caller`."""
     by_generic: GenericShares | None
+    """None without `--by generic`."""
     causes: LibraryOnly[dict[JitCause, int] | None]
     """With a build: how many methods have each, the commonest first."""
     has_callers: LibraryOnly[bool]

@@ -82,6 +82,7 @@ class TraceDiff(Answer, frozen=True):
     methods: tuple[MethodRunChange, ...]
     """The largest change in time first."""
     unchanged: int
+    """How many methods both runs compiled alike."""
     inlining: tuple[CallChange, ...] | None
     """None unless both traces have inlining events."""
 

@@ -38,6 +38,7 @@ class ArgumentShare(Struct, frozen=True):
     compilations: int
     time_ms: float | None
     definitions: tuple[str, ...]
+    """The generics that were compiled for it."""
 
 
 class GenericShares(Struct, frozen=True):

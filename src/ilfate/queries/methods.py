@@ -68,11 +68,17 @@ class MethodSummary(Struct, frozen=True):
     """Totals over the selected methods."""
 
     exact: int
+    """Those that own their code outright."""
     ambiguous: int
+    """Those whose code cannot be told from that of their overloads."""
     mstat_only: int
+    """Those whose code only the mstat lists."""
     not_in_image: int
+    """Those without code."""
     total_correlated_size: int
+    """The bytes of their code."""
     fates: Mapping[Fate, int]
+    """How many have each fate."""
 
 
 class MethodListing(Answer, frozen=True):

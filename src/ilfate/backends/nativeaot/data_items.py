@@ -12,8 +12,8 @@ from ilfate.formats.signatures import NamedType
 from ilfate.index.items import DeclaringType, Item, ItemKind, Items, group_rows
 from ilfate.index.mangling import SymbolReader, definition_keys, type_stems
 
-# The mstat has only totals for its tables. Each thing is given about the least that it adds to them. That is a
-# fixed amount, so that a change in one type does not move the size of all others.
+# The mstat has only totals for its tables. Each thing is given about the least that it adds to them. That is
+# a fixed amount, so that a change in one type does not move the size of all others.
 _PER_METHOD, _PER_TYPE, _PER_INSTANTIATION, _PER_BYTE_OF_CODE, _OF_PACKED_TYPE = 24, 3, 10, 0.015, 0.42
 _EMPTY_MAP = 16
 _PACKED_TABLES = (

@@ -30,7 +30,9 @@ class RecordedDecision(Struct, HasPosition, frozen=True):
     callee: Recurring[DecidedMethod]
     """Its fields are None for an indirect call."""
     reason: str | None
+    """The code generator's own words for a refusal."""
     always_fails: bool | None
+    """Whether the refusal holds for every call of the callee."""
     il_offsets: LibraryOnly[tuple[int, ...]]
     """The instructions of `caller` that it can be."""
     position: LibraryOnly[SourcePosition | None]

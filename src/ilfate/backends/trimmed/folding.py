@@ -23,6 +23,7 @@ class FoldedCondition(Struct, frozen=True):
     """Something whose value the trimmer knew. Without a `switch`, that follows from the build itself."""
 
     il_offset: int
+    """Its place in the original IL."""
     condition: str
     switch: str | None = None
     value: str | None = None

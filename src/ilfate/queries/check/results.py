@@ -126,11 +126,13 @@ class Finding(Call, frozen=True):
 
     kind: FindingKind
     subject: str
+    """The method, type or feature that is missing."""
     methods: tuple[Call, ...]
     """Each method that it affects. The finding names the first."""
     caller: Call | None
     """The nearest frame outside the framework, when that was first called."""
     by_reflection: bool
+    """Whether reflection made the call."""
     stack: tuple[str | None, ...]
     """All frames, nearest first. None is one that the trace does not name."""
     follows: Call | None
@@ -138,14 +140,19 @@ class Finding(Call, frozen=True):
     available: tuple[str, ...] | None
     """The instantiations that the image does have, where its mstat lists them."""
     advice: Advice | None
+    """How to keep what is missing. None where that could not work."""
     trace: str
+    """The one in which it was seen."""
     site: Site | None = None
     """The user's own line that causes it."""
     reason: str | None = None
     """What goes wrong, where `kind` does not say all."""
     remedy: Remedy | None = None
+    """The change that removes the cause."""
     key: str = ""
+    """What a baseline knows it by."""
     new: bool | None = None
+    """Whether the baseline lacks it. None without a baseline."""
 
     @published
     def file(self) -> str | None:
@@ -161,12 +168,17 @@ class Risk(Struct, HasPosition, frozen=True):
 
     site: Site | None
     uses: str
+    """What that line calls."""
     codes: tuple[str, ...]
     """Those of the compiler's warnings."""
     risk: str
+    """What can go wrong."""
     fix: str
+    """What removes the risk."""
     key: str
+    """What a baseline knows it by."""
     new: bool | None = None
+    """Whether the baseline lacks it. None without a baseline."""
 
     @property
     def position(self) -> SourcePosition | None:
@@ -177,12 +189,15 @@ class PublishedRun(Struct, frozen=True):
     """The published program beside the JIT build, with the same arguments."""
 
     program: str
+    """The published file that was run."""
     status: int | None
     """None if it did not end."""
     jit_status: int
+    """The exit status of the ordinary build."""
     agrees: bool | None
     """None if the outputs differ only in times, ids or paths, or if a run did not end by itself."""
     difference: str | None
+    """How the two runs differ."""
     errors: str | None
     """What it wrote to stderr, symbolicated, unless it agreed."""
 
@@ -193,6 +208,7 @@ class Excused(Call, frozen=True):
     kind: FindingKind
     reason: Excuse
     switch: str | None
+    """The feature switch that guards it."""
     caller: Call | None
 
 
@@ -201,7 +217,9 @@ class SwitchDifference(Struct, frozen=True):
 
     name: str
     jit: str | None
+    """Its value in the traced run."""
     image: str | None
+    """Its value in the published build."""
 
 
 class Checked(Struct, frozen=True):
@@ -211,16 +229,22 @@ class Checked(Struct, frozen=True):
     methods: int
     instantiations: int
     reflection_calls: int
+    """How many of them reflection called."""
 
 
 class CheckResult(Answer, frozen=True):
     command = "check"
     build: BuildInfo
     checked: Checked
+    """How much the traces covered."""
     findings: tuple[Finding, ...]
+    """What ran, and cannot run when published."""
     unseen_assemblies: tuple[str, ...]
+    """Those that ran and were not published, such as the tests."""
     only_from_unseen: tuple[Excused, ...]
+    """Missing methods that only those assemblies called."""
     not_needed: tuple[Excused, ...]
+    """Missing methods behind a feature switch, or that only the Debug build calls."""
     switches: tuple[SwitchDifference, ...] | None
     """None if the switches of either side are not at hand."""
     unmatched: tuple[MethodIdentity, ...]
@@ -235,8 +259,11 @@ class CheckResult(Answer, frozen=True):
         "code that this run did not reach",
         "reflection whose warning its author has suppressed in the source",
     )
+    """What no check can tell."""
     risks: tuple[Risk, ...] = ()
+    """Calls that ran and may not work. They make the verdict `unproven`."""
     published_run: PublishedRun | None = None
+    """None without `--run-published`."""
 
     @published
     def verdict(self) -> CheckVerdict:

@@ -33,6 +33,7 @@ class MachineInstruction(Struct, HasPosition, frozen=True):
     mnemonic: str
     operands: str
     target: Target | None
+    """What it calls, jumps to or refers to."""
     position: LibraryOnly[SourcePosition | None]
     inlined_from: MethodIdentity | None = None
     """The innermost inlined method whose statement it is of. Only a record tells."""
@@ -58,6 +59,7 @@ class NativeBody(Struct, frozen=True):
     """The overloads or instantiations that it could be, where no file ties one to its address."""
     role: BodyRole | None = None
     funclets: tuple[Funclet, ...] | None = None
+    """Its exception handlers and filters."""
     instructions: tuple[MachineInstruction, ...] | None = None
     """None where they were not asked for, or cannot be had."""
 
@@ -82,6 +84,7 @@ class DecidedCall(CallSite, frozen=True):
 
     inlined: bool | None = None
     reason: str | None = None
+    """The code generator's words for a refusal."""
 
 
 class CompiledCaller(Struct, HasPosition, NamesMethod, frozen=True):

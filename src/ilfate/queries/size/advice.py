@@ -44,6 +44,7 @@ class Advice(Struct, HasPosition, frozen=True):
     """Of what it acts on, which `concerns` names. It is not the saving."""
     concerns: str
     gives_up: str
+    """What the app can no longer do after the change."""
     estimate: int | None = None
     """None where neither the graph nor a model can tell."""
     kind: Literal["property", "item", "code"] = "property"

@@ -108,15 +108,20 @@ class GrownRow(Struct, frozen=True):
 
 class SizeVerdict(BudgetResult, frozen=True):
     size: int
+    """The bytes in its scope."""
     baseline: int | None
+    """Those of the old build."""
     contributors: tuple[GrownRow | LargeRow, ...]
     """Of a breach: what grew most in its scope or, with no baseline or no growth, what is largest."""
     name: str | None
+    """The one that the budget file gives it."""
     level: Literal["error", "warn"]
     """A breach of one that only warns does not fail."""
     scope: str
     max_size: int | None
+    """The most bytes that it allows."""
     max_growth: int | None
+    """The most bytes of growth that it allows."""
 
 
 def parse_budgets(budgets: Iterable[str | SizeBudget] | str) -> list[SizeBudget]:

@@ -56,8 +56,10 @@ class Cause(Struct, HasPosition, frozen=True):
 
     name: str
     delta: int
+    """The bytes that it brought in."""
     method: MethodIdentity | UnknownMethod
     uses: str | None
+    """What it calls or creates that leads to most of them."""
     position: LibraryOnly[SourcePosition | None]
 
 
@@ -65,6 +67,7 @@ class _Diff(Budgeted, frozen=True, kw_only=True):
     """Its `warnings` say why the builds may not be comparable. Each build has its own too."""
 
     basis: Basis
+    """What the sizes of both builds were read from."""
     new_build: BuildInfo
     new_total: int
     """Of the rows. It is the file's size, where both files are known and no pattern was given."""
@@ -78,7 +81,9 @@ class _Diff(Budgeted, frozen=True, kw_only=True):
     growth: LibraryOnly[Growth | None] = None
     """None if it was not traced, for which the new build needs a graph."""
     settings: tuple[SettingChange, ...] = ()
+    """The packages and properties that differ."""
     fates: tuple[FateChange, ...] | None = None
+    """The user's methods that have another fate."""
     inlining: tuple[InliningChange, ...] | None = None
     """None unless both builds have a record."""
 

@@ -25,7 +25,9 @@ class Budgeted(Answer, frozen=True, kw_only=True):
     """What all answers about sizes have."""
 
     by: tuple[Level, ...]
+    """The levels of the rows, the outermost first."""
     caveats: tuple[str, ...]
+    """What the figures leave out or only estimate."""
     budgets: tuple[SizeVerdict, ...]
 
     @property
@@ -43,12 +45,14 @@ class BuildSize(Budgeted, frozen=True, kw_only=True):
     total: int
     """Of the rows. It is the file's size, where that is known and no pattern was given."""
     advice: tuple[Advice, ...]
+    """What would shrink it, the best first."""
     build: BuildInfo
 
 
 class SizeReport(BuildSize, frozen=True, kw_only=True):
     command = "size"
     basis: Basis
+    """What the sizes were read from."""
     measured_together: int | None = None
     """What all the measured properties save when they are set at once."""
     count: LibraryOnly[int]

@@ -32,6 +32,7 @@ class Retained(Row, HasPosition, frozen=True):
     size: int
     """An estimate, which has a share of the tables that the mstat does not itemise."""
     itemised: int
+    """The part that the build's files list item by item."""
     own: int
     """Its own code, with its GC and exception tables."""
     method: MethodIdentity | UnknownMethod

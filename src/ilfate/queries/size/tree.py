@@ -44,7 +44,9 @@ class DiffRow(Row, frozen=True):
     change: Change
     """`changed` is for a row whose children's changes cancel out."""
     old: int
+    """Its bytes in the old build."""
     new: int
+    """Its bytes in the new build."""
     children: LibraryOnly[Sequence["DiffRow"]]
 
     @published

@@ -122,6 +122,7 @@ class Crash(Struct, frozen=True, kw_only=True):
     """What a core dump holds."""
 
     cause: Cause | None
+    """Why the process ended or was dumped."""
     signal: str | None
     thread: int | None
     """The one that got the signal."""
@@ -157,7 +158,9 @@ class Symbolication(Answer, frozen=True):
     command = "symbolicate"
     build: BuildInfo
     verdict: Verdict
+    """Whether the log is shown to come from this build."""
     reason: str
+    """What the verdict rests on."""
     frames: tuple[Frame, ...]
     output: LibraryOnly[bytes]
     """The log with its frames rewritten, in the log's own encoding. For a core dump, a report in UTF-8."""

@@ -10,19 +10,24 @@ from ilfate.queries.why.answers import Step
 
 class CompilerWarning(Struct, frozen=True):
     code: str
+    """As in `IL2026`."""
     message: str
     member: str | None
     """What it is about, in the compiler's words."""
     origin: Place
+    """Where the compiler reports it."""
     reached_from: tuple[Place, ...]
     """The lines of the user's projects that lead to it."""
     ran: bool | None
+    """Whether that code ran. None without a trace."""
     gone: bool | None
     """Whether its code is not in the build."""
     key: str
     """What a baseline knows it by. It holds no line number."""
     new: bool | None
+    """Whether the baseline lacks it. None without a baseline."""
     chain: tuple[Step, ...] | None = None
+    """The steps from the user's line to it, if they were asked for."""
 
 
 class WarningGroup(Struct, frozen=True):
@@ -37,8 +42,11 @@ class WarningGroup(Struct, frozen=True):
     members: tuple[int, ...]
     """Places in the list of warnings."""
     risk: str
+    """What can go wrong."""
     fix: str
+    """What removes the warnings."""
     ran: bool | None
+    """Whether their code ran. None without a trace."""
 
 
 class WarningReport(Document, frozen=True):
@@ -46,6 +54,7 @@ class WarningReport(Document, frozen=True):
 
     command = "warnings"
     build: BuildInfo | None
+    """None if only a log was given."""
     groups: tuple[WarningGroup, ...]
     warnings: tuple[CompilerWarning, ...]
     resolved: int | None

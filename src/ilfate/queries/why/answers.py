@@ -30,7 +30,9 @@ class Step(Struct, HasPosition, frozen=True, gc=False):
     own: bool
     """Whether it is a method of the project, or of a project that it references."""
     fate: Fate | None
+    """What became of the method."""
     probably: Fate | None
+    """Of one that was optimised away where no record says how: `inlined` or `eliminated`."""
     position: LibraryOnly[SourcePosition | None]
     """In the user's own methods: the line that leads to the next step, or failing that the first line."""
 
@@ -82,26 +84,35 @@ class Match(Struct, NamesMethod, frozen=True):
     identity: LibraryOnly[MethodIdentity]
     fate: Fate
     evidence: str | None = None
+    """What the fate rests on."""
     folded_into: MethodIdentity | None = None
+    """The method whose body it shares."""
     probably: Fate | None = None
+    """Of one that was optimised away where no record says how: `inlined` or `eliminated`."""
 
 
 class Explanation(Answer, frozen=True):
     command = "why"
     build: BuildInfo
     name: str
+    """The subject, as ilfate prints it."""
     kind: SubjectKind
     in_image: bool
+    """Whether it has code or data of its own. A method that was only inlined has none."""
     size: int
     """The bytes of its own methods and types."""
     matches: tuple[Match, ...]
+    """The methods that the name selected."""
     instantiations: tuple[str, ...] | None
     """Where the name asks for an instantiation that is missing: those that exist."""
     notes: tuple[str, ...]
     """How the name was understood, where it could mean something else."""
     graph: GraphKind | None
+    """Which log the paths come from. None if there is none."""
     full_graph: bool | None
+    """Whether that log has every reason for a node, and not only the first."""
     paths: tuple[Chain, ...]
+    """The chains that lead from a root to it."""
     saving: Saving | None
     """Only a full graph and an mstat can give it."""
 
@@ -114,4 +125,5 @@ class Explanation(Answer, frozen=True):
 class Explanations(Answer, frozen=True):
     command = "why"
     answers: tuple[Explanation, ...]
+    """One for each name."""
     build: BuildInfo

@@ -139,7 +139,7 @@ def _with_definitions(listed: Items, assemblies: Sequence[Assembly], tables: Seq
     name_rows, names = intern(names, "")
     section_rows, titles = intern([*listed.sections[1:], *_COLUMNS.values()], "")
     for key, rows in (("type_rows", type_rows), ("name_rows", name_rows), ("section_rows", section_rows)):
-        joined[key] = np.append(0, rows)[joined[key]]
+        joined[key] = np.append([0], rows)[joined[key]]
     assert isinstance(listed.heap, ListedSignatures)
     heap = ModuleSignatures(
         listed.heap, [each.name for each in assemblies], [each.metadata.buffer for each in assemblies]

@@ -34,11 +34,11 @@ class Texts(Sequence[str]):
         ends = places_of(table.octets, 0)
         if len(ends) != len(names):
             ends = np.cumsum([len(name.encode("utf-8", "replace")) + 1 for name in names]) - 1
-        return cls(table, np.append(0, ends + 1)[:-1], ends)
+        return cls(table, np.append([0], ends + 1)[:-1], ends)
 
     def compact(self) -> "Texts":
         """Return the same names in a table of their own."""
-        bounds = np.append(0, (self._ends - self._starts).cumsum())
+        bounds = np.append([0], (self._ends - self._starts).cumsum())
         return Texts(Buffer(b"".join(self.encoded()), _WHAT), bounds[:-1], bounds[1:])
 
     def __len__(self) -> int:

@@ -112,7 +112,7 @@ class Record(Struct, frozen=True, dict=True):
     def rows(self, table: str, root: int) -> slice:
         """Return a root's rows of `decisions`, `boundaries`, `nodes` or `mappings`."""
         if table not in self._starts:
-            self._starts[table] = np.append(0, getattr(self.roots, table).cumsum())
+            self._starts[table] = np.append([0], getattr(self.roots, table).cumsum())
         return slice(self._starts[table].item(root), self._starts[table].item(root + 1))
 
     def roots_of(self, table: str) -> Ints:

@@ -107,7 +107,7 @@ class Ownership:
         # One body that could be any member's puts all the pool's evidence in doubt.
         doubtful = flags(pool_of[members[(members != NONE) & ~by_signature]], count)
         shares = (doubtful & (np.bincount(pool_of, minlength=count) > 1))[pool_of]
-        holders = np.append(np.where(shares, pool_of, np.arange(count)), NONE)[members]
+        holders = np.append(np.where(shares, pool_of, np.arange(count)), [NONE])[members]
         return _Holdings(holders, by_signature, pool_of, shares)
 
     def _assign(self) -> tuple[Ints, Bools]:

@@ -77,7 +77,7 @@ class _Owners:
     def __init__(self, assembly: Assembly) -> None:
         self._assembly, self._metadata, metadata = assembly, assembly.metadata, assembly.metadata
         methods = np.arange(assembly.method_count + 1)
-        types = np.append(0, len(methods) + np.arange(metadata.count(Table.TypeDef)))
+        types = np.append([0], len(methods) + np.arange(metadata.count(Table.TypeDef)))
         self._type_of = np.append(types[metadata.owners(Table.TypeDef, "MethodList")], types[1:])
         code = scan_instructions(assembly.file.buffer, assembly.body_offsets, TAKES_TOKEN_OR_STRING)
         self._used = np.append(code.operands, locals_tokens(assembly.file.buffer, assembly.body_offsets))
@@ -159,7 +159,7 @@ class _Owners:
         )
         # A name may be the tail of another.
         offsets, users = self._heap_users("string")
-        ends = np.append(0, places_of((metadata.streams.get("#Strings") or Buffer(b"", "")).octets, 0))
+        ends = np.append([0], places_of((metadata.streams.get("#Strings") or Buffer(b"", "")).octets, 0))
         runs = ends.searchsorted(offsets)
         names = self._shared(runs, users, ends[runs] - ends[runs - 1])
         is_literal = self._used >> 24 == _USER_STRING
@@ -184,6 +184,6 @@ class _Owners:
         sizes = np.array(
             [known.get(each.name, 1) if isinstance(each, NamedType) else 0 for each in types], np.int64
         )
-        starts = np.append(distinct(places), 1 << 40)
+        starts = np.append(distinct(places), [1 << 40])
         room = starts[starts.searchsorted(places, "right")] - places
         return self._shared(places, self._rows[Table.Field][fields], np.minimum(sizes, room))

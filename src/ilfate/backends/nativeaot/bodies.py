@@ -149,4 +149,4 @@ def _unwound_sizes(files: NativeFiles, addresses: Ints) -> Ints:
     if files.image is None:
         return np.full(len(addresses), NONE)
     extents = files.image.extents
-    return np.append(extents.sizes, NONE)[extents.ranges.find_all(addresses)]
+    return np.append(extents.sizes, [NONE])[extents.ranges.find_all(addresses)]

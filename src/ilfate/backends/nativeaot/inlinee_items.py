@@ -14,7 +14,7 @@ _REST = "[not inlined]"
 def inlinee_items(items: Items, bodies: Bodies, record: CodegenRecord) -> Items:
     """Return an mstat's items with the innermost inlined method, or a name for the rest, as their section."""
     roots, methods, sizes = _inlined_ranges(record.tables)
-    rows = np.append(bodies.mstat_rows, NONE)[record.bodies[roots]]
+    rows = np.append(bodies.mstat_rows, [NONE])[record.bodies[roots]]
     rows, methods, sizes = (column[rows != NONE] for column in (rows, methods, sizes))
     known = distinct(methods)
     names, sections = intern((str(record.identity(method)) for method in known.tolist()), _REST)
@@ -41,7 +41,7 @@ def _inlined_ranges(record: Record) -> tuple[Ints, Ints, Ints]:
     )
     # A row reaches to the next, to the end of the body, or to code of no statement, such as an epilog.
     stops = np.sort(np.concatenate([boundaries[record.boundaries.il_offsets == 0], ends, [1 << 62]]))
-    following = np.minimum(np.append(mappings[1:], 1 << 62), stops[stops.searchsorted(mappings, "right")])
+    following = np.minimum(np.append(mappings[1:], [1 << 62]), stops[stops.searchsorted(mappings, "right")])
     roots, sizes = mappings >> 32, np.minimum(following, ends[mappings >> 32]) - mappings
     kept = (record.mappings.nodes > 0) & (sizes > 0)
     nodes = (record.roots.nodes.cumsum() - record.roots.nodes)[roots] + record.mappings.nodes

@@ -50,7 +50,7 @@ def walk_up(scan: Dgml, generated: InCodegenLog, nodes: Ints, inputs: Inputs) ->
         None
         if blocker == NONE
         else f"{'it' if blocker == node else blockers[blocker][0]} {blockers[blocker][1]}"
-        for node, blocker in zip(nodes.tolist(), np.append(met, NONE)[nearest[asked]].tolist(), strict=True)
+        for node, blocker in zip(nodes.tolist(), np.append(met, [NONE])[nearest[asked]].tolist(), strict=True)
     ]
     return Walk(absorbed[asked], reasons)
 

@@ -244,7 +244,7 @@ def _fingerprints(raws: Sequence[bytes]) -> Words:
     parts = []
     for start in range(0, len(raws) or 1, _BATCH_ROWS):
         some = raws[start : start + _BATCH_ROWS]
-        bounds = np.append(0, np.fromiter(map(len, some), np.int64, len(some)).cumsum())
+        bounds = np.append([0], np.fromiter(map(len, some), np.int64, len(some)).cumsum())
         parts.append(
             fingerprints(np.frombuffer(b"".join([*some, bytes(WORD)]), np.uint8), bounds[:-1], bounds[1:])
         )

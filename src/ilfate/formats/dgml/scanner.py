@@ -163,7 +163,7 @@ class _Chunk:
         self._data: Bytes = np.frombuffer(buffer.peek(self._base, end - self._base + _MARGIN), np.uint8)
         text = self._data[_MARGIN : end - self._base]
         self._last_quotes = sparse_places(text, ord(">")) + (_MARGIN - closing.index(b">"))
-        bounds = np.append(_MARGIN, self._last_quotes + len(closing))
+        bounds = np.append([_MARGIN], self._last_quotes + len(closing))
         tails = words_at(self._data, self._last_quotes - WORD, 2)
         _require(bounds[-1] == end - self._base and begin_with(tails[:, 1], closing).all())
         self._lines, self._last_words = bounds[:-1], tails[:, 0]

@@ -40,7 +40,7 @@ class Extents(Struct, frozen=True, eq=False, dict=True):
     def of(cls, starts: Ints, ends: Ints, flag_addresses: Ints, flags: Bytes, exact: bool) -> "Extents":
         """Take the unwind entries in address order."""
         kinds, has_data = flags & _KIND_MASK, flags & _HAS_ASSOCIATED_DATA != 0
-        bounds = np.append(np.flatnonzero(kinds == 0), len(flags))
+        bounds = np.append(np.flatnonzero(kinds == 0), [len(flags)])
         bodies = starts[bounds[:-1]]
         funclets = starts[kinds != 0], kinds[kinds != 0]
         sizes = ends[bounds[1:] - 1] - bodies

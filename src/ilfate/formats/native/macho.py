@@ -167,7 +167,7 @@ class MachFile(NativeImage, SymbolFile):
             full = read_eh_frame(table, section.address, self.managed_code)
             starts, flags = np.append(starts, full[0]), np.append(flags, full[2])
         starts, rows = np.unique(starts, return_index=True)
-        return np.stack((starts, np.append(starts, self.managed_code.stop)[1:], flags[rows]))
+        return np.stack((starts, np.append(starts, [self.managed_code.stop])[1:], flags[rows]))
 
     def _compact_entries(self) -> tuple[Ints, Ints]:
         """Return managed code's part of the LSDA index (`mach-o/compact_unwind_encoding.h`)."""

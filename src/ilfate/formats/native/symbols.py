@@ -138,7 +138,7 @@ class SymbolFile(Binary, ABC):
             _put_methods_first(names, addresses, rows, managed)
 
         ends = sections.sum(axis=1)[owners[rows]]
-        following = np.append(addresses, MAX_ADDRESS)[np.searchsorted(addresses, addresses, "right")]
+        following = np.append(addresses, [MAX_ADDRESS])[np.searchsorted(addresses, addresses, "right")]
         ends[managed] = np.minimum(ends[managed], self.managed_code.stop)
         sizes = np.where((sizes[rows] > 0) & (sizes[rows] <= ends - addresses), sizes[rows], NONE)
         spans = np.where(sizes == NONE, np.minimum(following, ends) - addresses, sizes)

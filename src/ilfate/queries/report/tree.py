@@ -102,7 +102,7 @@ def _groupings(
     of_generic = items.of_types(lambda each: "`" in (each.name or ""))
     listed = np.where(of_generic | items.is_generic, NONE, method_of)
     # A method with several bodies has another name for each.
-    listed[np.append(np.bincount(listed[listed != NONE]), 0)[listed] > 1] = NONE
+    listed[np.append(np.bincount(listed[listed != NONE]), [0])[listed] > 1] = NONE
 
     def name(level: Level, item: int) -> str:
         if methods and level is Level.METHOD and (row := int(listed[item])) != NONE:

@@ -229,7 +229,7 @@ def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
         return name == GENERATED_ASSEMBLY or build.inputs.entry(name).origin is Origin.PROJECT
 
     partners = comparison.partners
-    deltas = new.sizes - np.append(old.sizes, 0)[partners]
+    deltas = new.sizes - np.append(old.sizes, [0])[partners]
     deltas[find_renamed(old, new, partners, is_own)] = 0
     reasons = reasons_of(build)
     deltas *= (deltas > 0) & reasons.has_node(new) & flags(selected, len(new))

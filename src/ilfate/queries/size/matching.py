@@ -56,7 +56,7 @@ class _Pairing:
 
     def pair_by_name(self, before: Ints, after: Ints, reword: Callable[[str], str] = str) -> None:
         found = pair(_keyed(self.tables[0], before, reword), _keyed(self.tables[1], after, str))
-        self.partners[after] = np.append(before, NONE)[np.array(found, np.int64)]
+        self.partners[after] = np.append(before, [NONE])[np.array(found, np.int64)]
 
 
 def match_items(old: Items, new: Items) -> Ints:

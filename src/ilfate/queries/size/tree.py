@@ -86,7 +86,7 @@ def _rows(
     orders, starts, above = [], [], 1
     for (parents, firsts, sums), kept in zip(nested, shown, strict=True):
         orders.append(kept[np.lexsort((firsts[kept], -np.abs(sums[0, kept]), parents[kept]))])
-        starts.append(np.append(0, np.bincount(parents[kept], minlength=above).cumsum()))
+        starts.append(np.append([0], np.bincount(parents[kept], minlength=above).cumsum()))
         above = len(firsts)
 
     def children(path: tuple[str, ...], parent: int) -> Sequence[_Row]:

@@ -47,7 +47,7 @@ def chain_forest(build: Build, owned: Ownership, items: Items) -> ChainForest:
         rows = np.flatnonzero(items.of_methods & reasons.has_node(items))
         bodies = reasons.item_nodes(items, rows)
         # A stub of the compiler's would show in every chain that passes it, if one ended there.
-        is_method = np.append(method_of, NONE)[bodies] != NONE
+        is_method = np.append(method_of, [NONE])[bodies] != NONE
         rows, bodies = rows[is_method], bodies[is_method]
         graph = DependencyGraph(reasons, np.flatnonzero(method_of != NONE))
         method_of, chains = method_of[graph.nodes], Chains(graph.tree)

@@ -54,7 +54,7 @@ class DependencyGraph(Graph):
         self.roots = np.flatnonzero(~self.mask(self.targets))
         nodes, methods = reasons.own_methods()
         places = self.nodes.searchsorted(nodes)
-        is_here = np.append(self.nodes, NONE)[places] == nodes
+        is_here = np.append(self.nodes, [NONE])[places] == nodes
         self.methods = np.full(self.count, NONE, np.int32)
         """For each node, its number in `own_methods`."""
         self.methods[places[is_here]] = methods[is_here]

@@ -62,7 +62,7 @@ def _coded(values: Iterable[Hashable]) -> Section:
 
 def _deltas(values: Sequence[int] | Ints) -> Ints:
     """Return each number less the one before: rising columns pack far better so."""
-    return np.ediff1d(np.append(0, values)).astype(np.int64)
+    return np.ediff1d(np.append([0], values)).astype(np.int64)
 
 
 def _known(values: Ints) -> list[int | None]:
@@ -245,7 +245,7 @@ def _methods(table: MethodTable, report: Report) -> Section:
 def _chains(chains: ChainForest, tree: SizeTree, listed: Sequence[str]) -> Section:
     steps, rows = chains.steps, np.flatnonzero(chains.ends != NONE)
     verbs = (step_verb(step, parent == NONE) for step, parent in zip(steps, chains.parents, strict=True))
-    ends = np.append(chains.item_ends, NONE)[tree.items]
+    ends = np.append(chains.item_ends, [NONE])[tree.items]
     tiles = np.flatnonzero(ends != NONE)
     return {
         "log": chains.kind,

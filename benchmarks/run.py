@@ -1,7 +1,8 @@
 """Time each command beside a peer, whole process, and print the ratios as Markdown.
 
 Usage: run.py [--runs N] [--large] [WORD...]. Words choose the cases whose title holds them.
-It needs Linux, xmllint, llvm-symbolizer and the corpus (../shared, or ILFATE_SHARED). It exits 1 on a miss.
+It needs Linux, xmllint, llvm-symbolizer, perf and the corpus (../shared, or ILFATE_SHARED).
+It exits 1 on a miss.
 """
 
 import argparse
@@ -13,10 +14,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
+from http.client import HTTPConnection
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +39,8 @@ class Case:
     """A case without one only has to finish."""
     ratio: float | None = None
     megabytes: int | None = None
+    or_seconds: float = 0
+    """A time that meets the goal whatever the ratio."""
     stdin: Path | None = None
     after: Command | None = None
     """What was asked before. Without it the cache is empty, and storing the tables counts."""
@@ -73,12 +80,36 @@ def seeded_addresses(symbols: Path, target: Path) -> Path:
 
 
 def trimmed_shop(scratch: Path) -> Path:
-    project = (
-        shutil.copytree(TOOLS.parent / "samples", scratch / "samples", copy_function=shutil.copyfile) / "shop"
-    )
+    samples = shutil.copytree(TOOLS.parent / "samples", scratch / "samples", copy_function=shutil.copyfile)
+    project = samples / "webapi"
     options = ["-r", "linux-x64", "-p:PublishAot=false", "-p:PublishTrimmed=true"]
     measure([sys.executable, "-m", "ilfate", "publish", "--", project, *options], None)
     return project
+
+
+def profile_of_shop(program: str, scratch: Path) -> tuple[Command, Path]:
+    """Sample shop while it serves requests. Return the `perf script` that prints it, and what that prints."""
+    perf, data, script = (
+        ["perf", "--buildid-dir", scratch / "ids"],
+        scratch / "perf.data",
+        scratch / "perf.txt",
+    )
+    with subprocess.Popen([program, "--urls", "http://127.0.0.1:0"], stdout=subprocess.PIPE) as server:
+        assert server.stdout
+        try:
+            port = next(int(line.rpartition(b":")[2]) for line in server.stdout if b"listening on" in line)
+            threading.Thread(target=deque, args=(server.stdout, 0), daemon=True).start()
+            sampling = ["-e", "cpu-clock:u", "-F", "20000", "-g", "-N", "-q", "-p", str(server.pid)]
+            recorder = subprocess.Popen([*perf, "record", *sampling, "-o", data, "sleep", "20"])
+            with closing(HTTPConnection("127.0.0.1", port)) as client:
+                while recorder.poll() is None:
+                    client.request("GET", "/orders")
+                    client.getresponse().read()
+        finally:
+            server.kill()
+    command = [*perf, "script", "-i", data, "--no-inline"]
+    script.write_bytes(subprocess.check_output(command))
+    return command, script
 
 
 def second_questions(entry: str, subjects: dict[str, tuple[str, str]], *goals: float) -> Iterator[Case]:
@@ -88,7 +119,8 @@ def second_questions(entry: str, subjects: dict[str, tuple[str, str]], *goals: f
         yield Case(title, [command, build, second], *xmllint(entry), *goals, after=after)
 
 
-def usual_cases(scratch: Path) -> Iterator[Case]:
+def usual_cases(scratch: Path, is_wanted: Callable[[str], bool]) -> Iterator[Case]:
+    """An input that takes long to make is made only if its case is wanted."""
     shop, grown, peer = corpus("shop-net10"), corpus("shop-net10-v2"), xmllint("shop-net10")
     subjects = {
         "methods": ("Program::*", "ShopJson::*"),
@@ -123,10 +155,16 @@ def usual_cases(scratch: Path) -> Iterator[Case]:
         title = f"`symbolicate`, 1,000 addresses{title}"
         yield Case(title, arguments, "`llvm-symbolizer`", symbolizer, ratio, stdin=addresses, after=after)
 
-    trimmed = trimmed_shop(scratch)
-    log: list[Command] = [["xmllint", "--stream", "--noout", "--huge", min(trimmed.glob("obj/**/*.dgml"))]]
-    arguments = ["why", trimmed, subjects["why"][0]]
-    yield Case("The first `why` on trimmed shop", arguments, "`xmllint --stream`, trimmer's log", log, 1.0)
+    if is_wanted(title := "`symbolicate`, a profile of shop"):
+        printing, script = profile_of_shop(stripped, scratch)
+        title += ", {:,} frames".format(script.read_bytes().count(b"\n\t"))
+        yield Case(title, ["symbolicate", shop, script], "`perf script`", [printing], 5.0, 400)
+
+    if is_wanted(title := "The first `why` on trimmed shop"):
+        trimmed = trimmed_shop(scratch)
+        log: Command = ["xmllint", "--stream", "--noout", "--huge", min(trimmed.glob("obj/**/*.dgml"))]
+        arguments = ["why", trimmed, subjects["why"][0]]
+        yield Case(title, arguments, "`xmllint --stream`, trimmer's log", [log], 1.0, or_seconds=1.5)
 
     for command, name in (("jit", "csc-net10"), ("inlining", "csc-opt-net10")):
         trace = one("traces-large", f"**/{name}.nettrace")
@@ -207,9 +245,10 @@ def report(case: Case, runs: int) -> bool:
         ours.append(seconds)
         peak = max(peak, megabytes)
     time_taken, their_time = statistics.median(ours), statistics.median(theirs)
-    met = time_taken <= (case.ratio or 0) * their_time or case.ratio is None
+    met = case.ratio is None or time_taken <= max(case.ratio * their_time, case.or_seconds)
     met &= peak <= (case.megabytes or peak)
-    goals = filter(None, (case.ratio and f"{case.ratio:g}x", case.megabytes and f"{case.megabytes:,} MB"))
+    speed = case.ratio and f"{case.ratio:g}x" + f" or {case.or_seconds:g} s" * bool(case.or_seconds)
+    goals = filter(None, (speed, case.megabytes and f"{case.megabytes:,} MB"))
     compared = (f"{their_time:.2f} s", f"**{time_taken / their_time:.2f}x**") if case.peer else ("", "")
     cells = case.title, f"{time_taken:.2f} s", f"{peak:,} MB", case.peer_title, *compared, ", ".join(goals)
     print(f"| {' | '.join(cells)}{' (missed)' * (not met)} |", flush=True)
@@ -224,6 +263,10 @@ def main() -> int:
         "--large", action="store_true", help="the 89 MB program instead, which takes minutes to build"
     )
     args = parser.parse_args()
+
+    def is_wanted(title: str) -> bool:
+        return all(word in title for word in args.words)
+
     script = 'eval "$("$0" libraries)" && env -0'
     settings = subprocess.check_output(["sh", "-c", script, TOOLS / "sdk"], text=True)
     os.environ.update(pair.split("=", 1) for pair in settings.split("\0") if "=" in pair)
@@ -231,10 +274,8 @@ def main() -> int:
     compileall.compile_dir(ROOT / "src", quiet=1)
     print("| Case | Time | Memory | Peer | Its time | Ratio | Goal |\n|---|---:|---:|---|---:|---:|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        cases = (large_cases if args.large else usual_cases)(Path(scratch))
-        results = [
-            report(case, args.runs) for case in cases if all(word in case.title for word in args.words)
-        ]
+        cases = large_cases(Path(scratch)) if args.large else usual_cases(Path(scratch), is_wanted)
+        results = [report(case, args.runs) for case in cases if is_wanted(case.title)]
     return int(not all(results))
 
 

@@ -13,6 +13,7 @@ from tests.conftest import ROOT
 
 FRAME = re.compile(r"at Crashes\.(\S+?)[(\[].* in /src/crashes/Program.cs:line (\d+)")
 SOURCE = (ROOT / "tests/fixtures/crashes/Program.cs").read_text().splitlines()
+# The source is the oracle for these. The JIT of .NET 11 misplaces an `await` whose task has failed already.
 MARKED = {line.rpartition(" ")[2]: number for number, line in enumerate(SOURCE, 1) if "// here: " in line}
 FRAMEWORKS = ("net8.0", "net9.0", "net10.0", "net11.0")
 

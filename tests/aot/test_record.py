@@ -174,7 +174,8 @@ def test_a_publish_goes_on_without_the_record(publish, tool, tmp_path, monkeypat
 
 
 def test_a_publish_goes_on_without_graphs_that_cannot_be_written(publish):
-    native = r'[System.Runtime.InteropServices.DllImport("a\u0001")] public static extern void Native();'
+    attribute = r'[System.Runtime.InteropServices.DllImport("a", EntryPoint = "a\u0001")]'
+    native = f"{attribute} public static extern void Native();"
     program = PROGRAM.replace("/*mark*/", native).replace("object kept", "Numbers.Native(); object kept")
     printed, build = publish("build", program=program)
     assert "without the graphs" in printed

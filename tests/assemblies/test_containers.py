@@ -1,5 +1,6 @@
 """Single files, composite images, Webcil, packages and plain folders."""
 
+import csv
 import random
 import shutil
 import struct
@@ -55,8 +56,10 @@ def test_a_single_file_accounts_for_each_byte(rules, tmp_path, run, compress):
     assert (rows["Rules"], rows["Toolkit"]) == (len(rules["Rules.dll"]), len(rules["Toolkit.dll"]))
     assert sizes(tmp_path) == rows
     bundled, loose = (run("calls", each, "--format", "csv").out for each in (path, BUILT / "Rules.dll"))
-    assert bundled.splitlines()[0] == loose.splitlines()[0]
-    assert "Rules" in bundled
+    assert [row[:8] for row in csv.reader(bundled.splitlines())] == [
+        row[:8] for row in csv.reader(loose.splitlines())
+    ]
+    assert "Toolkit.Task::Run()" in bundled
 
 
 def test_a_bundle_that_claims_too_much_is_refused(rules, tmp_path, run):

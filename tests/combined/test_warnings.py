@@ -2,11 +2,12 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from ilfate.formats.build_log import read_warnings
-from tests.fuzzing import fuzz
+from tests.fuzzing import SCALE, mutate
 
 REASON = "Unrecognized value passed to the parameter 'typeName' of method 'System.Type.GetType(String)'."
 LOG = f"""\
@@ -93,5 +94,9 @@ def test_any_order_of_lines_gives_the_same_keys(ask):
         assert sorted(ask("".join(lines), "--json").json["keys"]) == keys
 
 
-def test_damaged_logs():
-    fuzz(LOG.encode(), lambda data: list(read_warnings(data.decode(errors="replace"))), rounds=200)
+def test_damage_to_a_log_loses_only_the_lines_that_it_hits():
+    lines = [line for line in LOG.splitlines() if " IL" in line]
+    for seed in range(200 * SCALE):
+        text = mutate(LOG.encode(), random.Random(seed), [(0, len(LOG))]).decode(errors="replace")
+        intact = {re.search(r"IL\d+", line)[0] for line in lines if line in text.splitlines()}
+        assert intact <= {each.code for each in read_warnings(text)}, seed

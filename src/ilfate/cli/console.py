@@ -76,7 +76,8 @@ def warn(text: str) -> None:
 def columns_of(stream: TextIO) -> int:
     if (setting := os.environ.get("COLUMNS", "")).isdecimal() and int(setting):
         return int(setting)
-    with suppress(OSError):
+    # Windows refuses any descriptor but the first three with a ValueError.
+    with suppress(OSError, ValueError):
         return os.get_terminal_size(stream.fileno()).columns or 80
     return 80
 

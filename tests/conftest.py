@@ -18,6 +18,8 @@ ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("ILFATE_SHARED", ROOT.parent / "shared"))
 # These entries of the corpus come with the repository.
 SAMPLES = ("fates-net10", "fates-net10-v2", "fates-net10-notrace", "fates-net10-r2r")
+# These save a fifth of a build's time. Only the builds get them, never a program that is traced.
+QUICK = {"DOTNET_TieredPGO": "0", "DOTNET_gcServer": "0", "DOTNET_GCgen0size": "4000000"}
 # Binaries from linkers that do not run on Linux, and for musl. quantalib is Apache-2.0; the others are MIT.
 PACKAGES = {
     "node-api-dotnet": ("npm", "0.9.27", None),
@@ -101,6 +103,8 @@ def spawn():
 
     def call(*arguments, **options):
         command = [sys.executable, "-m", "ilfate", *map(str, arguments)]
+        if "publish" in arguments[:1]:
+            options["env"] = {**options.get("env", os.environ), **QUICK}
         done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, **options)
         return Result(done.returncode, done.stdout, done.stderr)
 

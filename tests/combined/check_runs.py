@@ -4,12 +4,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tests.conftest import QUICK
+
 TRIALS = Path(__file__).parent.parent / "fixtures/trials"
 BROKEN = ("async", "interface", "cast", "delegate", "property", "virtual", "type", "method", "list")
 OUTPUT = "bin/Release/net10.0/linux-x64"
 _SIDECARS = ("-p:IlcGenerateMstatFile=true", "-p:IlcGenerateDgmlFile=true")
-# These save a third of a build's time. Only the builds get them, never a program that is traced.
-_QUICK = {"DOTNET_TieredPGO": "0", "DOTNET_gcServer": "0", "DOTNET_GCgen0size": "4000000"}
 _NO_SYMBOLS = ("-p:NativeDebugSymbols=false", "-p:StripSymbols=false")
 
 
@@ -29,7 +29,7 @@ class Workshop:
         return subprocess.run(command, env=environment, capture_output=True, text=True, cwd=self.folder)
 
     def dotnet(self, *arguments):
-        done = self.run("dotnet", *arguments, "--disable-build-servers", **_QUICK)
+        done = self.run("dotnet", *arguments, "--disable-build-servers", **QUICK)
         assert done.returncode == 0, done.stdout
         return done.stdout
 

@@ -59,6 +59,10 @@ def pytest_runtest_makereport():
     return report
 
 
+def thorough(value):
+    return pytest.param(value, marks=pytest.mark.thorough)
+
+
 def settle():
     """The cache knows a file that was written a moment ago by its digest, and later by its times."""
     time.sleep(0.1)

@@ -49,6 +49,7 @@ def publish(shared, sdk, spawn, tmp_path):
     return call
 
 
+@pytest.mark.thorough
 def test_a_switch_is_credited_with_all_that_it_frees(publish):
     advice = ilfate.measure_size(ilfate.open_build(publish("size-advice-xml"))).advice
     assert_close(advice, {XML: 3_623_952, "OptimizationPreference=Size": 245_936})

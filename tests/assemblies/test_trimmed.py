@@ -10,7 +10,7 @@ import pytest
 
 import ilfate
 from tests.assemblies.conftest import PIVOT, TRIMMED, bytes_in
-from tests.conftest import ROOT
+from tests.conftest import ROOT, thorough
 from tests.fuzzing import fuzz
 
 pytestmark = pytest.mark.usefixtures("sdk")
@@ -54,7 +54,7 @@ def assert_agrees_with_ildump(project, oracle):
     assert [key for key, count in left.items() if count] == []
 
 
-@pytest.mark.parametrize("sample", ["fates", "webapi", "ledger"])
+@pytest.mark.parametrize("sample", ["fates", thorough("webapi"), thorough("ledger")])
 def test_fates_agree_with_ildump_and_sizes_with_the_files(publish, oracle, sample):
     project = publish(sample, TRIMMED)
     assert_agrees_with_ildump(project, oracle)

@@ -12,7 +12,7 @@ import pytest
 import ilfate
 from ilfate.queries.runs import monitor_for
 from tests.combined.check_runs import OUTPUT, Workshop
-from tests.conftest import ROOT
+from tests.conftest import ROOT, thorough
 
 pytestmark = pytest.mark.usefixtures("sdk")
 TRIMMED = "-p:PublishTrimmed=true"
@@ -175,6 +175,7 @@ def test_a_failure_of_the_published_program_is_symbolicated(plain, spawn):
     )
 
 
+@pytest.mark.parametrize("program", ["plain", thorough("packages"), "trimmed"], indirect=True)
 def test_every_descriptor_works(program):
     cases = [case for case in program.broken if any(each.advice for each in program.results[case].findings)]
     together = ilfate.check_traces(program.build, [program.trace(case) for case in cases])

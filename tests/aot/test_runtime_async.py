@@ -35,3 +35,12 @@ def test_every_async_body_of_a_web_api_has_its_owner(corpus, sdk):
     owned = {symbol.name for method in build.index.methods for symbol in method.symbols}
     assert len(bodies) > 500
     assert [name for name in bodies if name not in owned] == []
+
+
+def test_an_upgrade_is_not_blamed_on_the_user_s_code(corpus):
+    """The source is the same. .NET 11 moved ConcurrentDictionary, which the store uses, into CoreLib."""
+    old, new = (ilfate.open_build(corpus(name)) for name in ("shop-net10", "shop-net11"))
+    diff = ilfate.diff_builds(old, new, "*::ProcessRequests", by="method")
+    assert [row.change for row in diff.rows if row.name.endswith("[async variant]")] == ["grown"]
+    causes = ilfate.diff_builds(old, new).causes
+    assert sum(each.delta for each in causes if each.name.startswith("MemoryOrderStore")) < 1024

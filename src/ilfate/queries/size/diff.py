@@ -27,7 +27,7 @@ from ilfate.queries.size.budgets import SizeBudget, check_budget, parse_budgets
 from ilfate.queries.size.fates import FateChange, changed_fates
 from ilfate.queries.size.inlining import InliningChange, changed_inlining
 from ilfate.queries.size.levels import Classifier, Level, parse_levels
-from ilfate.queries.size.matching import find_renamed
+from ilfate.queries.size.matching import find_renamed, with_moved
 from ilfate.queries.size.report import Budgeted, SizeReport
 from ilfate.queries.size.retained import UnknownMethod
 from ilfate.queries.size.selection import resolve_pattern, select_items
@@ -228,7 +228,7 @@ def _growth(comparison: Comparison, selected: Ints) -> Growth | None:
         name = declaring.assembly or GENERATED_ASSEMBLY
         return name == GENERATED_ASSEMBLY or build.inputs.entry(name).origin is Origin.PROJECT
 
-    partners = comparison.partners
+    partners = with_moved(old, new, comparison.partners)
     deltas = new.sizes - np.append(old.sizes, [0])[partners]
     deltas[find_renamed(old, new, partners, is_own)] = 0
     reasons = reasons_of(build)

@@ -19,6 +19,8 @@ _NUMBERED_TYPE = re.compile(r"(?:d__|DisplayClass)[0-9]+")
 _MANGLED_ORDINAL = re.compile(r"(?<=_)[0-9]+|(?<=DisplayClass)[0-9]+")
 _STATE_MACHINE = re.compile(r"(.*)\+<(.*)>d(?:__[0-9]+)?(?:`[0-9]+)?")
 _OBJECTS = (ItemKind.STRING_LITERALS, ItemKind.FROZEN_OBJECTS)
+_Key = tuple[str, str, int, str | None, str | None]
+"""An item's name, detail, kind, assembly and section."""
 
 
 class _Pairing:
@@ -104,6 +106,18 @@ def _async_code(items: Items, row: int) -> Hashable:
         return None
     arguments = tuple(map(type_text, chain(*items.instantiation(row))))
     return items.type(row).assembly, loosened(owner), loosened(name), arguments
+
+
+def with_moved(old: Items, new: Items, partners: Ints) -> Ints:
+    """Return `partners`, in which the members of a type that went to another assembly have theirs too."""
+    before, after = ({(each.name, each.assembly) for each in items.types} for items in (old, new))
+    moved = {name for name, _ in before - after} & {name for name, _ in after - before} - {None}
+    pairing = _Pairing(old, new, partners)
+    pairing.narrow(
+        lambda items: (items.type_rows,), lambda items, row: items.type(row).name in moved or object()
+    )
+    pairing.pair_equal(lambda items, rows: [key[:3] for key in _keys(items, rows, loosened)])
+    return np.where(partners == NONE, pairing.partners, partners)
 
 
 def find_renamed(old: Items, new: Items, partners: Ints, is_own: Callable[[DeclaringType], bool]) -> Bools:
@@ -194,8 +208,8 @@ def _plain_keys(items: Items, rows: Ints) -> list[Hashable]:
     return [key if is_alone else object() for key, is_alone in zip(keys, alone, strict=True)]
 
 
-def _keyed(items: Items, rows: Ints, reword: Callable[[str], str]) -> KeyedRows:
-    write, keys = KeyWriter(), []
+def _keys(items: Items, rows: Ints, reword: Callable[[str], str]) -> list[_Key]:
+    write, keys = KeyWriter(), list[_Key]()
     for row, kind in zip(rows.tolist(), items.kinds[rows].tolist(), strict=True):
         text = write.method(
             items.owner(row), items.name(row), items.signature(row), items.instantiation(row)[1]
@@ -207,6 +221,11 @@ def _keyed(items: Items, rows: Ints, reword: Callable[[str], str]) -> KeyedRows:
         elif kind in _OBJECTS:
             detail = QUOTED_LITERAL.sub("", items.symbol(row))
         keys.append((reword(text), reword(detail), kind, items.type(row).assembly, items.section(row)))
+    return keys
+
+
+def _keyed(items: Items, rows: Ints, reword: Callable[[str], str]) -> KeyedRows:
+    keys = _keys(items, rows, reword)
 
     def loose_key(position: int) -> Hashable:
         (text, detail, kind, *place), declaring = keys[position], items.type(rows.item(position))

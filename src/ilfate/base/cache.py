@@ -102,7 +102,7 @@ def _is_private(folder: Path) -> bool:
 
 
 @cache
-def _code_stamps() -> list[object]:
+def _code_stamps() -> bytes:
     """A checkout changes without a new version."""
     stats, folders = [], [str(Path(__file__).parents[1])]
     for folder in folders:
@@ -111,7 +111,8 @@ def _code_stamps() -> list[object]:
                 stats.append(entry.stat())
             elif entry.name != "__pycache__" and entry.is_dir():
                 folders.append(entry.path)
-    return [__version__, sorted((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats)]
+    stamps = sorted((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats)
+    return hashlib.sha256(ascii((__version__, stamps)).encode()).digest()
 
 
 _rooms: dict[Path, int] = {}

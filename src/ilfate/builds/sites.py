@@ -33,8 +33,10 @@ PROJECT_SUFFIXES = (".csproj", ".fsproj", ".vbproj")
 SOLUTION_SUFFIXES = (".sln", ".slnx", ".slnf")
 
 _BINARY_SUFFIX = re.compile(r"(?:\.(?:exe|dll|so|dylib))?(?:\.(?:dbg|pdb|dsym|dwarf))?$", re.IGNORECASE)
-_NOT_BINARY = re.compile(
+_NEVER_A_BUILD = re.compile(
     r"(?i).*\.(?:\w*proj|cs|fs|vb|json|xml|txt|md|csv|tsv|html|zip|js|css|png|o|obj|a|lib)"
+    # The runtime's own, beside every self-contained app. It takes a whole read to refuse one.
+    r"|(?:lib)?(?:coreclr|clrjit|clrgc(?:exp)?|mscordaccore|mscordbi|hostfxr|hostpolicy)\.(?:so|dll|dylib)"
 )
 _MAX_ANCESTORS = 6
 
@@ -222,7 +224,7 @@ def is_shared_framework(name: str) -> bool:
 
 
 def _may_be_binary(file_name: str) -> bool:
-    return not (sidecar_role(file_name) or _NOT_BINARY.fullmatch(file_name))
+    return not (sidecar_role(file_name) or _NEVER_A_BUILD.fullmatch(file_name))
 
 
 def sidecar_role(file_name: str) -> Role | None:

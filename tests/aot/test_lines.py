@@ -116,3 +116,9 @@ def test_inlined_methods_get_frames_of_their_own(crashes):
     ]
     line = f"   at Crashes.Inlined::Twice(int) in /src/crashes/Program.cs:line {MARKED['Twice']} [inlined]\n"
     assert line in result.output.decode()
+
+
+def test_what_the_runtime_hides_is_not_shown_as_inlined(crashes):
+    log = crashes.log["await-stored"]
+    assert "Awaiter" not in log
+    assert "Awaiter" not in ilfate.symbolicate(crashes.recorded, log).output.decode()

@@ -148,3 +148,16 @@ def test_no_match_suggests_what_was_meant(fates, text, suggestion):
     with pytest.raises(NoMatchError) as caught:
         list_methods(open_build(fates), text)
     assert caught.value.suggestions[0] == suggestion
+
+
+def test_an_extension_member_is_its_code_and_not_its_declaration():
+    """The names are those that the compiler of C# 14 gives `extension(Item item) { string Label => ... }`."""
+    code = MethodIdentity("App", "Ext", "get_Label", None)
+    declared = MethodIdentity("App", "Ext+<G>$F016DB0E6D32B788A0A1C5761B8AA1A4", "get_Label", None)
+
+    def chosen(text):
+        return Pattern(text).resolve(lambda reading: reading.select([code, declared]))[1]
+
+    assert [chosen(text) for text in ("Label", "Ext.Label", "get_Label", "Ext")] == [[0], [0], [0], [0, 1]]
+    assert str(declared).startswith("Ext+{extension F016}::get_Label")
+    assert chosen(str(declared)) == chosen(f"{declared.type}::get_Label") == [1]

@@ -10,6 +10,8 @@ _KINDS = {"b": "lambda", "g": "local", "d": "state machine"}
 _MEMBER = re.compile(r"<(.+)>(?:(b)__([0-9_]+)|(g)__(.+)\|([0-9_]+)|(d)(?:__([0-9_]+))?)", re.DOTALL)
 _CLOSURE = re.compile(r"<>c(?:__DisplayClass([0-9_]+)|__([0-9]+))?(`[0-9]+)?")
 _FILE_LOCAL = re.compile(r"<([^<>]*)>F(?:[0-9A-F]{64})?__(.+)", re.DOTALL)
+_EXTENSION = re.compile(r"<([GM])>\$([0-9A-F]{4})[0-9A-F]{28}")
+_QUALIFIER = re.compile(r"(?:\w+\.)+")
 _ARITY = re.compile(r"(.+)(`[0-9]{1,5})", re.DOTALL)
 _MADE_UP_TYPE = re.compile(r"(?:^|[.+])<(?![^<>]*>F[0-9A-F]*__)")
 TOP_LEVEL, _ENTRY_POINT = "<Main>$", "<Main>"
@@ -58,6 +60,8 @@ def _readable_segment(segment: str) -> str:
     stem, arity = split_arity(segment)
     if local := _FILE_LOCAL.fullmatch(stem):
         return f"{local[2]}{{file {local[1]}}}{arity}"
+    if block := _EXTENSION.fullmatch(stem):
+        return f"{{{'extension' if block[1] == 'G' else 'receiver'} {block[2]}}}{arity}"
     # In a state machine's name, the dots of an explicit implementation have become dashes.
     return _readable_member(stem, "", 0) + arity
 
@@ -131,7 +135,8 @@ def shown_method(
     if line:
         words.append(f"at line {line}")
     if found.in_state_machine and not is_body:
-        words.append(f"state machine {name}")
+        interface, dot, member = name.rpartition(".")
+        words.append(f"state machine {_QUALIFIER.sub('', interface)}{dot}{member}")
     return readable_type(found.type), found.name + (f"{{{' '.join(words)}}}" if words else "")
 
 
@@ -140,6 +145,11 @@ def generic_arity(type_name: str) -> int:
     """Return how many generic parameters a type has, with those of the types around it."""
     segments = type_name.split("+") if "`" in type_name else ()
     return sum(int(split_arity(segment)[1][1:] or 0) for segment in segments)
+
+
+def is_extension_block(type_name: str) -> bool:
+    """Return whether a type only declares extension members. Their code is in the class around it."""
+    return "+<G>$" in type_name
 
 
 def is_generated(type_name: str, name: str) -> bool:

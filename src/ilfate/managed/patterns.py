@@ -13,6 +13,7 @@ from ilfate.managed.display import RETURNS
 from ilfate.managed.generated import (
     TOP_LEVEL,
     generic_arity,
+    is_extension_block,
     numbered_method,
     readable_type,
     shown_method,
@@ -94,6 +95,7 @@ class Pattern:
         self.member = (member if separator else owner).strip()
         self._check(rest)
 
+        self._takes_declarations = self.member == "*" or any(mark in rest for mark in ("<G>$", "{extension"))
         name, arguments = generic_arguments(self.member)
         self.method_arguments = tuple(arguments or ())
         self._line = int(found[1]) if (found := _LINE.search(name)) else None
@@ -207,6 +209,8 @@ class Pattern:
         """Return whether a method of this type and name can match. It is cheap: no signature is needed."""
         if self._only is not None:
             return (type_name, name) in self._only
+        if is_extension_block(type_name) and not self._takes_declarations:
+            return False
         if (self._name.fullmatch(name) or self._member.fullmatch(name)) and self.matches_type(type_name):
             return True
         if (found := written(type_name, name)) is None:

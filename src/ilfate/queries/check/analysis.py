@@ -13,6 +13,7 @@ from ilfate.build import Build, question
 from ilfate.builds.manifest import Role
 from ilfate.jit.monitor import JitMonitor
 from ilfate.jit.trace import Trace
+from ilfate.managed.generated import written
 from ilfate.managed.identity import MethodIdentity
 from ilfate.queries.baselines import Accepted
 from ilfate.queries.check.advice import joined
@@ -110,7 +111,10 @@ def check_traces(
         only_from_unseen=tuple(each for each in excused if each.reason is Excuse.TESTS),
         not_needed=tuple(each for each in excused if each.reason is not Excuse.TESTS),
         switches=tuple({each: None for listed in compared for each in listed}) if compared else None,
-        unmatched=unmatched,
+        # Only in a Debug build is a state machine a class, with a constructor.
+        unmatched=tuple(
+            each for each in unmatched if not (each.name == ".ctor" and written(each.type, each.name))
+        ),
         undecided=undecided,
         gaps=tuple(dict.fromkeys(gaps + uncovered)),
         uncovered=tuple(dict.fromkeys(uncovered)),

@@ -41,10 +41,10 @@ class Annotator:
         self.sourceless: dict[str, None] = {}
         """The user's files whose text was asked for and not found."""
 
-    def with_hidden(self, frame: Frame) -> Frame:
-        """Mark what the runtime would leave out, had it the data for stack traces."""
+    def with_hidden(self, frame: Frame, *, is_printed: bool = False) -> Frame:
+        """Mark what the runtime would leave out. Of a frame that it chose to print, only inlinees can be."""
         inlined = tuple(replace(place, hidden=self._hides(place.method)) for place in frame.inlined)
-        return replace(frame, hidden=self._is_hidden(frame), inlined=inlined)
+        return replace(frame, hidden=not is_printed and self._is_hidden(frame), inlined=inlined)
 
     def _is_hidden(self, frame: Frame) -> bool:
         if not frame.methods:

@@ -255,8 +255,8 @@ class Symbolicator:
         if frame and frame.fits_build is False and self.proven and not logged.by_runtime:
             frame = replace(frame, fits_build=None)
         self._count(logged, frame)
-        if frame and logged.by_runtime and not self._names.from_image:
-            frame = self._annotator.with_hidden(frame)
+        if frame and logged.by_runtime:
+            frame = self._annotator.with_hidden(frame, is_printed=self._names.from_image)
         return self._annotator.with_source(frame) if frame and self._options.context else frame
 
     def _count(self, logged: LogFrame, frame: Frame | None) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 import shutil
 import struct
 import zipfile
@@ -90,6 +91,7 @@ def test_a_folder_a_library_and_a_package(rules, tmp_path, run):
     rows = sizes(package)
     assert (sum(rows.values()), rows["Toolkit"]) == (package.stat().st_size, len(rules["Toolkit.dll"]))
     assert run("diff", BUILT / "Toolkit.dll", package, "--budget", "asm=Toolkit:growth=0").status == 0
+    assert max(map(float, re.findall(r"([-0-9.]+)%", run("size", package).out)), key=abs) == 100
     assert "no .br files" in run("size", package, "--budget", "download:max=1mb").refusal()
 
 
@@ -179,6 +181,10 @@ def test_a_real_single_file_is_traced(publish, run, sdk, tmp_path):
     assert run("jit", "--build", program, "-o", tmp_path / "jit.csv", "--", program).status == 0
     assert "unknown" not in (tmp_path / "jit.csv").read_text("utf-8")
     assert ilfate.open_build(program).index.select("Plain.Trimmed")[0].fate == "trimmed"
+    # Text compresses to less than half, so that is the most that the file can lose with it.
+    report = ilfate.measure_size(ilfate.open_build(program), by="kind")
+    [keys] = [each for each in report.advice if "ResourceKeys" in each.property]
+    assert 0 < keys.estimate < 0.6 * next(row.size for row in report.rows if row.name == "resources")
 
 
 def test_a_single_file_for_windows_from_another_maker(package):

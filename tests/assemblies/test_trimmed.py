@@ -206,7 +206,7 @@ def test_a_project_that_is_trimmed_is_not_given_aot(switches):
 
 
 def test_what_was_folded_away_and_the_switch(switches, run):
-    [method] = ilfate.show_methods(switches[0], "Guarded").methods
+    [method] = ilfate.show_methods(switches[0], "Guarded(object)").methods
     assert method.fate == "rewritten"
     assert [(each.switch, each.value) for each in method.trimmed.conditions] == [
         ("Switches.Verbose", "false"),
@@ -215,12 +215,18 @@ def test_what_was_folded_away_and_the_switch(switches, run):
     ]
     removed = {each.operand for each in method.il.instructions if each.offset in method.trimmed.removed}
     assert {'"verbose"', '"dynamic"'} <= removed
-    assert '"always"' not in removed
+    assert [each for each in removed if each and ("always" in each or "lambda" in each)] == []
     assert "DynamicCodeSupport=false" in run("show", switches[0].location, "Guarded").out
 
 
+def test_a_chain_through_an_async_method_reads_as_its_source(switches, run):
+    chain = run("why", switches[0].location, "Afterwards").out.partition("Path")[2].partition("\n\n")[0]
+    assert re.findall(r"::([\w{}]+)", chain) == ["Main", "Later", "Later{async}", "Afterwards"]
+    assert "state machine" not in chain
+
+
 def test_stubs_and_parameter_names(switches):
-    listing = ilfate.list_methods(switches[0], ["Ghost.Haunt", "Guarded"], sort="name")
+    listing = ilfate.list_methods(switches[0], ["Ghost.Haunt", "Guarded(object)"], sort="name")
     assert [each.fate for each in listing.methods] == ["stubbed", "rewritten"]
     assert "names of its parameters were removed" in listing.methods[1].evidence[0].detail
     assert "DebuggerSupport=false" in listing.notes[0]

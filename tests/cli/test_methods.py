@@ -150,3 +150,8 @@ def test_json_rows_equal_the_librarys_values(corpus, sdk, run):
         listing = ilfate.list_methods(ilfate.open_build(corpus(entry)), pattern, sort="token")
         expected = msgspec.json.decode(msgspec.json.encode(list(map(plain, listing.methods))))
         assert run("methods", corpus(entry), pattern, "--sort", "token", "--json").json["methods"] == expected
+
+
+@pytest.mark.parametrize("command", ["methods", "size"])
+def test_a_name_in_the_place_of_the_build_gets_the_right_command(run, command):
+    assert f"write 'ilfate {command} . Fates.Circle'" in run(command, "Fates.Circle").refusal()

@@ -84,6 +84,14 @@ class Deployment(Struct, frozen=True):
     """The shared ones that it runs on, with their versions."""
 
     @property
+    def stored_share(self) -> float:
+        """The bytes of the build that a byte of an assembly takes: less than one if it is compressed."""
+        assemblies = [file for file in self.files if file.assembly and file.size]
+        if not assemblies:
+            return 1
+        return sum(file.stored for file in assemblies) / sum(file.size for file in assemblies)
+
+    @property
     def download_size(self) -> int | None:
         """A file that has no Brotli copy is sent as it is."""
         if all(file.download is None for file in self.files):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ilfate.base.errors import NoMatchError
+from ilfate.base.errors import InputError, NoMatchError
 from ilfate.cli.console import note, warn
 
 if TYPE_CHECKING:
@@ -75,6 +75,15 @@ def _report(builds: tuple["Build", ...]) -> None:
         note(sources_line(build))
         for warning in build.warnings:
             warn(warning)
+
+
+def build_or_name(command: str, build: str | None, patterns: list[str]) -> tuple[str | None, list[str]]:
+    """A plain word is never taken for a name, since it may be a folder that a gate has misspelt."""
+    build, patterns = split_build(build, patterns)
+    if build and not os.path.lexists(build) and re.fullmatch(r"[A-Z]\w*(\.[A-Z]\w*)*", build):
+        remedy = f"check the path or, if that is a name in the build here, write 'ilfate {command} . {build}'"
+        raise InputError(build, "no such file or directory", remedy)
+    return build, patterns
 
 
 def split_build(build: str | None, patterns: list[str]) -> tuple[str | None, list[str]]:

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ilfate.base.errors import NoMatchError, UsageError
-from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting, split_build
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, build_or_name, reporting
 from ilfate.cli.check import add_trace_options
 from ilfate.cli.console import note, say
 from ilfate.cli.output import add_output_options, emit
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.unused != bool(args.trace):
         raise UsageError("--unused and --trace FILE go together")
-    path, texts = split_build(args.build, args.patterns)
+    path, texts = build_or_name("methods", args.build, args.patterns)
     patterns = parse_patterns(texts)
     build = build_from(path, args)
     with reporting(build):

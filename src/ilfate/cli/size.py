@@ -3,7 +3,7 @@
 import argparse
 
 from ilfate.base.errors import UsageError
-from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting, split_build
+from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, build_or_name, reporting
 from ilfate.cli.output import add_output_options, emit
 from ilfate.cli.size_options import ROWS, add_size_options, budgets_from, exit_status, levels_from
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--measure is for the advice, which --retained does not show")
     # Without --measure, what follows -- is what it is for any command.
     words = [*filter(None, [args.build]), *args.patterns, *([] if args.measure else args.command_line or [])]
-    path, patterns = split_build(next(iter(words), None), words[1:])
+    path, patterns = build_or_name("size", next(iter(words), None), words[1:])
     budgets, allow = budgets_from(args), args.allow_missing_baseline
     build = build_from(path, args, strict=False)
     with reporting(build):

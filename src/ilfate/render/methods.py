@@ -163,7 +163,10 @@ def methods_table(selection: Selection, main: str) -> Table:
     likely = dict(zip(methods.tolist(), picked([*FATES, None], index.probably(methods)), strict=True))
     inliners = index.inliners if Fate.INLINED in fates else None
     generated = map(is_generated, column(Source.types_of), column(_names))
-    return Table(_COLUMNS, map(row, methods.tolist(), fates, column(shown), generated, column(Source.starts)))
+    rows = map(row, methods.tolist(), fates, column(shown), generated, column(Source.starts))
+    if trimming and Fate.COMPILED not in fates:
+        return Table((*_COLUMNS[:2], *_COLUMNS[3:]), ([*each[:2], *each[3:]] for each in rows))
+    return Table(_COLUMNS, rows)
 
 
 def _trimming_remarks(trimming: Trimming | None, method: int, fate: Fate) -> Iterator[str]:

@@ -118,14 +118,24 @@ def _advice_blocks(report: SizeReport) -> Iterator[Block]:
 
 
 def _rows_table(report: SizeReport, limit: int | None) -> Table:
-    whole, largest = report.total or 1, max((row.size for row in report.rows[:1]), default=0) or 1
+    # What compression saves is a negative row, and the shares are then of the bytes before it.
+    saved = -sum(row.size for row in report.rows if row.size < 0) if report.files else 0
+    whole, largest = report.total + saved or 1, max((row.size for row in report.rows[:1]), default=0) or 1
 
     def cells(row: SizeRow) -> Sequence[Cell]:
+        if row.size < 0:
+            return row.count, row.size, None, None
         return row.count, row.size, row.size / whole, row.size / largest
 
     def rest(parent: SizeRow | None, shown: Sequence[SizeRow]) -> Sequence[Cell]:
         size = (parent.size if parent else report.total) - sum(row.size for row in shown)
-        return (parent or report).count - sum(row.count for row in shown), size, size / whole, None
+        is_net = saved and not parent and all(row.size >= 0 for row in shown)
+        return (
+            (parent or report).count - sum(row.count for row in shown),
+            size,
+            None if is_net else size / whole,
+            None,
+        )
 
     columns = [
         Column(" / ".join(report.by).capitalize(), Kind.NAME),
@@ -159,7 +169,8 @@ def breach_text(verdict: SizeVerdict, cause: str | None = None) -> str:
     title = (
         f"{'Warning: the' if verdict.level == 'warn' else 'The'} budget '{verdict.name or verdict.budget}'"
     )
-    ending = f", and the largest part is {most}" if most else ""
+    among = " of the managed code" if most and most == largest != verdict.contributors[0].name else ""
+    ending = f", and the largest part{among} is {most}" if most else ""
     return f"{title} is exceeded: {verdict.scope} {' and '.join(parts)}{ending}."
 
 

@@ -165,31 +165,43 @@ def chain_table(path: Sequence[Step], *, raw_reasons: bool = False) -> Table:
 
 
 def _step_rows(path: Sequence[Step], raw_reasons: bool) -> Iterator[Sequence[Cell]]:
-    hidden = set() if raw_reasons else _folded(path)
+    plumbing = _plumbing(path)
+    hidden = set() if raw_reasons else _folded(path, plumbing)
     for number, step in enumerate(path):
         if number in hidden:
             count = len(list(takewhile(hidden.__contains__, range(number, len(path)))))
-            if number - 1 not in hidden and not all(map(_is_plumbing, path[number : number + count])):
+            if number - 1 not in hidden and not plumbing.issuperset(range(number, number + count)):
                 yield (
                     Styled("  ...", "dim"),
                     Styled(f"{plural(count, 'step')} in libraries; --all-nodes shows them", "dim"),
                 )
             continue
         mark = step_mark(step)
-        verb = step.reason if raw_reasons else step_verb(step, number == 0)
+        is_body = not raw_reasons and _is_async_body(step)
+        verb = step.reason if raw_reasons else "calls" if is_body else step_verb(step, number == 0)
         name = _placed(step.name, step.position) + (f"  [{mark}]" if mark else "")
         yield Styled(f"  {verb}", "dim"), Styled(name, "bold" if step.own else "")
-        if step.also is not None:
+        if step.also is not None and not is_body:
             yield Styled("    since", "dim"), _placed(step.also, step.also_position)
 
 
-def _is_plumbing(step: Step) -> bool:
-    return not step.own and _ASYNC_PLUMBING.match(step.name) is not None
+def _is_async_body(step: Step) -> bool:
+    """The trimmer keeps one as an override of its state machine's interface."""
+    return "{async" in step.name and _ASYNC_PLUMBING.match(step.also or "") is not None
 
 
-def _folded(path: Sequence[Step]) -> set[int]:
+def _plumbing(path: Sequence[Step]) -> set[int]:
+    return {
+        number
+        for number, (step, following) in enumerate(pairwise(path))
+        if (not step.own and _ASYNC_PLUMBING.match(step.name))
+        or (step.kind == "type" and _is_async_body(following))
+    }
+
+
+def _folded(path: Sequence[Step], plumbing: set[int]) -> set[int]:
     """Return the steps to leave out: the machinery of `await`, and the middle of a long run in libraries."""
-    hidden = {number for number, step in enumerate(path[:-1]) if _is_plumbing(step)}
+    hidden = set(plumbing)
     shown = (number for number in range(len(path)) if number not in hidden)
     for is_own, run in groupby(shown, key=lambda number: path[number].own):
         middle = list(run)[_ENDS:-_ENDS]

@@ -1,5 +1,6 @@
 """What the trimmer took out of a method, and which conditions let it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 from xml.etree import ElementTree
@@ -17,6 +18,7 @@ from ilfate.managed.xrefs import xrefs
 
 _DEFINITION = "System.Diagnostics.CodeAnalysis.FeatureSwitchDefinitionAttribute"
 _GETTER, _LONGEST_WRAPPER, _DEEPEST = 2, 24, 3
+_LAMBDA = re.compile(r"lambda (?:at line )?[0-9_]+")
 
 
 class FoldedCondition(Struct, frozen=True):
@@ -66,13 +68,11 @@ def trimmed_il(
 
 
 def _key(instruction: IlInstruction) -> tuple[str, str | None]:
-    """Branches are encoded anew, and a reference may name another assembly's copy of a parameter's name."""
-    operand = (
-        (instruction.operand or "").partition("(")[0]
-        if instruction.opcode != "ldstr"
-        else instruction.operand
-    )
-    return instruction.opcode.removesuffix(".s"), None if (operand or "").startswith("IL_") else operand
+    """Branches are encoded anew, and only one side may have the names of parameters, or a lambda's line."""
+    opcode, operand = instruction.opcode.removesuffix(".s"), instruction.operand or ""
+    if opcode == "ldstr":
+        return opcode, operand
+    return opcode, None if operand.startswith("IL_") else _LAMBDA.sub("lambda", operand.partition("(")[0])
 
 
 class _Conditions:

@@ -276,7 +276,7 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
             "culture-aware sorting, casing and formatting",
         )
     if known and not switch("System.Resources.UseSystemResourceKeys"):
-        yield _resource_keys(items, savings)
+        yield _resource_keys(items, savings, build.manifest.deployment)
     name = "System.Diagnostics.Tracing."
     if switch(f"{name}EventSource.IsSupported", _types(items, f"{name}EventPipeEventProvider").any()):
         sources = items.of_types(
@@ -336,13 +336,13 @@ def _features(build: Build, items: Items, savings: Savings) -> Iterator[Advice]:
     )
 
 
-def _resource_keys(items: Items, savings: Savings) -> Advice:
+def _resource_keys(items: Items, savings: Savings, deployment: Deployment | None) -> Advice:
     """Keys replace the framework's messages. Their reader goes too, unless the application has resources."""
     resources = items.of_kind(ItemKind.RESOURCES)
     of_framework = items.of_types(lambda each: is_framework_name(each.assembly or ""))
     messages = int(items.sizes[resources & of_framework].sum())
     # An image keeps only the messages that are used, and has a key of about their length in place of each.
-    share = _OF_MESSAGES if items.basis is Basis.MSTAT else 1
+    share = deployment.stored_share if deployment else _OF_MESSAGES
     reader = _types(items, "System.Resources.")
     others = picked(items.names, items.name_rows[resources & ~of_framework])
     freed = (

@@ -113,13 +113,9 @@ class LinkerReasons(Reasons):
 
     @stored
     def weights(self) -> Weights:
-        items, files = (
-            sized_items(self.build),
-            self.build.manifest.deployment.files if self.build.manifest.deployment else (),
-        )
-        rows = np.flatnonzero(self.has_node(items))
-        assemblies = [file for file in files if file.assembly]
-        scale = sum(file.stored for file in assemblies) / sum(file.size for file in assemblies)
+        items, deployment = sized_items(self.build), self.build.manifest.deployment
+        assert deployment is not None
+        rows, scale = np.flatnonzero(self.has_node(items)), deployment.stored_share
         return Weights(self.item_nodes(items, rows), items.sizes[rows], scale)
 
     def has_node(self, items: Items) -> Bools:

@@ -92,6 +92,8 @@ def _sizes(builds: Builds, by: str, search: str) -> Outline:
         raise NoMatchError(f"{hint}. Here, {error}", error.suggestions) from None
 
     def figures(size: int, whole: int) -> list[str | Styled]:
+        if size < 0:
+            return [f"{size_text(size):>9}", " " * 6, _bar(0, "cyan"), " "]
         share = size / (whole or 1)
         return [f"{size_text(size):>9}", dim(f" {share:4.0%} "), _bar(share, "cyan"), " "]
 

@@ -5,6 +5,9 @@ import shutil
 import pytest
 
 import ilfate
+from ilfate.backends.sizes import sized_items
+from ilfate.queries.size.advice import _REWRITES
+from ilfate.queries.size.savings import Savings
 
 # The bytes that a real publish with each property saved, with SDK 10.0.401 for linux-x64.
 REAL = {
@@ -79,3 +82,11 @@ def test_a_call_that_holds_much_is_pointed_at(corpus):
     build = ilfate.open_build(corpus("fates-net10-v2"))
     [advice] = [each for each in ilfate.measure_size(build).advice if "GeneratedRegex" in each.property]
     assert (advice.kind, advice.line) == ("code", 245)
+
+
+def test_linq_over_classes_is_not_blamed(corpus):
+    """Of shop's uses of LINQ, only `OrderBy(o => o.Id)` on line 10 has a value type."""
+    build = ilfate.open_build(corpus("shop-net10"))
+    [linq], items = [each for each in _REWRITES if "LINQ" in each.change], sized_items(build)
+    found = Savings(build, items).without_calls(linq.callee, None, items.sizes < 0)
+    assert (found.lines, found.position.line) == (1, 10)

@@ -24,7 +24,7 @@ from ilfate.render.document import (
     rows_left_out,
     size_text,
 )
-from ilfate.render.size import breach_blocks, budget_blocks, csv_table, outline, size_view
+from ilfate.render.size import breach_blocks, budget_blocks, csv_table, file_title, outline, size_view
 
 _FIGURES = "change", "old", "new", "delta"
 _CHANGE_STYLES = {"added": "yellow", "grown": "yellow", "removed": "cyan", "shrunk": "cyan", "changed": ""}
@@ -66,7 +66,7 @@ def _blocks(old: Build, new: Build, diff: SizeDiff, limit: int | None) -> Iterat
         yield Paragraph(f"Warning: {warning}", "bold yellow")
     yield Heading(" to ".join(dict.fromkeys((build_title(old), build_title(new)))))
     if diff.old_file_size is not None and diff.new_file_size is not None:
-        yield Paragraph(f"On disk: {_change_text(diff.old_file_size, diff.new_file_size)}.")
+        yield Paragraph(f"{file_title(diff.basis)}: {_change_text(diff.old_file_size, diff.new_file_size)}.")
         if diff.old_download_size is not None and diff.new_download_size is not None:
             yield Paragraph(
                 f"To download, as Brotli: {_change_text(diff.old_download_size, diff.new_download_size)}."

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 from ilfate.base.text import plural
 from ilfate.build import Build
+from ilfate.index.items import Basis
 from ilfate.queries.size.budgets import GrownRow, LargeRow, SizeVerdict
 from ilfate.queries.size.report import BuildSize, SizeReport
 from ilfate.queries.size.tree import DiffRow, SizeRow
@@ -78,9 +79,15 @@ def size_view(build: Build, report: SizeReport) -> View:
     )
 
 
+def file_title(basis: str) -> str:
+    """A ReadyToRun folder's host and native libraries are not counted."""
+    return "In assemblies" if basis == Basis.READY_TO_RUN else "On disk"
+
+
 def size_heading(build: Build, report: BuildSize) -> Heading:
     size = report.file_size
-    text = build_title(build) + ("" if size is None else f": {size_text(size)} on disk ({size:,} bytes)")
+    what = file_title(report.basis if isinstance(report, SizeReport) else "").lower()
+    text = build_title(build) + ("" if size is None else f": {size_text(size)} {what} ({size:,} bytes)")
     if (size := report.download_size) is not None:
         text += f", {size_text(size)} to download ({size:,} bytes as Brotli)"
     return Heading(text)

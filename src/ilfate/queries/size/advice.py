@@ -98,7 +98,9 @@ _REWRITES = (
         r"Linq_Expressions_", "Use delegates in place of expression trees", "code that is built at run time"
     ),
     _Rewrite(
-        r"Linq_Enumerable_\w+<(?![^ ]*Canon>$)", "Write loops in place of LINQ over value types", "brevity"
+        r"^System_Linq_System_Linq_Enumerable_\w+<(?!(?:System_Canon_?)+>$)",
+        "Write loops in place of LINQ over value types",
+        "brevity",
     ),
     _Rewrite(
         r"System_Enum_(ToString|Parse|TryParse|GetName|Format)",

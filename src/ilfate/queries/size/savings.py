@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from ilfate.queries.why.chains import Chains
 from ilfate.queries.why.graph import DependencyGraph
 from ilfate.queries.why.logs import has_graph, reasons_of
 from ilfate.queries.why.reasons import Weights
+
+_DICTIONARY = "_GenericDict_"
 
 
 class CallSaving(NamedTuple):
@@ -75,11 +78,18 @@ class Savings:
         It needs the `kept` items too.
         """
         links, words = self._uses
-        cut = links[[re.search(callee, each) is not None for each in words]] if words else links
-        if self._weighed is None or not len(cut):
+        fits = [re.search(callee, each) is not None for each in words]
+        if self._weighed is None or not any(fits):
             return None
         graph, followed = self._weighed[0], np.ones(len(self._weighed[0].targets), np.bool_)
-        followed[cut] = False
+        # A call of shared generic code has a second link, to the dictionary of its instantiation.
+        names = (each.removeprefix(_DICTIONARY).partition("<")[0] for each in words)
+        calls = list(zip(graph.sources[links].tolist(), names, strict=True))
+        fitting, cut = set(compress(calls, fits)), links[fits]
+        along = [
+            call in fitting and each.startswith(_DICTIONARY) for call, each in zip(calls, words, strict=True)
+        ]
+        followed[cut] = followed[links[along]] = False
         chains, estimate = Chains(graph.tree), None
         if graph.log.is_full:
             lost = (

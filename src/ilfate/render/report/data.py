@@ -29,6 +29,7 @@ from ilfate.render.build import build_title
 from ilfate.render.calls import histogram_rows
 from ilfate.render.document import position_text
 from ilfate.render.methods import FATE_MEANINGS
+from ilfate.render.size import file_title
 from ilfate.render.warnings import place_text
 from ilfate.render.why import step_mark, step_verb
 
@@ -95,7 +96,7 @@ def _basis(sizes: SizeReport | SizeDiff) -> str:
         is_whole = (sizes.old_total, sizes.new_total) == (sizes.old_file_size, sizes.new_file_size)
     else:
         is_whole = sizes.total == sizes.file_size
-    text = "The rows add up to the size on disk." if is_whole else _PARTIAL
+    text = "The rows add up to the whole." if is_whole else _PARTIAL
     return " ".join((text, *sizes.caveats))
 
 
@@ -116,6 +117,7 @@ def _summary(build: Build, baseline: Build | None, report: Report) -> Section:
         "gaps": report.gaps,
         "warnings": report.warnings,
         "fileSize": size.file_size,
+        "fileTitle": file_title(size.basis),
         "downloadSize": size.download_size,
         "total": size.total,
         "savings": list(tree.savings.items()),
@@ -124,7 +126,10 @@ def _summary(build: Build, baseline: Build | None, report: Report) -> Section:
         "kinds": [{"name": row.name, "size": row.size} for row in size.rows],
         "largest": _largest(tree, tops),
         "largestTypes": _largest(tree, np.flatnonzero(tree.is_type)),
-        "advice": [(each.property, each.estimate, each.gives_up) for each in size.advice],
+        "advice": [
+            (each.property, each.estimate, each.gives_up, position_text(each.position))
+            for each in size.advice
+        ],
         "inlining": inlining and inlining.summary,
         "compilerWarnings": report.compiler_warnings
         and sum(not each.gone for each in report.compiler_warnings.warnings),
@@ -177,6 +182,7 @@ def _growth(baseline: Build, diff: SizeDiff, report: Report) -> Section:
         "baseline": build_title(baseline),
         "total": (diff.old_total, diff.new_total),
         "file": None if None in file_sizes else file_sizes,
+        "fileTitle": file_title(diff.basis),
         "download": None if None in downloads else downloads,
         "basis": _basis(diff),
         "warnings": diff.warnings,

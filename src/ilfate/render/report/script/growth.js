@@ -194,7 +194,7 @@ async function growthView(summary) {
     h(
       "div",
       "figures",
-      growth.file && changeFigure("On disk", growth.file),
+      growth.file && changeFigure(growth.fileTitle, growth.file),
       String(growth.file) !== String(growth.total) && changeFigure("Measured", growth.total),
       growth.download && changeFigure("To download", growth.download),
       figure("Baseline", sizeText((growth.file ?? growth.total)[0]), growth.baseline),

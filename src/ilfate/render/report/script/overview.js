@@ -36,7 +36,7 @@ function headlines(summary) {
     "figures",
     fileSize === null
       ? figure("Measured", sizeText(total), "the binary is not at hand")
-      : figure("On disk", sizeText(fileSize), plural(fileSize, "byte")),
+      : figure(summary.fileTitle, sizeText(fileSize), plural(fileSize, "byte")),
     downloadSize !== null && figure("To download", sizeText(downloadSize), "as Brotli"),
     !gaps.methods &&
       figure(
@@ -170,8 +170,8 @@ function causesCard({ causes, uncaused, gaps }) {
 
 /** @param {Summary} summary */
 function adviceCard({ advice }) {
-  const rows = advice.map(([change, estimate, givesUp]) => [
-    h("div", {}, wrappedName(change), h("div", "note", `Gives up ${givesUp}.`)),
+  const rows = advice.map(([change, estimate, givesUp, at]) => [
+    h("div", {}, wrappedName(change), h("div", "note", `${at ? `At ${at}. ` : ""}Gives up ${givesUp}.`)),
     estimate === null ? h("span", "note", "unknown") : sizeText(estimate),
   ]);
   const table = smallTable(

@@ -28,6 +28,7 @@ interface Growth {
   baseline: string;
   total: [number, number];
   file: [number, number] | null;
+  fileTitle: string;
   download: [number, number] | null;
   basis: string;
   warnings: string[];
@@ -66,6 +67,7 @@ interface Summary {
   gaps: { methods?: string; chains?: string; calls?: string; inlining?: string; warnings?: string };
   warnings: string[];
   fileSize: number | null;
+  fileTitle: string;
   downloadSize: number | null;
   total: number;
   savings: [name: string, size: number][];
@@ -74,7 +76,7 @@ interface Summary {
   kinds: { name: string; size: number }[];
   largest: Part[];
   largestTypes: Part[];
-  advice: [change: string, estimate: number | null, givesUp: string][];
+  advice: [change: string, estimate: number | null, givesUp: string, at: string | null][];
   inlining: { inlined: number; refused: number } | null;
   compilerWarnings: number | null;
   fates: { name: string; meaning: string; application: number; framework: number }[];

@@ -98,6 +98,21 @@ def test_the_tables_used_longest_ago_go_first(folder, monkeypatch):
     assert [check(Owner(), count) for count in (1000, 1002, 1003, 1001)] == [0, 0, 0, 1]
 
 
+def test_a_full_cache_is_not_listed_for_each_table(folder, monkeypatch):
+    check(Owner(), 10)
+    size = cache.cache_status().size
+    for number in range(400):
+        (folder / f"{number:032x}{cache._SUFFIXES[0]}").write_bytes(bytes(10 * size))
+    listings, entries = [], cache._entries
+    monkeypatch.setattr(cache, "LIMIT", cache.cache_status().size)
+    monkeypatch.setattr(cache, "_rooms", {})
+    monkeypatch.setattr(cache, "_entries", lambda path: listings.append(path) or entries(path))
+    for count in range(11, 26):
+        check(Owner(), count)
+    assert len(listings) == 1
+    assert cache.cache_status().size <= cache.LIMIT
+
+
 def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
     def fail(*_):
         raise OSError(28, "No space left on device")

@@ -203,8 +203,9 @@ class Cache:
         if room < size <= LIMIT // 2:
             entries = _entries(self._folder)
             free = LIMIT - sum(used for _, used in entries)
-            # Others fill the folder too, so look again soon.
-            room = min(free + _evict(entries, size - free), size + LIMIT // 200)
+            # Others fill the folder too, so look again soon; but not at each table, as it is full for good.
+            wanted = size + LIMIT // 200
+            room = min(free + _evict(entries, wanted - free), wanted)
         _rooms[self._folder] = room - size * (size <= room)
         return size <= room
 

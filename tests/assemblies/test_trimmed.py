@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -199,6 +200,12 @@ def switches(sdk_environment, spawn, tmp_path_factory):
         return ilfate.open_build(shutil.copytree(root / f"App/obj/{PIVOT}/ilfate", root.parent / name))
 
     return call("full"), call("partial", "-p:TrimMode=partial")
+
+
+def test_a_second_publish_lists_what_the_first_removed(switches):
+    folder = Path(switches[1].location) / "shipped"
+    assert (folder / "System.Private.Xml.dll").exists()
+    assert "System.Private.Xml.dll" in next(folder.glob("*.deps.json")).read_text()
 
 
 def test_a_project_that_is_trimmed_is_not_given_aot(switches):

@@ -237,6 +237,16 @@ def test_a_baseline_accepts_what_is_known(plain, run, tmp_path):
     ] == [0, 0, 1]
 
 
+def test_an_assembly_that_deps_json_lacks_does_not_pass(trimmed, tmp_path):
+    """The SDK leaves that file stale when a second publish keeps an assembly that the first removed."""
+    folder = shutil.copytree(trimmed.folder / OUTPUT / "publish", tmp_path / "publish")
+    listing = folder / "Plain.deps.json"
+    listing.write_text(listing.read_text().replace("System.Console.dll", "System.Gone.dll"))
+    assert trimmed.workshop.run(folder / "Plain", "Kept").returncode != 0
+    result = ilfate.check_traces(ilfate.open_build(folder), trimmed.trace("Kept"))
+    assert any("deps.json is stale and lacks System.Console" in each for each in result.uncovered)
+
+
 def test_hidden_warnings_are_kept_and_stay_hidden(packages, trimmed):
     printed = set(re.findall(r"warning (IL\d+): (\S+)", packages.publishing.out))
     assert ("IL2104", "Assembly") in printed

@@ -11,6 +11,7 @@ from ilfate.builds.references import References
 from ilfate.builds.seal import Seal
 from ilfate.builds.shipments import Shipment, is_assembly, of_folder, shipment_in
 from ilfate.builds.sites import LINK_STAMP, SHIPPED, Site, is_shared_framework, modified
+from ilfate.formats.ecma335.decoder import CORELIB
 from ilfate.formats.host_config import DEPENDENCIES, Dependencies, read_host_file
 from ilfate.formats.rsp import parse_response_file
 from ilfate.managed.assembly import Assembly
@@ -33,6 +34,7 @@ def deployed_manifest(site: Site, given: Shipment | None = None) -> Manifest:
     switches = {
         name: str(on).lower() for name, on in options.config_properties.items() if isinstance(on, bool)
     }
+    listed = shipment.dependencies.homes.keys()
     deployment = Deployment(
         "ready_to_run" if is_plain else shipment.form,
         () if is_plain else files,
@@ -40,6 +42,9 @@ def deployed_manifest(site: Site, given: Shipment | None = None) -> Manifest:
         shipment.is_precompiled,
         {} if is_plain else switches | sources.switches,
         {each.name: each.version for each in (options.framework, *options.frameworks) if each},
+        tuple(sorted(shipment.assemblies.keys() - listed - {CORELIB}))
+        if listed and shipment.is_trimmed
+        else (),
     )
     target = shipment.dependencies.runtime_target.name.partition("/")[2]
     logs = {Role.LINKER_LOG: sources.log, Role.WARNINGS: sources.warnings}

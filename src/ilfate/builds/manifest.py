@@ -82,6 +82,8 @@ class Deployment(Struct, frozen=True):
     """The feature switches, and `TrimMode` where it is known."""
     frameworks: dict[str, str] = {}
     """The shared ones that it runs on, with their versions."""
+    unlisted: tuple[str, ...] = ()
+    """Assemblies that were trimmed and shipped, and that the host will not load, as deps.json lacks them."""
 
     @property
     def stored_share(self) -> float:

@@ -254,11 +254,15 @@ class _Run:
             for ran in invoked
             if ran.presence is Presence.SOME_ARGUMENTS and ran.lacks_arguments and not ran.compilation.shared
         )
+        deployment, loaded = matcher.build.manifest.deployment, {each.assembly for each in trace.modules}
+        unlisted = _some(name for name in (deployment.unlisted if deployment else ()) if name in loaded)
         same_source = "publish again, and build both from the same source and symbols"
         reasons = {
             "the trace began after the program did, and lacks what ran before": not trace.from_start,
             f"precompiled code raises no event, and {precompiled} ran from it;"
             " set DOTNET_ReadyToRun=0": precompiled,
+            f"the published deps.json is stale and lacks {unlisted}, which then cannot be loaded;"
+            " publish with 'ilfate publish', or delete obj first": unlisted,
             f"the AOT compiler never saw {types}, which ran; {same_source}": types,
             f"the AOT compiler never saw {methods}, which reflection called; {same_source}": methods,
             f"the application used {assemblies}, which the AOT compiler never saw; reference it and"

@@ -88,6 +88,12 @@ _UNSUPPORTED = (
         ),
     ),
     Unsupported(
+        r"System\.Diagnostics\.StackFrame::GetFile(Name|LineNumber|ColumnNumber)",
+        Meaning(
+            "A frame has no source position, so it is empty.", "Use [CallerFilePath] and [CallerLineNumber]."
+        ),
+    ),
+    Unsupported(
         r"System\.Runtime\.InteropServices\.Marshal::OffsetOf",
         Meaning("The struct may have no marshalling data, and then it throws.", "Use OffsetOf<T>."),
     ),
@@ -101,6 +107,17 @@ _UNSUPPORTED = (
         Meaning("It throws for methods without metadata.", "Call through the interface."),
     ),
 )
+# What stops working, with no warning, where a feature switch is off.
+_SWITCHED = {
+    "System.Diagnostics.Tracing.EventSource.IsSupported": Unsupported(
+        r"System\.Diagnostics\.Tracing\.EventListener::EnableEvents",
+        Meaning("Events are switched off in the build, so none arrives.", "Set EventSourceSupport=true."),
+    ),
+    "System.ComponentModel.DefaultValueAttribute.IsSupported": Unsupported(
+        r"System\.ComponentModel\.DefaultValueAttribute::get_Value",
+        Meaning("It throws for [DefaultValue(typeof(T), text)].", "Give the attribute the value itself."),
+    ),
+}
 _BY_NAME = Unsupported(
     _REFLECTION + r"Assembly::Load|System\.AppDomain::Load",
     Meaning(
@@ -130,6 +147,8 @@ class Hazards:
             (_BY_NAME,) * bool(build.trimmed) if build.manifest.deployment else (*_UNSUPPORTED, _BY_NAME)
         )
         self._table += (_LOCATION,) * (warned is None and not build.manifest.deployment)
+        switches = build.switches or {}
+        self._table += tuple(row for name, row in _SWITCHED.items() if switches.get(name) == "false")
         self._warned: dict[Definition, list[Warned]] = {}
         for each in warned or ():
             for method in each.methods if not each.is_analysers else ():

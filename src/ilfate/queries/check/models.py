@@ -26,7 +26,7 @@ from ilfate.managed.resolution import Definition
 
 MemberKind: TypeAlias = Literal["method", "property", "field", "constructor"]
 OBJECT = NamedType("System.Object", CORELIB)
-_PUBLIC, _LITERAL, _SPECIAL_NAME = 6, 0x40, 0x800
+_PUBLIC, _SPECIAL_NAME = 6, 0x800
 _VISIBILITY, _INTERFACE, _ABSTRACT, _SEALED = 7, 0x20, 0x80, 0x100
 _PUBLIC_TYPES, _INTERNAL_TYPES = (1, 2), (0, 5, 7)
 _NEEDS_CONSTRUCTOR = 0x10
@@ -124,6 +124,14 @@ class Models:
             for each in found
         )
 
+    def bases(self, owner: Definition) -> list[TypeSig]:
+        """Return a type's base classes, up to the first that is not the application's."""
+        found, above = list[TypeSig](), self._base(owner)
+        while above and above not in found:
+            found.append(above)
+            above = (own := self.own(above)) and self._base(own)
+        return found
+
     def members(self, sig: TypeSig | None) -> Iterator[Member]:
         """Yield those of a type of the application, and of its base classes there."""
         seen: list[Definition] = []
@@ -163,16 +171,8 @@ class Models:
                 assembly.decoder.field(make_token(Table.Field, rid)),
                 cells(Table.Field, "Flags")[rid],
             )
-            if not flags & _LITERAL:
-                yield Member(
-                    owner,
-                    "field",
-                    field.name,
-                    flags & _VISIBILITY == _PUBLIC,
-                    bool(flags & MethodFlags.STATIC),
-                    field.type,
-                    (),
-                )
+            traits = flags & _VISIBILITY == _PUBLIC, bool(flags & MethodFlags.STATIC)
+            yield Member(owner, "field", field.name, *traits, field.type, ())
 
     def closure(self, roots: Iterable[TypeSig]) -> list[TypeSig]:
         """Return every type that a serialiser meets from some, with the collections that it would create."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ilfate.formats.signatures import ArrayType, GenericInstance, NamedType, TypeSig
 from ilfate.managed.display import full_type_name
+from ilfate.managed.resolution import Definition
 from ilfate.queries.check.advice import Adviser, csharp
 from ilfate.queries.check.hazards import Hazard
 from ilfate.queries.check.image import ImageContents
@@ -30,7 +31,9 @@ _ARRAYS = re.compile(
 _MARSHAL = re.compile(
     r"System\.Runtime\.InteropServices\.Marshal::(SizeOf|OffsetOf|PtrToStructure|StructureToPtr)"
 )
-_INSTANCE, _STATIC, _PUBLIC, _NON_PUBLIC = 4, 8, 16, 32
+_IGNORE_CASE, _DECLARED_ONLY, _INSTANCE, _STATIC, _PUBLIC, _NON_PUBLIC, _FLATTEN = 1, 2, 4, 8, 16, 32, 64
+_ROOTS = (NamedType("System.Object"), NamedType("System.ValueType"))
+_OF_OBJECT = re.compile("(?i)(?:Reference)?Equals|Finalize|GetHashCode|GetType|MemberwiseClone|ToString")
 _ANNOTATION = re.compile(r"satisfy ((?:'Dynamically[^']+'(?:, )?)+) in call .* The parameter '(\w+)' of")
 
 
@@ -111,8 +114,30 @@ class Prover:
                 members = [
                     each for each in self._models.members(sig) if each.kind == kind and _is_bound(each, flags)
                 ]
-                if not self._models.is_enum(owner):
-                    yield self._lookup(sig, members, names, is_list)
+                if flags & _DECLARED_ONLY:
+                    members = [each for each in members if each.owner == owner]
+                if self._models.is_enum(owner) and kind == "field":
+                    continue
+                found = self._lookup(
+                    sig, members, _spelt(names, members) if flags & _IGNORE_CASE else names, is_list
+                )
+                # What an unlisted member does is unknown, but it cannot make up for a gap in a list.
+                is_open = self._may_find_unlisted(owner, kind, flags, names, members)
+                yield None if is_open and not (is_list and isinstance(found, Failure)) else found
+
+    def _may_find_unlisted(
+        self, owner: Definition, kind: MemberKind, flags: int, names: Values | None, members: list[Member]
+    ) -> bool:
+        """The models lack what the framework's classes pass down, what is inherited unseen, and `.cctor`."""
+        if kind == "constructor":
+            return flags & (_STATIC | _NON_PUBLIC | _INSTANCE) == _STATIC | _NON_PUBLIC
+        if flags & _DECLARED_ONLY or not flags & (_INSTANCE | _FLATTEN):
+            return False
+        bases = self._models.bases(owner)
+        is_listed = names is not None and names <= {each.name for each in members}
+        if (len(bases) > 1 and flags & _NON_PUBLIC) or not bases or bases[-1] not in _ROOTS:
+            return kind == "method" or not is_listed
+        return kind == "method" and (names is None or any(_OF_OBJECT.fullmatch(str(each)) for each in names))
 
     def _lookup(
         self, sig: TypeSig, members: list[Member], names: Values | None, is_list: bool
@@ -183,6 +208,12 @@ class Prover:
 
 def _types(values: Values) -> list[TypeSig | None]:
     return [each.type if isinstance(each, TypeOf) else None for each in values]
+
+
+def _spelt(names: Values | None, members: list[Member]) -> Values | None:
+    """Return names in the letter case of the members that have them."""
+    spellings = {each.name.lower(): each.name for each in members}
+    return names and frozenset(spellings.get(str(name).lower(), name) for name in names)
 
 
 def _is_bound(member: Member, flags: int) -> bool:

@@ -53,7 +53,7 @@ def freeze(scratch: Path) -> Path:
     places = "--distpath", scratch / "frozen", "--workpath", scratch / "work"
     run("PyInstaller", "--log-level=WARN", *places, ROOT / "packaging/ilfate.spec")
     program = scratch / "frozen/ilfate"
-    (program / "LICENSE.txt").write_text(licences(), "utf-8")
+    (program / "LICENSE.txt").write_text(licences() + system_libraries(program), "utf-8")
     return program
 
 
@@ -73,6 +73,15 @@ def licences() -> str:
         f"==== {title}\n\n" + "".join(path.read_text("utf-8", "replace") + "\n\n" for path in paths)
         for title, paths in texts.items()
     )
+
+
+def system_libraries(program: Path) -> str:
+    """Return a notice of what Python's own modules need from the system that built the program."""
+    found = sorted(
+        path.name for path in program.glob("_internal/lib*") if path.is_file() and "python" not in path.name
+    )
+    title = "==== Unchanged libraries of the system that built this program, each under its own licence"
+    return f"{title}\n\n" + "".join(f"{name}\n" for name in found) if found else ""
 
 
 def _licence_name(about) -> str:

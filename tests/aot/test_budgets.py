@@ -227,3 +227,8 @@ def test_a_budget_can_have_a_name_and_only_warn(run, corpus, tmp_path):
     result = run("size", corpus("fates-net10"), "--budget", "asm=Fates:max=1,name=Ours")
     assert (result.status, result.out.split(":")[0]) == (1, "The budget 'Ours' is exceeded")
     assert "needs a limit" in run("size", corpus("fates-net10"), "--budget", "level=warn").refusal()
+
+
+def test_a_build_does_not_pass_by_being_its_own_baseline(run, fates, monkeypatch):
+    monkeypatch.chdir(fates / "App")
+    assert "nothing can differ" in run("diff", ".", "--budget", "growth=0").refusal()

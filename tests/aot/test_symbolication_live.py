@@ -341,6 +341,11 @@ def test_perf(deaths, tool, tmp_path):
     assert len([line for line in output.split("\n") if "(inlined)" not in line]) == len(script.split("\n"))
 
 
+def test_a_core_is_not_taken_for_a_build(run, tmp_path):
+    (tmp_path / "core").write_bytes(struct.pack("<4s2s10xHH", b"\x7fELF", b"\2\1", 4, 62).ljust(64, b"\0"))
+    assert "a core dump, not a build" in run("size", tmp_path / "core").refusal()
+
+
 def test_a_core_of_another_machine_is_refused(fates):
     header = struct.pack("<4s2s10xHH", b"\x7fELF", b"\2\1", 4, 183).ljust(64, b"\0")
     with pytest.raises(InputError, match="not of Linux x64; give what gdb prints"):

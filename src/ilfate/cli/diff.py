@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ilfate.base.errors import InputError
+from ilfate.base.errors import InputError, UsageError
 from ilfate.cli import trace_diff
 from ilfate.cli.build_options import BUILD_HELP, add_build_options, build_from, reporting
 from ilfate.cli.console import warn
@@ -58,6 +58,8 @@ def run(args: argparse.Namespace) -> int:
         strict=False,
     )
     new = build_from(args.new, args, strict=False)
+    if args.new is None and Path(old.location).resolve() == Path(new.location).resolve():
+        raise UsageError(f"{args.old} is the build here, so nothing can differ; give an earlier one as OLD")
     explain = _explains(args, new)
     with reporting(old, new):
         by = levels_from(args) or "assembly"

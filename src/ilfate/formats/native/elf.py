@@ -15,6 +15,7 @@ from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
 from ilfate.base.stages import Stages
 from ilfate.base.texts import Texts
+from ilfate.formats.native.core import ET_CORE
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.sections import (
     Architecture,
@@ -79,6 +80,8 @@ class ElfFile(NativeImage, SymbolFile):
             raise unsupported_machine(buffer)
         if kind == _ET_REL:
             raise InputError(buffer.name, "an object file, not a linked image", "give the published binary")
+        if kind == ET_CORE:
+            raise InputError(buffer.name, "a core dump, not a build", "run 'ilfate symbolicate BUILD CORE'")
         self.architecture = _MACHINES[machine]
         tables = (0, 64), (programs, 56 * program_count), (sections, 64 * section_count)
         self._file_parts = [FileRange("[headers]", *table) for table in tables]

@@ -99,8 +99,20 @@ def profile_of_shop(program: str, scratch: Path) -> tuple[Command, Path]:
         try:
             port = next(int(line.rpartition(b":")[2]) for line in server.stdout if b"listening on" in line)
             threading.Thread(target=deque, args=(server.stdout, 0), daemon=True).start()
-            sampling = ["-e", "cpu-clock:u", "-F", "20000", "-g", "-N", "-q", "-p", str(server.pid)]
-            recorder = subprocess.Popen([*perf, "record", *sampling, "-o", data, "sleep", "20"])
+            sampling = [
+                "-e",
+                "cpu-clock:u",
+                "-F",
+                "20000",
+                "-m",
+                "64M",
+                "-g",
+                "-N",
+                "-q",
+                "-p",
+                str(server.pid),
+            ]
+            recorder = subprocess.Popen([*perf, "record", *sampling, "-o", data, "sleep", "27"])
             with closing(HTTPConnection("127.0.0.1", port)) as client:
                 while recorder.poll() is None:
                     client.request("GET", "/orders")

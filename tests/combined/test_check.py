@@ -176,7 +176,7 @@ def test_the_healthy_trial_raises_no_alarm(trials, workshop):
     assert why["Trials.Diagnostics::IsValid()"] == why["Trials.Diagnostics::Dump()"] == "other_il"
     assert why["Trials.Diagnostics::Trace()"] == "other_il"
     # Debug makes each state machine a class. The lambdas match, though their numbers have shifted.
-    assert Counter(method["name"] for method in report["unmatched"]) == {".ctor": 3, "OnlyInDebug": 1}
+    assert Counter(method["name"] for method in report["unmatched"]) == {"OnlyInDebug": 1}
 
 
 def test_a_clean_result_says_what_it_is_worth(trials, run):

@@ -120,4 +120,5 @@ def test_inlined_methods_get_frames_of_their_own(crashes):
 
 def test_what_the_runtime_hides_is_not_shown_as_inlined(crashes):
     log = crashes.log["await-stored"]
-    assert ilfate.symbolicate(crashes.recorded, log).output.decode().count("Awaiter") == log.count("Awaiter")
+    output = ilfate.symbolicate(crashes.recorded, log).output.decode()
+    assert output.count("at System.Runtime.") == log.count("at System.Runtime.")

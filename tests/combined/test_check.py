@@ -175,7 +175,7 @@ def test_the_healthy_trial_raises_no_alarm(trials, workshop):
     assert why["Trials.Box<decimal>::Put(T)"] == "Trials.Audit.IsEnabled"
     assert why["Trials.Diagnostics::IsValid()"] == why["Trials.Diagnostics::Dump()"] == "other_il"
     assert why["Trials.Diagnostics::Trace()"] == "other_il"
-    # Debug makes each state machine a class. The lambdas match, though their numbers have shifted.
+    # The lambdas match, though their numbers have shifted. A Debug state machine's constructor is left out.
     assert Counter(method["name"] for method in report["unmatched"]) == {"OnlyInDebug": 1}
 
 

@@ -20,11 +20,11 @@ These are the fields that each command prints with `--json`. Every document also
 `command`. A value that is unknown, or does not apply, is null. Sizes are bytes. [Output and JSON](output.md)
 has the rules that all commands share, and [`schemas/`](schemas) has the same fields as JSON Schema.
 
-These names mean the same wherever they stand:
+These fields recur, and are explained only here:
 
 | Field | Meaning |
 |---|---|
-| `assembly`, `token`, `type`, `name`, `signature` | a method, by its metadata names |
+| `assembly`, `token`, `type`, `name`, `signature` | in a record about a method: its metadata names |
 | `type_arguments`, `method_arguments` | the instantiation of its type, and its own |
 | `file`, `line` | a place in the source, from the PDB |
 | `il_offset` | a place in a method's IL |

@@ -10,7 +10,7 @@ from ilfate.base.buffer import Buffer
 from ilfate.base.errors import InputError
 
 _ELF = b"\x7fELF"
-ET_CORE, _X64 = 4, 62
+_ET_CORE, _X64 = 4, 62
 _PT_LOAD, _PT_NOTE = 1, 4
 _PN_XNUM = 0xFFFF
 _NT_PRSTATUS, _NT_GNU_BUILD_ID, _NT_SIGINFO, _NT_FILE = 1, 3, 0x53494749, 0x46494C45
@@ -48,7 +48,7 @@ class Mapping(NamedTuple):
 
 def is_core(start: bytes) -> bool:
     """Return whether a file's first bytes are those of a core dump."""
-    return start.startswith(_ELF) and start[16:18] == ET_CORE.to_bytes(2, "little")
+    return start.startswith(_ELF) and start[16:18] == _ET_CORE.to_bytes(2, "little")
 
 
 class CoreFile:

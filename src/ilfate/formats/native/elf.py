@@ -15,7 +15,6 @@ from ilfate.base.errors import InputError
 from ilfate.base.limits import is_bomb
 from ilfate.base.stages import Stages
 from ilfate.base.texts import Texts
-from ilfate.formats.native.core import ET_CORE
 from ilfate.formats.native.image import NativeImage
 from ilfate.formats.native.sections import (
     Architecture,
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
 _MACHINES: dict[int, Architecture] = {62: "x64", 183: "arm64"}
 _RELATIVE = {"x64": 8, "arm64": 1027}
 _ET_REL = 1
+_ET_CORE = 4
 _PT_LOAD = 1
 _SHT_SYMTAB, _SHT_RELA, _SHT_NOBITS = 2, 4, 8
 _SHF_ALLOC, _SHF_EXECINSTR, _SHF_TLS, _SHF_COMPRESSED = 0x2, 0x4, 0x400, 0x800
@@ -80,7 +80,7 @@ class ElfFile(NativeImage, SymbolFile):
             raise unsupported_machine(buffer)
         if kind == _ET_REL:
             raise InputError(buffer.name, "an object file, not a linked image", "give the published binary")
-        if kind == ET_CORE:
+        if kind == _ET_CORE:
             raise InputError(buffer.name, "a core dump, not a build", "run 'ilfate symbolicate BUILD CORE'")
         self.architecture = _MACHINES[machine]
         tables = (0, 64), (programs, 56 * program_count), (sections, 64 * section_count)

@@ -112,6 +112,8 @@ def with_moved(old: Items, new: Items, partners: Ints) -> Ints:
     """Return `partners`, in which the members of a type that went to another assembly have theirs too."""
     before, after = ({(each.name, each.assembly) for each in items.types} for items in (old, new))
     moved = {name for name, _ in before - after} & {name for name, _ in after - before} - {None}
+    if not moved:
+        return partners
     pairing = _Pairing(old, new, partners)
     pairing.narrow(
         lambda items: (items.type_rows,), lambda items, row: items.type(row).name in moved or object()
